@@ -1,0 +1,1 @@
+"""Fast spherical k-means and top-K inner-product search."""

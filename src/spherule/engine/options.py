@@ -1,0 +1,51 @@
+"""The fit options. The estimators, the HTTP schema and the command line all derive from these."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from spherule.errors import InvalidOptionError
+
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Init = Literal["auto", "random", "k-means++", "mcmc"]
+Algorithm = Literal["auto", "lloyd", "hartigan"]
+
+
+class FitOptions(BaseModel):
+    """How to cluster. Every `auto` is resolved by the fit, which reports what it became."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    n_clusters: Count | Literal["auto"] = "auto"
+    """How many clusters to form."""
+    metric: Literal["cosine"] = "cosine"
+    """How the distance from a row to a centroid is measured."""
+    init: Init = "auto"
+    """How the first centroids are chosen."""
+    chain_length: Count | None = None
+    """Steps of the Markov chain that draws each `mcmc` seed."""
+    alpha: float = Field(1.0, ge=1)
+    """Seeding draws a row in proportion to `alpha` minus its cosine to the nearest seed."""
+    algorithm: Algorithm = "auto"
+    """How the centroids are refined."""
+    max_iter: Count = 300
+    """The most passes over the rows."""
+    tol: float = Field(1e-4, ge=0)
+    """Stop once a pass improves the fit by less than this share. 0 runs until no row moves."""
+    n_init: Count | Literal["auto"] = "auto"
+    """How many starts to try. The best is kept."""
+    random_state: int = Field(0, ge=0, le=2**63 - 1)
+    """The same rows, options and seed give the same model."""
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Validate keyword options, raising spherule's own error for the first bad one."""
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            name = error.errors()[0]["loc"][0]
+            reasons = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]
+            message = f"{name}={options[str(name)]!r} is not valid. {'; or '.join(reasons)}."
+            raise InvalidOptionError(message) from None

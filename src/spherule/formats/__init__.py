@@ -1,0 +1,19 @@
+"""Turn users' files and JSON into validated documents, and tables back into files."""
+
+from spherule.formats.documents import Documents, Fields, Kind
+from spherule.formats.exports import WRITERS, write_table
+from spherule.formats.files import FORMATS, read
+from spherule.formats.json_files import parse_json
+from spherule.formats.objects import from_objects
+
+__all__ = [
+    "FORMATS",
+    "WRITERS",
+    "Documents",
+    "Fields",
+    "Kind",
+    "from_objects",
+    "parse_json",
+    "read",
+    "write_table",
+]

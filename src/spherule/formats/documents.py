@@ -1,0 +1,51 @@
+"""The batch of documents that every reader produces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+Kind = Literal["text", "dense", "sparse"]
+Vectors = NDArray[np.float32] | csr_array
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Which columns of a file mean what. Any left unset is found where it is evident."""
+
+    text_field: str | Sequence[str] | None = None
+    """The column of texts, or several to join."""
+    id_field: str | None = None
+    vector_field: str | None = None
+    metadata_fields: str | Sequence[str] | None = None
+    """The columns to keep as metadata. Unset keeps all the others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """Validated documents, column by column. They have texts, vectors or both."""
+
+    ids: pa.StringArray
+    """Null where the user gave none."""
+    texts: pa.LargeStringArray | None = None
+    """Never null: a missing text is empty."""
+    vectors: Vectors | None = None
+    """Finite float32, in C order or canonical CSR. Sparse batches may differ in width."""
+    weights: NDArray[np.float64] | None = None
+    metadata: pa.Table | None = None
+    terms: Sequence[str] | None = None
+    """What each column of `vectors` counts, where the file says so."""
+    warnings: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def kind(self) -> Kind:
+        if self.vectors is None:
+            return "text"
+        return "dense" if isinstance(self.vectors, np.ndarray) else "sparse"

@@ -1,0 +1,114 @@
+"""Read JSON and JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+
+from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.objects import to_columns, unshadow
+from spherule.formats.places import Places
+from spherule.formats.source import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Source
+
+LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
+ESCAPE = re.compile(rb"\\.", re.DOTALL)
+NESTING = np.zeros(256, np.int8)
+NESTING[list(b"[{")], NESTING[list(b"]}")] = 1, -1
+IS_STRUCTURE = bytes(byte in b'[]{}",' for byte in range(256))
+
+
+def parse_json(data: bytes, first_line: int = 1) -> Any:
+    """Parse JSON. NaN and Infinity are let through, so that validation can name their row."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        line, reason = error.lineno, error.msg
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        line, reason = error.lineno, error.msg
+    except (ValueError, RecursionError):
+        pass
+    raise UnreadableFileError(f"The JSON is broken on line {first_line + line - 1}: {reason}.")
+
+
+def read_json_lines(source: Source) -> Iterator[Batch]:
+    for lines, numbers in source.line_batches():
+        yield _batch(list(map(parse_json, lines, numbers)), source, source.on_lines(numbers))
+
+
+def read_json(source: Source) -> Iterator[Batch]:
+    """Read a list of documents, bare or under "documents", a run of whole items at a time."""
+    with source.path.open("rb") as file:
+        pending = file.read(BATCH_BYTES)
+        start = LIST_START.match(pending)
+        if start is None or _is_json_lines(pending):
+            yield from _read_other_json(source, pending)
+            return
+        line = 1 + start[0].count(b"\n")
+        pending = pending[start.end() :]
+        while chunk := file.read(BATCH_BYTES):
+            if (cut := _last_separator(pending)) > 0:
+                items = parse_json(b"[%b]" % pending[:cut], line)
+                yield _batch(items, source, Places(source.n_rows))
+                line += pending.count(b"\n", 0, cut)
+                pending = pending[cut + 1 :]
+            elif len(pending) > MAX_RECORD_BYTES:
+                raise LimitExceededError(
+                    f"Row {source.n_rows} is longer than the limit of {MAX_RECORD_BYTES:,} bytes."
+                )
+            pending += chunk
+    rest = parse_json(start[0].replace(b"\n", b"") + pending, line)
+    if items := rest["documents"] if start[1] else rest:
+        yield _batch(items, source, Places(source.n_rows))
+
+
+def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
+    """JSON Lines by the wrong name, or an object with the list of documents somewhere in it."""
+    if _is_json_lines(head):
+        yield from read_json_lines(source)
+        return
+    if source.path.stat().st_size > MAX_RECORD_BYTES:
+        raise LimitExceededError(
+            f'JSON of more than {MAX_RECORD_BYTES:,} bytes must be a list, or start with "documents".'
+        )
+    found = parse_json(source.path.read_bytes())
+    if isinstance(found, dict):
+        lists = [value for value in found.values() if isinstance(value, list)]
+        found = found.get(
+            "documents", lists[0] if len(lists) == 1 and "text" not in found else None
+        )
+    if not isinstance(found, list):
+        raise UnreadableFileError('Expected a JSON list of documents, or {"documents": [...]}.')
+    if found:
+        yield _batch(found, source, Places())
+
+
+def _is_json_lines(head: bytes) -> bool:
+    """Whether the first line is a whole value, and more follows."""
+    first, _, rest = head.strip().partition(b"\n")
+    try:
+        return bool(rest) and parse_json(first) is not None
+    except UnreadableFileError:
+        return False
+
+
+def _last_separator(items: bytes) -> int:
+    """Find the last comma between two items of a list, given the text after its bracket."""
+    masked = ESCAPE.sub(b"__", items)
+    offsets = np.flatnonzero(np.frombuffer(masked.translate(IS_STRUCTURE), np.bool_))
+    marks = np.frombuffer(masked, np.uint8)[offsets]
+    outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
+    depth = np.cumsum(NESTING[marks] * outside_strings)
+    in_list = np.logical_and.accumulate(depth >= 0)
+    separators = offsets[(marks == ord(",")) & outside_strings & in_list & (depth == 0)]
+    return int(separators[-1]) if len(separators) else -1
+
+
+def _batch(items: list[Any], source: Source, places: Places) -> Batch:
+    columns = to_columns(items, places) or {"text": [None] * len(items)}
+    documents, _ = source.from_columns(columns, places)
+    return unshadow(documents), places

@@ -1,0 +1,50 @@
+"""Tell users where in their input something is wrong or odd."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.errors import InputError, InvalidDocumentError
+
+N_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where the rows of one batch came from. Rows count from 0, as default ids do; lines from 1."""
+
+    first_row: int = 0
+    origin: Callable[[int], str] | None = None
+    """Gives the line or the file that a row of the batch was read from."""
+
+    def name(self, row: int) -> str:
+        return f"row {self.first_row + row}" + (f" ({self.origin(row)})" if self.origin else "")
+
+    def refuse(
+        self, row: int, fault: str, error: type[InputError] = InvalidDocumentError
+    ) -> InputError:
+        return error(f"The document in {self.name(row)} {fault}")
+
+
+class Warnings:
+    """Counts each kind of oddity in one upload, and names the first few of each."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._names: defaultdict[str, list[str]] = defaultdict(list)
+
+    def add(
+        self, kind: str, items: Sequence[int] | NDArray[np.integer], name: Callable[[int], str]
+    ) -> None:
+        if len(items):
+            self._counts[kind] += len(items)
+            self._names[kind] += map(name, items[: N_NAMED - len(self._names[kind])])
+
+    def messages(self) -> list[str]:
+        return [
+            f"{kind} ({count}): {', '.join(self._names[kind])}{' and more' * (count > N_NAMED)}."
+            for kind, count in self._counts.items()
+        ]

@@ -1,0 +1,157 @@
+"""Work out which column of a file holds the texts, the ids and the vectors."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from spherule.errors import InvalidOptionError
+from spherule.formats.columns import Column, Roles
+from spherule.formats.documents import Fields
+
+ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
+VECTOR_NAMES = ("vector", "sparse", "embedding", "embeddings")
+N_SAMPLED = 200
+# A column is evidently the text if it has this many times the letters of any other.
+EVIDENT_LEAD = 3
+MIN_VECTOR_LENGTH = 8
+PRINTED_VECTOR = re.compile(r"\[\s*-?[\d.][\d\s.,eE+-]*\]")
+LETTER = re.compile(r"[^\W\d_]")
+
+
+def find_roles(columns: Mapping[str, Column], fields: Fields, known: Roles | None = None) -> Roles:
+    """Texts and vectors stay as `known` has them; an optional column may first appear late."""
+    names = list(columns)
+    roles = known or _find_content(columns, fields)
+    free = [name for name in names if name not in {*roles.texts, roles.vector}]
+    kept = None if fields.metadata_fields is None else _listed(fields.metadata_fields, names)
+    if known is None and fields.id_field:
+        roles = replace(roles, id=_require(fields.id_field, names, "id_field"))
+    return replace(
+        roles,
+        id=roles.id or _first_named(ID_NAMES, free),
+        weight=roles.weight or _first_named(["weight"], set(free) - set(kept or ())),
+        metadata=kept,
+    )
+
+
+def check_all_found(names: list[str], fields: Fields) -> None:
+    for name in _listed(fields.metadata_fields, names):
+        _require(name, names, "metadata_fields")
+
+
+def _find_content(columns: Mapping[str, Column], fields: Fields) -> Roles:
+    names = list(columns)
+    texts = [_require(name, names, "text_field") for name in _listed(fields.text_field, names)]
+    reserved = {
+        *texts,
+        *_listed(fields.metadata_fields, names),
+        _first_named([fields.id_field] if fields.id_field else ID_NAMES, names),
+        _first_named(["weight"], names),
+    }
+    samples = {name: _sample(columns[name]) for name in names if name not in reserved}
+    if fields.vector_field:
+        vector: str | None = _require(fields.vector_field, names, "vector_field")
+    else:
+        vector = _first_named(VECTOR_NAMES, samples) or _evident_vector(samples)
+    samples.pop(vector or "", None)
+    if not texts and (text := _first_named(["text"], samples) or _evident_text(samples, vector)):
+        texts = [text]
+    roles = Roles(id=None, texts=texts, vector=vector, weight=None)
+    if texts or vector:
+        return roles
+    numeric = [name for name, values in samples.items() if _all_numbers(values)]
+    is_table = not isinstance(columns[names[0]], list)
+    if is_table and len(numeric) > 1 and _is_series(numeric, list(samples)):
+        return replace(roles, spread_vector=numeric)
+    raise InvalidOptionError(
+        f"No column is evidently the text or the vector. The columns are {_quoted(names)}. "
+        "Set text_field (several join them) or vector_field."
+    )
+
+
+def _evident_vector(samples: Mapping[str, list[Any]]) -> str | None:
+    found = [name for name, values in samples.items() if values and _is_vector(values[0])]
+    if len(found) > 1:
+        raise InvalidOptionError(f"{_quoted(found)} all hold vectors. Choose with vector_field.")
+    # Beside other content, a short list is more likely a position or some tags.
+    if found and (len(samples) == 1 or _length(samples[found[0]][0]) >= MIN_VECTOR_LENGTH):
+        return found[0]
+    return None
+
+
+def _is_vector(value: Any) -> bool:
+    if isinstance(value, dict):
+        return {"indices", "values"} <= value.keys()
+    if isinstance(value, str):
+        return bool(PRINTED_VECTOR.fullmatch(value))
+    return isinstance(value, list) and _all_numbers(value)
+
+
+def _length(vector: Any) -> int:
+    if isinstance(vector, str):
+        return len(vector.replace(",", " ").split())
+    return len(vector) if isinstance(vector, list) else MIN_VECTOR_LENGTH
+
+
+def _evident_text(samples: Mapping[str, list[Any]], vector: str | None) -> str | None:
+    """Repeated values count once, so that a column of long category names does not win."""
+    letters = {
+        name: sum(
+            len(LETTER.findall(text[:2000])) for text in {v for v in values if type(v) is str}
+        )
+        for name, values in samples.items()
+    }
+    ranked = sorted(letters, key=letters.__getitem__, reverse=True)
+    if not ranked or not letters[ranked[0]]:
+        return None
+    is_prose = any(" " in v or not v.isascii() for v in samples[ranked[0]] if type(v) is str)
+    n_numeric = sum(map(_all_numbers, samples.values()))
+    if not is_prose and (vector or n_numeric >= MIN_VECTOR_LENGTH):
+        return None
+    runner_up = letters[ranked[1]] if len(ranked) > 1 else 0
+    return ranked[0] if letters[ranked[0]] >= EVIDENT_LEAD * runner_up else None
+
+
+def _is_series(numeric: list[str], names: list[str]) -> bool:
+    """Numbers are a vector if they are all there is, or are named like d0, d1, d2."""
+    return numeric == names or len({name.rstrip("0123456789") for name in numeric}) == 1
+
+
+def _all_numbers(values: list[Any]) -> bool:
+    return bool(values) and all(type(value) in (int, float) for value in values)
+
+
+def _sample(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return [value for value in column if value is not None][:N_SAMPLED]
+    return column.drop_null()[:N_SAMPLED].to_pylist()
+
+
+def _first_named(wanted: Iterable[str], names: Iterable[str]) -> str | None:
+    """An exact name wins over one that differs in case or in the spaces around it."""
+    spellings = {_key(name): name for name in names} | {name: name for name in names}
+    return next(filter(None, (spellings.get(w) or spellings.get(_key(w)) for w in wanted)), None)
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold().replace(" ", "_")
+
+
+def _listed(option: str | Sequence[str] | None, names: list[str]) -> list[str]:
+    """Read an option that repeats, or that lists columns with commas between them."""
+    listed: list[str] = []
+    for entry in [option] if isinstance(option, str) else option or []:
+        parts = [entry] if _first_named([entry], names) else entry.split(",")
+        listed += (_first_named([part], names) or part for part in parts if part)
+    return listed
+
+
+def _require(name: str, names: list[str], option: str) -> str:
+    if found := _first_named([name], names):
+        return found
+    raise InvalidOptionError(f"{option} names {name!r}, but the columns are {_quoted(names)}.")
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"{name!r:.60}" for name in names[:50]) + " and more" * (len(names) > 50)

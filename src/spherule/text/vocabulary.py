@@ -1,0 +1,129 @@
+"""Learn which terms a corpus uses, and turn texts into unit tf-idf rows over them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from spherule.errors import NoTermsError, UnsupportedFormatError
+from spherule.text.languages import Language, fold
+from spherule.text.words import Texts, as_arrow, count_words, merge_columns
+
+FORMAT_VERSION = 1
+MAX_TERMS = 1 << 19
+# In a smaller corpus, too many texts have nothing but words that no other text uses.
+MIN_TEXTS_TO_DROP_RARE = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """One column for each stem. It keeps its stop words, so later texts are treated alike."""
+
+    language: Language
+    stems: list[str]
+    terms: list[str]
+    """Each column's most common spelling."""
+    idf: NDArray[np.float32]
+
+    @classmethod
+    def fit(cls, texts: Texts, language: str = "auto") -> tuple[Self, csr_array]:
+        """Give the vocabulary and the texts' rows. A text with no term has a zero row."""
+        counts, spellings = count_words(as_arrow(texts))
+        words = fold(spellings)
+        uses = np.bincount(counts.indices, counts.data, len(words))
+        chosen = Language.detect(words, uses) if language == "auto" else Language.named(language)
+
+        numbers: dict[str | None, int] = {None: -1}
+        targets = np.array(
+            [numbers.setdefault(stem, len(numbers) - 1) for stem in chosen.stems(words)], np.int32
+        )
+        stems = [stem for stem in numbers if stem is not None]
+        if not stems:
+            raise NoTermsError(_why_empty(spellings, chosen))
+        counts = merge_columns(counts, targets, len(stems))
+
+        n_texts = counts.shape[0]
+        frequencies = np.bincount(counts.indices, minlength=len(stems))
+        kept = _choose_columns(frequencies, n_texts)
+        columns = np.full(len(stems), -1)
+        columns[kept] = np.arange(len(kept))
+        vocabulary = cls(
+            chosen,
+            stems=[stems[column] for column in kept],
+            terms=[spellings[word] for word in _most_used(targets, uses)[kept]],
+            idf=(1 + np.log((1 + n_texts) / (1 + frequencies[kept]))).astype(np.float32),
+        )
+        return vocabulary, vocabulary._weigh(merge_columns(counts, columns, len(kept)))
+
+    def transform(self, texts: Texts) -> csr_array:
+        counts, spellings = count_words(as_arrow(texts))
+        columns = [self._columns.get(stem, -1) for stem in self.language.stems(fold(spellings))]
+        return self._weigh(merge_columns(counts, np.array(columns, np.int32), len(self.stems)))
+
+    def to_bytes(self) -> bytes:
+        record = {
+            "version": FORMAT_VERSION,
+            "language": self.language.code,
+            "stop_words": sorted(self.language.stop_words),
+            "stems": self.stems,
+            "terms": self.terms,
+            "idf": self.idf,
+        }
+        return orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        record = orjson.loads(data)
+        if record["version"] != FORMAT_VERSION:
+            raise UnsupportedFormatError(
+                f"The vocabulary has format version {record['version']}, but this release of "
+                f"spherule reads version {FORMAT_VERSION}."
+            )
+        language = Language(record["language"], frozenset(record["stop_words"]))
+        return cls(language, record["stems"], record["terms"], np.array(record["idf"], np.float32))
+
+    @cached_property
+    def _columns(self) -> dict[str | None, int]:
+        return {stem: column for column, stem in enumerate(self.stems)}
+
+    def _weigh(self, rows: csr_array) -> csr_array:
+        """Turn counts into unit rows, in place."""
+        rows.sort_indices()
+        rows.data = (1 + np.log(rows.data)) * self.idf[rows.indices]
+        lengths = np.diff(rows.indptr)
+        squares = np.add.reduceat(
+            np.square(rows.data), rows.indptr[:-1][lengths > 0], dtype=np.float64
+        )
+        rows.data /= np.repeat(np.sqrt(squares).astype(np.float32), lengths[lengths > 0])
+        return rows
+
+
+def _choose_columns(frequencies: NDArray[np.int64], n_texts: int) -> NDArray[np.int64]:
+    """Most frequent first, so that the columns which a fit touches most lie together."""
+    n_shared = np.count_nonzero(frequencies > 1)
+    n_kept = n_shared if n_shared and n_texts >= MIN_TEXTS_TO_DROP_RARE else len(frequencies)
+    return np.argsort(-frequencies, kind="stable")[: min(n_kept, MAX_TERMS)]
+
+
+def _most_used(targets: NDArray[np.int32], uses: NDArray[np.floating]) -> NDArray[np.int64]:
+    """For each target from 0 up, the spelling that was used most."""
+    order = np.argsort(-uses, kind="stable")
+    found, first = np.unique(targets[order], return_index=True)
+    return order[first[found >= 0]]
+
+
+def _why_empty(spellings: Sequence[str], language: Language) -> str:
+    if not spellings:
+        return (
+            "The texts hold no words: they are empty, or only punctuation and single letters. "
+            "Check that the right field was taken as the text."
+        )
+    return (
+        f"The texts hold only stop words of the language {language.code!r}, such as "
+        f"{', '.join(map(repr, spellings[:3]))}. Send fuller texts, or set another language."
+    )

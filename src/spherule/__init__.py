@@ -1,1 +1,29 @@
 """Fast spherical k-means and top-K inner-product search."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spherule.engine import choose_seeds as choose_seeds
+    from spherule.estimators import BregmanKMeans as BregmanKMeans
+    from spherule.estimators import SphericalKMeans as SphericalKMeans
+    from spherule.vectorizer import TextVectorizer as TextVectorizer
+
+# Each name loads on first use, so that the command line starts without Numba or scikit-learn.
+_HOMES = {
+    "BregmanKMeans": "estimators",
+    "SphericalKMeans": "estimators",
+    "TextVectorizer": "vectorizer",
+    "choose_seeds": "engine",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'spherule' has no attribute {name!r}")
+    return getattr(import_module(f"spherule.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,8 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from spherule.errors import InvalidOptionError
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
-Init = Literal["auto", "random", "k-means++", "mcmc"]
-Algorithm = Literal["auto", "lloyd", "hartigan"]
+Metric = Literal[
+    "cosine",
+    "inner_product",
+    "squared_euclidean",
+    "kl",
+    "generalized_i",
+    "itakura_saito",
+    "logistic",
+]
+Init = Literal["auto", "random", "k-means++", "mcmc", "partition"]
+Algorithm = Literal["auto", "lloyd", "hartigan", "progressive"]
 
 
 class FitOptions(BaseModel):
@@ -20,12 +29,14 @@ class FitOptions(BaseModel):
 
     n_clusters: Count | Literal["auto"] = "auto"
     """How many clusters to form."""
-    metric: Literal["cosine"] = "cosine"
+    metric: Metric = "cosine"
     """How the distance from a row to a centroid is measured."""
     init: Init = "auto"
     """How the first centroids are chosen."""
     chain_length: Count | None = None
     """Steps of the Markov chain that draws each `mcmc` seed."""
+    epsilon: float | None = Field(None, ge=0.001, lt=1)
+    """The error to allow, from which `chain_length` and `coreset_size` follow if not given."""
     alpha: float = Field(1.0, ge=1)
     """Seeding draws a row in proportion to `alpha` minus its cosine to the nearest seed."""
     algorithm: Algorithm = "auto"

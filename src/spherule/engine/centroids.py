@@ -1,0 +1,130 @@
+"""A fitted set of centroids, and what can be asked of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from spherule.engine.inputs import require_finite, tidy
+from spherule.engine.matrices import Matrix, densify, of_same_kind
+from spherule.engine.rows import UNASSIGNED, Nearest, Rows
+from spherule.engine.space import Space
+from spherule.engine.threads import Threads
+
+BLOCK_VALUES = 2**22  # The most similarities that `rank` holds at once.
+
+
+class Assignment(NamedTuple):
+    labels: NDArray[np.int32]  # -1 for a row with no direction
+    similarities: NDArray[Any]  # The cosine, or minus the divergence.
+
+
+@dataclass(frozen=True, eq=False)
+class Centroids:
+    space: Space
+    inner: Matrix  # The centroids in `space`.
+    _packed: dict[type[Rows], Any] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return int(self.inner.shape[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.space, self.inner)  # The packed form suits one processor only.
+
+    @cached_property
+    def vectors(self) -> Matrix:
+        """One centroid a row, in the columns of the fitted rows: CSR if those were sparse."""
+        return self.space.outward(self.inner)
+
+    def assign(self, matrix: Any, n_threads: int | None = None) -> Assignment:
+        """Each row's nearest centroid, and the lowest on a tie."""
+        rows = self.rows(matrix, n_threads)
+        if type(rows) not in self._packed:
+            self._packed[type(rows)] = rows.pack(self.inner)
+        nearest = rows.scan(self._packed[type(rows)])
+        require_finite(nearest.costs)
+        return self.assignment(nearest)
+
+    def assignment(self, nearest: Nearest) -> Assignment:
+        geometry = self.space.geometry
+        similarities = geometry.similarities(nearest.costs.clip(min=0))
+        return Assignment(nearest.labels, similarities.astype(geometry.dtype))
+
+    def costs(self, matrix: Any) -> NDArray[Any]:
+        """The cost of every row at every centroid."""
+        return np.concatenate(list(self._cost_blocks(self.rows(matrix))))
+
+    def rank(
+        self, matrix: Any, n_nearest: int, *, queries: bool = False
+    ) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        """Each row's nearest clusters, best first, and their similarities.
+
+        Set `queries` for search queries, which `inner_product` treats differently from documents.
+        """
+        rows, clusters, costs = self.rows(matrix, queries=queries), [], []
+        for block in self._cost_blocks(rows):
+            order = np.argsort(block, axis=1, kind="stable")[:, :n_nearest]
+            clusters.append(order.astype(np.int32))
+            costs.append(np.take_along_axis(block, order, axis=1))
+        ranked = np.concatenate(clusters)
+        if self.space.geometry.unit_rows:
+            ranked[rows.lengths() == 0] = UNASSIGNED
+        return ranked, self.space.geometry.similarities(np.concatenate(costs))
+
+    def coordinates(self, matrix: Any) -> NDArray[np.float64]:
+        """The combination of centroids that comes closest to each row, by least squares.
+
+        This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
+        """
+        require_finite(self.rows(matrix).lengths())
+        rows = of_same_kind(tidy(matrix), self.inner)
+        return densify(rows @ self.vectors.astype(np.float64).T) @ self._inverse_gram
+
+    def rows(self, matrix: Any, n_threads: int | None = None, *, queries: bool = False) -> Rows:
+        """A caller's matrix as rows that these centroids can serve."""
+        matrix = of_same_kind(tidy(matrix), self.inner)
+        return self.space.rows(matrix, Threads(n_threads), queries=queries)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Plain arrays, from which `from_arrays` makes the same centroids."""
+        arrays = {name: value for name, value in vars(self.space).items() if value is not None}
+        if sparse.issparse(self.inner):
+            arrays |= {name: getattr(self.inner, name) for name in ("data", "indices", "indptr")}
+            arrays["shape"] = self.inner.shape
+        else:
+            arrays["data"] = self.inner
+        return {name: np.asarray(value) for name, value in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        metric, n_columns, scale = (
+            arrays[name].item() for name in ("metric", "n_columns", "scale")
+        )
+        inner = arrays["data"]
+        if "indptr" in arrays:
+            parts = inner, arrays["indices"], arrays["indptr"]
+            inner = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
+        return cls(Space(metric, n_columns, scale, arrays.get("columns")), inner)
+
+    def _cost_blocks(self, rows: Rows) -> Iterator[NDArray[Any]]:
+        require_finite(rows.lengths())
+        dtype = self.space.geometry.dtype
+        size = 1 + BLOCK_VALUES // max(len(self), rows.n_values // max(len(rows), 1))
+        for first in range(0, max(len(rows), 1), size):
+            block = rows.take(slice(first, first + size))
+            scores = densify(block.vectors().astype(dtype) @ self._planes[0]) + self._planes[1]
+            yield (block.bases[:, None] - scores).clip(min=0).astype(dtype)
+
+    @cached_property
+    def _planes(self) -> tuple[Matrix, Any]:
+        normals, biases, _ = self.space.geometry.planes(self.inner)
+        return normals.T.tocsr() if sparse.issparse(normals) else normals.T, biases
+
+    @cached_property
+    def _inverse_gram(self) -> NDArray[np.float64]:
+        vectors = self.vectors.astype(np.float64)
+        return linalg.pinvh(densify(vectors @ vectors.T), rtol=1e-10)

@@ -1,0 +1,1 @@
+"""Dense rows on a CPU: 8-bit products rule centroids out, and float arithmetic decides."""

@@ -1,0 +1,188 @@
+"""Dense rows in memory or in a mapped file. They are read where they lie, and never copied."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.decision import blank_nearest, row_terms
+from spherule.engine.dense import codes, kernels
+from spherule.engine.dense.kernels import Block, Strip, Targets
+from spherule.engine.dense.tile import TILE_ROWS
+from spherule.engine.geometry import Geometry, Totals
+from spherule.engine.jit import frozen
+from spherule.engine.lanes import padded
+from spherule.engine.matrices import Array, Matrix
+from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+
+STRIP_BYTES = 2**18  # Half of a small level 2 cache.
+READING = 64  # Reading a value from memory takes as long as this many multiply-adds in the tile.
+HASTY_DEVIATIONS = 2  # A hasty bound allows for this many standard deviations of rounding noise.
+
+
+class Packed(NamedTuple):
+    targets: Targets
+    panels: codes.Panels | None  # None where plain float products bound the scores.
+
+
+def pack_dense(centroids: Matrix, geometry: Geometry, *, tiled: bool) -> Packed:
+    planes = geometry.planes(centroids)
+    (n_clusters, n_columns), dtype = centroids.shape, geometry.dtype
+    normals = np.zeros((n_clusters, padded(n_columns)), dtype)
+    normals[:, :n_columns] = planes.normals
+    biases = np.full(n_clusters, planes.biases, np.float64)
+    row_centre, normal_centre = np.zeros((2, padded(n_columns)), dtype)
+    if tiled:
+        some = slice(
+            None, None, 1 + n_clusters // 256
+        )  # Any centre is right; a near one is faster.
+        row_centre[:n_columns] = centroids[some].mean(axis=0)
+        normal_centre[:] = normals[some].mean(axis=0)
+
+    shifted = np.einsum("ij,j->i", normals, row_centre) + biases
+    longest = math.sqrt(np.einsum("ij,ij->i", normals, normals).max())
+    # A float product of n terms is off by at most n * eps / 2 times the product of the lengths. A
+    # score and its bound hold three such products, and the bound is then rounded to float32.
+    noise = float((2 * n_columns + 16) * np.finfo(dtype).eps) * longest
+    if not tiled:
+        spread = 2.0**-22 * float(np.abs(biases).max())
+        targets = Targets(
+            normals, biases, row_centre, normal_centre, 0.0, spread, noise + 2.0**-22 * longest
+        )
+        return Packed(targets, None)
+
+    middle = float(shifted.mean())
+    offset = middle - float((row_centre * normal_centre).sum(dtype=np.float64))
+    rounding = noise * math.hypot(*row_centre) + 2.0**-21 * float(np.abs(shifted - middle).max())
+    assert codes.ISA
+    panels = codes.pack_panels(normals, shifted - middle, normal_centre, n_columns, codes.ISA)
+    targets = Targets(normals, biases, row_centre, normal_centre, offset, rounding, noise)
+    return Packed(targets, panels)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseRows(Rows):
+    matrix: NDArray[Any]
+    numbers: NDArray[np.int64] | range
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def n_values(self) -> int:
+        return len(self) * self.n_columns
+
+    def take(self, numbers: Numbers) -> Self:
+        if isinstance(self.numbers, range) and not isinstance(numbers, slice):
+            chosen = self.numbers.start + self.numbers.step * numbers
+        else:
+            chosen = self.numbers[numbers]  # type: ignore[index]
+        weights, bases = select(self.weights, numbers), select(self.bases, numbers)
+        return replace(self, numbers=chosen, weights=weights, bases=bases)
+
+    def lengths(self) -> Array:
+        lengths = np.empty(len(self))
+        self.threads.map(
+            lambda block: kernels.measure_rows(self._block(block), lengths[block]),
+            self.threads.blocks(len(self), READING * self.n_columns),
+        )
+        return lengths
+
+    def vectors(self) -> Matrix:
+        rows = np.empty((len(self), padded(self.n_columns)), self.geometry.dtype)
+        kernels.read_rows(self._block(slice(None)), rows, np.empty(len(self)))
+        return rows[:, : self.n_columns].astype(np.float64)
+
+    def pack(self, centroids: Matrix) -> Packed:
+        tiled = codes.ISA is not None and self.n_columns <= codes.MAX_COLUMNS
+        return pack_dense(centroids, self.geometry, tiled=tiled)
+
+    def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
+        targets, panels = packed
+        n_clusters = len(targets.biases)
+        masses = np.full(n_clusters, np.inf) if rule.masses is None else rule.masses
+        # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
+        caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1) if rule.hasty else 1
+        nearest = blank_nearest(len(self), rule)
+
+        def scan_block(part: slice) -> None:
+            block, out = self._block(part), tuple(array[part] for array in nearest)
+            if panels is None:
+                _scan_by_floats(block, targets, masses, out)
+            else:
+                strip = _strip(len(block.numbers), targets, len(panels.units))
+                kernels.scan_by_tiles(block, strip, targets, panels, float(caution), masses, out)
+
+        work = (n_clusters + 2 * READING) * (self.n_columns + 32)
+        with nullcontext() if panels else _one_blas_thread():
+            self.threads.map(scan_block, self.threads.blocks(len(self), work, 8 * TILE_ROWS))
+        return nearest
+
+    def tally(self, labels: Array, n_clusters: int) -> Totals:
+        totals = Totals(np.zeros((n_clusters, self.n_columns)), np.zeros((n_clusters, 3)))
+        return self.retally(totals, labels, slice(None), np.full_like(labels, UNASSIGNED))
+
+    def retally(self, totals: Totals, labels: Array, part: slice, before: Array) -> Totals:
+        after = labels[part]
+        moved = np.flatnonzero(after != before)
+        movers, sources, targets = self.take(part).take(moved), before[moved], after[moved]
+        # A thread owns a range of clusters and meets their rows in order, so no sum depends on how
+        # many threads there are.
+        n_owners = len(self.threads.blocks(len(movers), READING * self.n_columns))
+        edges = np.linspace(0, len(totals.tallies), min(n_owners, self.threads.count) + 1)
+        owned = [(int(low), int(high)) for low, high in zip(edges, edges[1:], strict=False)]
+        n_at_once = 1 + 2**27 // self.n_columns
+        for first in range(0, len(movers), n_at_once):
+            some = slice(first, first + n_at_once)
+            block, out = movers._block(some), (totals.sums, totals.tallies)
+
+            def move(clusters: tuple[int, int], block: Block = block, some: slice = some) -> None:
+                vector = np.empty(padded(self.n_columns), self.geometry.dtype)
+                kernels.move_rows(block, sources[some], targets[some], clusters, vector, out)
+
+            self.threads.map(move, owned)
+        return totals
+
+    def _block(self, part: slice) -> Block:
+        numbers = self.numbers[part]
+        if isinstance(numbers, range):
+            numbers = np.arange(numbers.start, numbers.stop, numbers.step)
+        numbers = frozen(np.ascontiguousarray(numbers))
+        return Block(self.matrix, numbers, self.geometry.unit_rows, *row_terms(self, part))
+
+
+def _strip(n_rows: int, targets: Targets, width: int, n_bytes: int = STRIP_BYTES) -> Strip:
+    n_columns, dtype = targets.normals.shape[1], targets.normals.dtype
+    fitting = max(n_bytes // (4 * width + 5 * n_columns), 4 * TILE_ROWS)
+    height = padded(max(min(n_rows, fitting, n_bytes // 2**12), 1), TILE_ROWS)
+    return Strip(
+        rows=np.empty((height, n_columns), dtype),
+        lengths=np.empty(height),
+        bounds=np.empty((height, width), np.float32),
+        codes=np.empty((height, n_columns), np.uint8),
+        terms=np.zeros((height, 2), np.float32),
+    )
+
+
+def _scan_by_floats(block: Block, targets: Targets, masses: Array, out: Any) -> None:
+    """The path for processors without a tile: NumPy's float products bound the scores."""
+    n_rows, n_clusters = len(block.numbers), len(masses)
+    strip = _strip(n_rows, targets, padded(n_clusters), 16 * STRIP_BYTES)
+    strip.bounds[:] = -np.inf
+    for first in range(0, n_rows, len(strip.rows)):
+        numbers = block.numbers[first : first + len(strip.rows)]
+        kernels.read_rows(block._replace(numbers=numbers), strip.rows, strip.lengths)
+        with np.errstate(all="ignore"):  # `choose` reports rows that are not finite.
+            scores = strip.rows[: len(numbers)] @ targets.normals.T
+            np.add(scores, targets.biases, out=strip.bounds[: len(numbers), :n_clusters])
+        kernels.choose(block, first, len(numbers), strip, targets, masses, out)
+
+
+def _one_blas_thread() -> Any:
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")

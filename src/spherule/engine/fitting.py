@@ -1,0 +1,206 @@
+"""A fit from end to end: check the rows, plan, try each start, and label every row exactly."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from spherule.engine.centroids import Centroids
+from spherule.engine.inputs import require_finite, tidy, tidy_weights
+from spherule.engine.matrices import Matrix, beside, namespace, of_same_kind, replace_rows, to_host
+from spherule.engine.monitor import Monitor, Progress
+from spherule.engine.options import FitOptions
+from spherule.engine.partition import worst_served
+from spherule.engine.plan import check_fit, resolve
+from spherule.engine.refinement import REFINERS
+from spherule.engine.refinement.attempt import Attempt
+from spherule.engine.rows import Nearest, Rows
+from spherule.engine.seeding import SEEDERS, Seeds
+from spherule.engine.space import Space
+from spherule.engine.threads import Threads
+from spherule.errors import InvalidOptionError, TooFewRowsError
+
+
+@dataclass(frozen=True)
+class Fit:
+    centroids: Centroids
+    labels: NDArray[np.int32]  # -1 for a row with no direction
+    similarities: NDArray[Any]
+    cost: float  # The weighted sum of 1 - cosine, or of the divergence.
+    mean_similarity: float
+    options: FitOptions  # What each `auto` became.
+    history: list[float]  # The cost after each pass.
+    statistics: dict[str, float]
+    timings: dict[str, float]
+    warnings: list[str]
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+
+class Outcome(NamedTuple):
+    cost: float
+    centroids: Matrix
+    nearest: Nearest
+    attempt: Attempt
+
+
+def fit(
+    matrix: Any,
+    options: FitOptions,
+    *,
+    weights: Any = None,
+    start: Any = None,
+    n_threads: int | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Fit:
+    """Cluster the rows of a dense or sparse matrix, from the centroids `start` if they are given.
+
+    `on_progress` is called from this thread several times a second, and may raise to cancel.
+    """
+    monitor = Monitor(on_progress)
+    threads = Threads(n_threads, monitor.heartbeat)
+    matrix = tidy(matrix)
+    starts = [] if start is None else [of_same_kind(tidy(start), matrix)]
+    check_fit(*matrix.shape, options, matrix.nnz if sparse.issparse(matrix) else None)
+    space = Space.around(matrix, options.metric, threads, *starts)
+    everything = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    rows, counted = _counted_rows(everything)
+    if starts:
+        options, start = _adopt_start(space.rows(starts[0], threads), options)
+    plan = resolve(options, rows, has_start=bool(starts))
+
+    best = _best_outcome(rows, plan, start, monitor)
+    nearest = best.nearest
+    if counted is not None:
+        with monitor.stage("labelling"):
+            nearest = _with_uncounted(everything, counted, best)
+    centroids = Centroids(space, to_host(best.centroids).astype(space.geometry.dtype))
+    warnings = []
+    if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
+        warnings.append(
+            f"n_clusters is {options.n_clusters}, but the rows that count have only "
+            f"{len(centroids)} distinct {'directions' if rows.geometry.unit_rows else 'values'}, "
+            "so there are that many clusters."
+        )
+    return Fit(
+        centroids,
+        *centroids.assignment(Nearest(*(to_host(array) for array in nearest))),
+        cost=best.cost,
+        mean_similarity=rows.geometry.similarities(best.cost / float(rows.weights.sum())),
+        options=plan.model_copy(update={"n_clusters": len(centroids)}),
+        history=best.attempt.history,
+        statistics=best.attempt.statistics,
+        timings=dict(monitor.timings),
+        warnings=warnings,
+    )
+
+
+def choose_seeds(
+    matrix: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    n_threads: int | None = None,
+    init: str = "mcmc",
+    random_state: int | None = None,
+    **options: Any,
+) -> Seeds:
+    """The numbers of `n_clusters` distinct rows for a fit to start from.
+
+    `init` is `random`, `k-means++` or `mcmc`. The options are `metric`, `alpha`, `chain_length` and
+    `epsilon`.
+    """
+    init = "mcmc" if init == "auto" else init
+    if init not in SEEDERS:
+        raise InvalidOptionError(
+            f"init={init!r} chooses no rows. Use one of: {', '.join(SEEDERS)}."
+        )
+    plan = FitOptions.of(n_clusters=n_clusters, init=init, **options)
+    matrix, threads = tidy(matrix), Threads(n_threads)
+    weights = tidy_weights(sample_weight, matrix.shape[0])
+    space = Space.around(matrix, plan.metric, threads)
+    rows, counted = _counted_rows(space.rows(matrix, threads, weights))
+    check_fit(len(rows), 1, plan)
+    seeds = SEEDERS[init](rows, n_clusters, plan, np.random.default_rng(random_state))
+    return seeds if counted is None else np.flatnonzero(counted)[seeds]
+
+
+def _counted_rows(rows: Rows) -> tuple[Rows, NDArray[np.bool_] | None]:
+    """The rows with a weight and, where it matters, a direction; and their mask unless it is all."""
+    lengths = rows.lengths()
+    require_finite(lengths)
+    counted = (rows.weights > 0) & ((lengths > 0) | (not rows.geometry.unit_rows))
+    if counted.all():
+        return rows, None
+    if not counted.any():
+        raise TooFewRowsError(
+            "Every row with a weight is all zeros, so none has a direction to cluster by."
+        )
+    return rows.take(np.flatnonzero(to_host(counted))), to_host(counted)
+
+
+def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
+    if options.n_clusters not in ("auto", len(start)):
+        raise InvalidOptionError(
+            f"init has {len(start)} centroids, but n_clusters is {options.n_clusters}."
+        )
+    if _counted_rows(start)[1] is not None:
+        raise InvalidOptionError("A centroid in init is all zeros, so it has no direction.")
+    return options.model_copy(update={"n_clusters": len(start)}), start.vectors()
+
+
+def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: Monitor) -> Outcome:
+    n_clusters, n_starts = int(plan.n_clusters), int(plan.n_init)
+    start = None if start is None else start[:n_clusters]
+
+    def attempt_once(rows: Rows, number: int) -> Outcome:
+        rng = np.random.default_rng([plan.random_state, number])
+        span = 0.95 * number / n_starts, 0.95 * (number + 1) / n_starts
+        attempt = Attempt(plan, n_clusters, rng, monitor, start, span)
+        with monitor.stage("refining"):
+            centroids = REFINERS[plan.algorithm](rows, attempt)
+        with monitor.stage("labelling"):
+            return Outcome(*settle(rows, centroids), attempt)
+
+    outcomes = (attempt_once(rows, number) for number in range(n_starts))
+    return min(outcomes, key=lambda outcome: outcome.cost)
+
+
+def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
+    """Label every row exactly, replacing centroids that no row chooses, or else dropping them."""
+    previous_cost = math.inf
+    while True:
+        nearest = rows.nearest(centroids)
+        cost = float((rows.weights * nearest.costs.clip(min=0)).sum())
+        xp = namespace(nearest.labels)
+        chosen = to_host(xp.bincount(nearest.labels, minlength=centroids.shape[0])) > 0
+        if chosen.all():
+            return cost, centroids, nearest
+        empty = np.flatnonzero(~chosen)
+        strays = worst_served(rows, nearest.costs, len(empty))
+        if strays.size and cost < previous_cost:
+            centroids = replace_rows(centroids, empty[: len(strays)], rows.take(strays).vectors())
+        else:
+            centroids = centroids[beside(np.flatnonzero(chosen), centroids)]
+        previous_cost = cost
+
+
+def _with_uncounted(everything: Rows, counted: NDArray[np.bool_], best: Outcome) -> Nearest:
+    others = everything.take(np.flatnonzero(~counted)).nearest(best.centroids)
+    labels, costs = np.empty(len(counted), np.int32), np.empty(len(counted))
+    for mask, nearest in ((counted, best.nearest), (~counted, others)):
+        labels[mask], costs[mask] = to_host(nearest.labels), to_host(nearest.costs)
+    return best.nearest._replace(labels=labels, costs=costs)
+
+
+def warm_up() -> None:
+    """Compile or load the kernels that float32 rows need under the cosine. Starts no thread."""
+    matrix = np.random.default_rng(0).random((64, 8), np.float32)
+    for rows in (matrix, sparse.csr_array(matrix)):
+        fit(rows, FitOptions(n_clusters=2), n_threads=1).centroids.rank(rows, 1)

@@ -1,0 +1,105 @@
+"""Turns what a caller gives into rows, or says what is wrong with it. Nothing is written in place."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from spherule.engine.dense.rows import DenseRows
+from spherule.engine.geometry import GEOMETRIES, Bregman, Geometry
+from spherule.engine.jit import frozen
+from spherule.engine.matrices import Array, Matrix, densify, map_values, row_sums, to_host
+from spherule.engine.rows import Rows
+from spherule.engine.sparse.rows import SparseRows
+from spherule.engine.threads import Threads
+from spherule.errors import InvalidRowsError
+
+MAX_LENGTH = 1e150  # The square of a longer row leaves float64's range.
+MAX_COLUMNS = 2**31 - 2
+
+
+def tidy(given: Any) -> Matrix:
+    """A C-ordered array or a canonical CSR array, of float32 or float64. Tidy input is not copied."""
+    try:
+        matrix = given if sparse.issparse(given) else np.asarray(given)
+    except ValueError as error:
+        raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
+    if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:
+        raise InvalidRowsError(
+            f"Rows must form a 2-d array with 1 to {MAX_COLUMNS:,} columns, not one of shape "
+            f"{matrix.shape}."
+        )
+    if matrix.dtype.kind not in "biuf":
+        raise InvalidRowsError(f"Rows must hold real numbers, not {matrix.dtype}.")
+    dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
+    if not sparse.issparse(matrix):
+        return frozen(np.require(matrix, dtype, ["C", "A"]))
+    matrix = sparse.csr_array(matrix, dtype=dtype)
+    try:
+        matrix.check_format(full_check=True)  # Kernels trust the indices.
+    except ValueError as error:
+        raise InvalidRowsError(f"The sparse rows are malformed: {error}.") from error
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def tidy_weights(given: Any, n_rows: int) -> Array:
+    if given is None:
+        return np.broadcast_to(1.0, n_rows)
+    weights = np.asarray(given, np.float64)
+    if weights.shape != (n_rows,):
+        raise InvalidRowsError(f"{n_rows} rows need {n_rows} weights, not shape {weights.shape}.")
+    if (bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))).size:
+        raise InvalidRowsError(
+            f"Row {bad[0]} has the weight {weights[bad[0]]}. A weight must be finite, and 0 or more."
+        )
+    if not weights.any():
+        raise InvalidRowsError("Every weight is zero. Give at least one row a weight above zero.")
+    return weights
+
+
+def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array = None) -> Rows:
+    """Rows over a tidy matrix."""
+    n_rows = matrix.shape[0]
+    weights = np.broadcast_to(1.0, n_rows) if weights is None else weights
+    if geometry.unit_rows:
+        bases = np.broadcast_to(1.0, n_rows)
+    else:
+        blocks = threads.blocks(n_rows, 1024 * matrix.size / max(n_rows, 1))
+        with np.errstate(all="ignore"):  # Rows that are not finite are refused by their lengths.
+            parts = threads.map(lambda part: geometry.bases(matrix[part].astype(float)), blocks)
+        bases = np.concatenate(parts)
+    if sparse.issparse(matrix):
+        return SparseRows.of(matrix, geometry, threads, weights, bases)
+    return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
+
+
+def require_finite(measures: Array) -> None:
+    """Refuse the first row whose length or cost shows that it is not finite."""
+    if len(measures) and not measures.max() < MAX_LENGTH**2:
+        refuse_row(int(np.argmin(to_host(measures < MAX_LENGTH**2))))
+
+
+def refuse_row(row: int) -> NoReturn:
+    raise InvalidRowsError(
+        f"Row {row} holds NaN, infinity or a value too large to square. Mend it or leave it out."
+    )
+
+
+def require_domain(matrix: Matrix, metric: str) -> None:
+    geometry = GEOMETRIES[metric]
+    if not isinstance(geometry, Bregman) or geometry.domain == "finite":
+        return
+    n_inside = row_sums(map_values(matrix, geometry.allows))
+    n_needed = matrix.shape[1]
+    if sparse.issparse(matrix) and geometry.allows(np.zeros(1))[0]:
+        n_needed = np.diff(matrix.indptr)
+    if (outside := np.flatnonzero(n_inside < n_needed)).size:
+        values = densify(matrix[outside[:1]])[0]
+        column = np.argmin(geometry.allows(values))
+        raise InvalidRowsError(
+            f"Row {outside[0]} has {values[column]:g} in column {column}, but metric={metric!r} is "
+            f"defined only for values {geometry.domain}. Rescale the rows or choose another metric."
+        )

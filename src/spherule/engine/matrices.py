@@ -1,0 +1,86 @@
+"""The few operations that algorithms need on a matrix, be it dense, CSR or on a GPU."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace, to_device
+from scipy import sparse
+
+Array: TypeAlias = Any  # A NumPy array, or a tensor where the rows are on a GPU.
+Matrix: TypeAlias = Any  # A 2-d Array, or a CSR array.
+
+
+def namespace(array: Array) -> Any:
+    """The array API functions for this array's library."""
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
+def to_host(array: Array) -> Any:
+    if isinstance(array, np.ndarray) or sparse.issparse(array):
+        return array
+    return np.asarray(to_device(array, "cpu"))
+
+
+def beside(values: Any, matrix: Matrix) -> Array:
+    """A NumPy array's values, on the device that holds `matrix`."""
+    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+        return values
+    return namespace(matrix).asarray(values, device=matrix.device)
+
+
+def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def map_values(matrix: Matrix, function: Callable[[Array], Array]) -> Matrix:
+    """Apply an elementwise function. For CSR it must take zero to zero."""
+    return (
+        with_values(matrix, function(matrix.data)) if sparse.issparse(matrix) else function(matrix)
+    )
+
+
+def row_sums(matrix: Matrix) -> Array:
+    return matrix.sum(axis=1)
+
+
+def column_sums(matrix: Matrix) -> Matrix:
+    """The sum of all rows, as a matrix of one row."""
+    return of_same_kind(matrix.sum(axis=0)[None], matrix)
+
+
+def row_products(left: Matrix, right: Matrix) -> Array:
+    """The inner product of each row of `left` with the same row of `right`."""
+    if isinstance(left, np.ndarray):
+        return np.einsum("ij,ij->i", left, right)
+    if sparse.issparse(left) and left is right:
+        return row_sums(map_values(left, np.square))
+    return row_sums(left * right)
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    if sparse.issparse(matrix):
+        return with_values(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
+    return matrix * factors[:, None]
+
+
+def stack(matrices: list[Matrix]) -> Matrix:
+    if sparse.issparse(matrices[0]):
+        return sparse.vstack(matrices, format="csr")
+    return namespace(matrices[0]).concat(matrices)
+
+
+def replace_rows(matrix: Matrix, numbers: Any, replacements: Matrix) -> Matrix:
+    """A copy of `matrix` in which row `numbers[i]` is `replacements[i]`."""
+    sources = np.arange(matrix.shape[0])
+    sources[numbers] = matrix.shape[0] + np.arange(len(numbers))
+    return stack([matrix, replacements])[beside(sources, matrix)]
+
+
+def densify(matrix: Matrix) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def of_same_kind(matrix: Matrix, like: Matrix) -> Matrix:
+    """`matrix` as CSR if `like` is, and otherwise dense."""
+    return sparse.csr_array(matrix) if sparse.issparse(like) else densify(matrix)

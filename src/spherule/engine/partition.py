@@ -1,0 +1,88 @@
+"""Rows divided into clusters: the state that every refinement works on."""
+
+import numpy as np
+
+from spherule.engine.geometry import FLOOR, Totals
+from spherule.engine.matrices import (
+    Array,
+    Matrix,
+    beside,
+    column_sums,
+    namespace,
+    replace_rows,
+    to_host,
+)
+from spherule.engine.rows import UNASSIGNED, Nearest, Rows, Rule
+
+EVERY_ROW = slice(None)
+
+
+class Partition:
+    """Each row's label and cost, and each cluster's totals. Rows start without a cluster."""
+
+    def __init__(self, rows: Rows, n_clusters: int) -> None:
+        xp, device = namespace(rows.weights), rows.weights.device
+        self.rows, self.n_clusters = rows, n_clusters
+        self.labels = xp.full((len(rows),), UNASSIGNED, dtype=xp.int32, device=device)
+        self.costs = xp.zeros(len(rows), dtype=xp.float64, device=device)
+        self.totals = rows.take(slice(0)).tally(self.labels[:0], n_clusters)
+
+    @property
+    def cost(self) -> float:
+        return max(float(self.rows.geometry.costs(self.totals).sum()), 0.0)
+
+    @property
+    def spread(self) -> float:
+        """The mean cost that the rows would have in a single cluster."""
+        whole = Totals(column_sums(self.totals.sums), column_sums(self.totals.tallies))
+        return float(self.rows.geometry.costs(whole)[0] / whole.weights[0])
+
+    def reassign(self, centroids: Matrix) -> int:
+        """Give every row its nearest centroid, and count the rows that moved."""
+        return self.accept(self.rows.nearest(centroids, Rule(held=self.labels)))
+
+    def accept(self, nearest: Nearest, part: slice = EVERY_ROW) -> int:
+        self.costs[part] = nearest.costs
+        return self._relabel(nearest.labels, part)
+
+    def refill(self) -> int:
+        """Move the worst-served rows into the empty clusters, and count them."""
+        empty = np.flatnonzero(to_host(self.totals.sizes) == 0)
+        if not empty.size:
+            return 0
+        strays = beside(worst_served(self.rows, self.costs, len(empty)), self.labels)
+        labels = self.labels + 0
+        labels[strays] = beside(empty[: len(strays)].astype(np.int32), labels)
+        self.costs[strays] = 0
+        return self._relabel(labels, EVERY_ROW)
+
+    def centroids(self) -> Matrix:
+        return centroids_of(self.totals, self.rows)
+
+    def _relabel(self, labels: Array, part: slice) -> int:
+        before = self.labels[part] + 0
+        self.labels[part] = labels
+        self.totals = self.rows.retally(self.totals, self.labels, part, before)
+        return int(namespace(labels).count_nonzero(labels != before))
+
+
+def centroids_of(totals: Totals, rows: Rows) -> Matrix:
+    """The best centroid for each cluster. Where none is better than another, any row serves."""
+    centroids = rows.geometry.centroids(totals)
+    undefined = (totals.sizes == 0) | (rows.geometry.divisors(totals) <= FLOOR * totals.weights)
+    if not undefined.any():
+        return centroids
+    clusters = np.flatnonzero(to_host(undefined))
+    return replace_rows(centroids, clusters, rows.take(np.zeros_like(clusters)).vectors())
+
+
+def worst_served(rows: Rows, costs: Array, n_wanted: int) -> Array:
+    """Up to `n_wanted` rows that are far from their centroids, the farthest first."""
+    excess = to_host(costs > rows.geometry.resolution * abs(rows.bases))
+    numbers = np.flatnonzero(excess)
+    # Copies of a row have one cost, and a second copy would be no use as a centroid.
+    _, firsts = np.unique(-to_host(costs)[numbers], return_index=True)
+    if len(firsts) < n_wanted:
+        others = np.setdiff1d(np.arange(len(numbers)), firsts, assume_unique=True)
+        firsts = np.concatenate([firsts, np.random.default_rng(0).permutation(others)])
+    return numbers[firsts[:n_wanted]]

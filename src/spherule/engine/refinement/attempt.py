@@ -1,0 +1,52 @@
+"""One start of a fit: where it begins, its random stream, and the record of its passes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spherule.engine.matrices import Array, Matrix, beside, to_host
+from spherule.engine.monitor import Monitor
+from spherule.engine.options import FitOptions
+from spherule.engine.partition import centroids_of
+from spherule.engine.rows import Rows
+from spherule.engine.seeding import SEEDERS
+
+
+@dataclass
+class Attempt:
+    options: FitOptions  # With every `auto` resolved.
+    n_clusters: int
+    rng: np.random.Generator
+    monitor: Monitor
+    start: Matrix | None = None
+    span: tuple[float, float] = (0.0, 1.0)  # Its part of the whole fit's progress.
+    history: list[float] = field(default_factory=list)  # The cost after each pass.
+    statistics: dict[str, float] = field(default_factory=dict)
+
+    def first_centroids(self, rows: Rows) -> Matrix:
+        if self.start is not None:
+            return self.start
+        with self.monitor.stage("seeding"):
+            if self.options.init == "partition":
+                labels = beside(self.first_labels(rows), rows.weights)
+                return centroids_of(rows.tally(labels, self.n_clusters), rows)
+            seeds = SEEDERS[self.options.init](rows, self.n_clusters, self.options, self.rng)
+            return rows.take(seeds).vectors()
+
+    def first_labels(self, rows: Rows) -> Array:
+        if self.start is None and self.options.init == "partition":
+            return (self.rng.permutation(len(rows)) % self.n_clusters).astype(np.int32)
+        return to_host(rows.nearest(self.first_centroids(rows)).labels)
+
+    def record(self, cost: float, fraction: float | None = None) -> None:
+        """Note a pass. Without a `fraction`, assume that most fits end within 30."""
+        self.history.append(cost)
+        n_passes = len(self.history)
+        if fraction is None:
+            fraction = max(n_passes / (n_passes + 10), n_passes / self.options.max_iter)
+        low, high = self.span
+        self.monitor.advance(low + (high - low) * fraction, n_passes, cost)
+
+    @property
+    def spent(self) -> bool:
+        return len(self.history) >= self.options.max_iter

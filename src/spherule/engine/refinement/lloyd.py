@@ -1,0 +1,26 @@
+"""Lloyd's iteration: every row takes its nearest centroid, then every centroid moves to its rows."""
+
+from spherule.engine.matrices import Matrix
+from spherule.engine.partition import Partition
+from spherule.engine.refinement.attempt import Attempt
+from spherule.engine.rows import Rows
+
+
+def lloyd(rows: Rows, attempt: Attempt) -> Matrix:
+    return iterate(Partition(rows, attempt.n_clusters), attempt)
+
+
+def iterate(partition: Partition, attempt: Attempt) -> Matrix:
+    """Stops as scikit-learn does: when the centroids shift by `tol` of a column's variance."""
+    rows = partition.rows
+    centroids = attempt.first_centroids(rows)
+    least_shift = None
+    while not attempt.spent:
+        n_moved = partition.reassign(centroids) + partition.refill()
+        previous, centroids = centroids, partition.centroids()
+        attempt.record(partition.cost)
+        if least_shift is None:
+            least_shift = attempt.options.tol * partition.spread / rows.n_columns
+        if not n_moved or rows.geometry.between(centroids, previous).sum() <= least_shift:
+            break
+    return centroids

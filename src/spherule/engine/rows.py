@@ -1,0 +1,94 @@
+"""What an algorithm may ask of its rows. Each kind of rows answers with its own kernels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.geometry import Geometry, Totals
+from spherule.engine.matrices import Array, Matrix
+from spherule.engine.threads import Threads
+
+Numbers = NDArray[np.int64] | slice
+UNASSIGNED = -1
+
+
+class Nearest(NamedTuple):
+    labels: Array  # int32; UNASSIGNED for a row with no direction
+    costs: Array  # float64; NaN for a row that is not finite
+    runners_up: Array  # If asked for: no other centroid costs the row less than this.
+
+
+class Rule(NamedTuple):
+    """How rows choose. By default each takes its nearest centroid, and the lowest on a tie."""
+
+    held: Array | None = None  # The rows' labels so far. They speed the search up.
+    masses: Array | None = None  # If given, a row leaves its cluster by Hartigan's rule.
+    hasty: bool = False  # Allows a rare miss among centroids that are nearly as near.
+    runners_up: bool = False
+
+
+NEAREST = Rule()
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(ABC):
+    """Weighted rows under a geometry. Centroids are matrices of the same kind and device."""
+
+    geometry: Geometry
+    threads: Threads
+    weights: Array
+    bases: Array
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    @abstractmethod
+    def n_columns(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def n_values(self) -> int:
+        """How many values a pass reads."""
+
+    @abstractmethod
+    def take(self, numbers: Numbers) -> Self: ...
+
+    @abstractmethod
+    def lengths(self) -> Array:
+        """The Euclidean length of each row as it was given."""
+
+    @abstractmethod
+    def vectors(self) -> Matrix:
+        """The rows as float64 centroids. Meant for few rows."""
+
+    @abstractmethod
+    def pack(self, centroids: Matrix) -> Any:
+        """Lay centroids out for `scan`. The result serves any rows of this kind."""
+
+    @abstractmethod
+    def scan(self, packed: Any, rule: Rule = NEAREST) -> Nearest: ...
+
+    @abstractmethod
+    def tally(self, labels: Array, n_clusters: int) -> Totals:
+        """Sum each cluster's rows, in an order that no thread count changes."""
+
+    def retally(self, totals: Totals, labels: Array, part: slice, before: Array) -> Totals:
+        """The totals of `labels`, given those from when `labels[part]` was `before`."""
+        return self.tally(labels, len(totals.tallies))
+
+    def nearest(self, centroids: Matrix, rule: Rule = NEAREST) -> Nearest:
+        return self.scan(self.pack(centroids), rule)
+
+    def weighted(self, weights: Array) -> Self:
+        return replace(self, weights=weights)
+
+
+def select(values: NDArray[Any], numbers: Numbers) -> NDArray[Any]:
+    """`values[numbers]`, where one value that stands for every row stays one value."""
+    if values.strides == (0,) and len(values) and not isinstance(numbers, slice):
+        return np.broadcast_to(values[0], len(numbers))
+    return values[numbers]

@@ -1,0 +1,94 @@
+"""The way from a caller's columns to the ones that a model's centroids live in, and back."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from spherule.engine.geometry import GEOMETRIES, Geometry
+from spherule.engine.inputs import require_domain, require_finite, rows_of
+from spherule.engine.matrices import Array, Matrix, row_sums, scale_rows
+from spherule.engine.rows import Rows
+from spherule.engine.threads import Threads
+from spherule.errors import InvalidRowsError
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    metric: str
+    n_columns: int
+    scale: float = 0.0  # Under `inner_product`: the length of the longest fitted row.
+    columns: Array | None = None  # For very wide sparse rows: the only columns in use, sorted.
+
+    @classmethod
+    def around(cls, matrix: Matrix, metric: str, threads: Threads, *others: Matrix) -> Self:
+        """The space for fitting a tidy matrix. `others` are sparse centroids that it must hold."""
+        scale, columns = 0.0, None
+        if metric == "inner_product":
+            scale = float(_lengths(matrix, threads).max()) or 1.0
+        if sparse.issparse(matrix) and matrix.shape[1] > max(matrix.nnz, 2**16):
+            columns = np.unique(np.concatenate([part.indices for part in (matrix, *others)]))
+        return cls(metric, matrix.shape[1], scale, columns)
+
+    @property
+    def geometry(self) -> Geometry:
+        return GEOMETRIES[self.metric]
+
+    def rows(
+        self, matrix: Matrix, threads: Threads, weights: Array = None, *, queries: bool = False
+    ) -> Rows:
+        """A tidy matrix as rows in this space."""
+        if matrix.shape[1] != self.n_columns:
+            raise InvalidRowsError(
+                f"The rows have {matrix.shape[1]} columns, but the centroids have {self.n_columns}."
+            )
+        require_domain(matrix, self.metric)
+        if self.metric == "kl":
+            sums = row_sums(matrix.astype(np.float64, copy=False))
+            matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
+        if self.columns is not None:
+            matrix = self._narrow(matrix)
+        if self.metric == "inner_product":
+            matrix = self._pad(matrix, threads, queries=queries)
+        return rows_of(matrix, self.geometry, threads, weights)
+
+    def outward(self, centroids: Matrix) -> Matrix:
+        """Centroids in the caller's columns."""
+        if self.metric == "inner_product":
+            centroids = centroids[:, :-1]
+        if self.columns is not None:
+            parts = centroids.data, self.columns[centroids.indices], centroids.indptr
+            centroids = sparse.csr_array(parts, shape=(centroids.shape[0], self.n_columns))
+        return centroids.sorted_indices() if sparse.issparse(centroids) else centroids
+
+    def _narrow(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        # Values in other columns still count towards a row's length. They share one spare column,
+        # where every centroid is zero.
+        assert self.columns is not None
+        spare = len(self.columns)
+        places = np.searchsorted(self.columns, matrix.indices)
+        places[np.append(self.columns, -1)[places] != matrix.indices] = spare
+        parts = matrix.data, places.astype(matrix.indptr.dtype), matrix.indptr
+        narrow = sparse.csr_array(parts, shape=(matrix.shape[0], spare + 1))
+        narrow.has_canonical_format = True  # Or SciPy would add up the spare column's values.
+        return narrow
+
+    def _pad(self, matrix: Matrix, threads: Threads, *, queries: bool) -> Matrix:
+        """Add the column that makes all documents equally long (Bachrach and others, 2014).
+
+        A query gets 0 there, so its cosines rank documents as its inner products do. So does a
+        document that is longer than any fitted one, which then lies among the longest.
+        """
+        shares = np.minimum(_lengths(matrix, threads) / self.scale, 1)
+        column = (0 if queries else self.scale) * np.sqrt(1 - shares[:, None] ** 2)
+        column = column.astype(matrix.dtype)
+        if sparse.issparse(matrix):
+            return sparse.hstack([matrix, sparse.csr_array(column)], format="csr")
+        return np.hstack([matrix, column])
+
+
+def _lengths(matrix: Matrix, threads: Threads) -> Array:
+    lengths = rows_of(matrix, GEOMETRIES["cosine"], threads).lengths()
+    require_finite(lengths)
+    return lengths

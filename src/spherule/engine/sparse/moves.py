@@ -1,0 +1,149 @@
+"""Hartigan's moves for the cosine, on sparse rows (Dhillon, Guan and Kogan's first variation).
+
+The fit maximises the total length of the clusters' sums. A row moves if that total grows, which
+counts how the move itself shifts both centroids. Lloyd's rule does not, and so on text a document's
+own terms hold it wherever it is.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spherule.engine.decision import first_highest, row_terms
+from spherule.engine.jit import kernel, step
+from spherule.engine.lanes import LANES, fill, load, maximum, padded, root, store
+from spherule.engine.matrices import Array
+from spherule.engine.sparse.rows import SparseRows
+from spherule.engine.sparse.table import Csr, Table, add_products, build_table
+
+N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
+LEAST_GAIN = 1e-6  # Float32 noise, for each unit of weight.
+
+
+class Mover:
+    """Holds the clusters' sums while rows move between them. `labels` is updated in place."""
+
+    def __init__(self, rows: SparseRows, labels: Array, n_clusters: int) -> None:
+        self.rows, self.labels = rows, labels
+        self.weights = row_terms(rows, slice(None))[0]
+        self.table = build_table(rows.csr, rows.n_columns, labels, self.weights, n_clusters)
+        self.sizes = np.bincount(labels, minlength=n_clusters)
+        self.squares = np.zeros(n_clusters)
+        _square_sums(self.table, np.zeros(n_clusters), self.squares)
+
+    @property
+    def cost(self) -> float:
+        return float(self.weights.sum() - np.sqrt(self.squares).sum())
+
+    def sweep(self) -> int:
+        """Offer every row a move, and give the number that moved.
+
+        Threads propose against frozen sums. One then checks each proposal against the sums as they
+        stand and commits it, in row order, so the cost only falls and no thread count changes it.
+        """
+        size = -(-len(self.rows) // N_BATCHES)
+        size = min(size, 1 + int(2**32 / self.rows.work_per_row(len(self.sizes))))
+        return sum(self._sweep_batch(first, size) for first in range(0, len(self.rows), size))
+
+    def _sweep_batch(self, first: int, size: int) -> int:
+        rows, n_clusters = self.rows, len(self.sizes)
+        wishes = np.empty(min(size, len(rows) - first), np.int32)
+        lengths = np.full(padded(n_clusters), 1e18, np.float32)
+        lengths[:n_clusters] = np.sqrt(self.squares)
+        shared = rows.csr, self.weights, self.table
+
+        def propose(block: slice) -> None:
+            gains = np.empty_like(lengths)
+            _propose(*shared, first + block.start, lengths, n_clusters, gains, wishes[block])
+
+        rows.threads.map(propose, rows.threads.blocks(len(wishes), rows.work_per_row(n_clusters)))
+        return _commit(*shared, first, wishes, self.sizes, self.squares)
+
+
+@step
+def _growth(square: float, product: float, weight: float) -> float:
+    """How much longer a sum gets, for each unit of `weight`, by adding that much of a unit row."""
+    after = math.sqrt(max(square + weight * (2 * product + weight), 0.0))
+    return (2 * product + weight) / max(after + math.sqrt(square), 1e-30)
+
+
+@kernel
+def _propose(
+    rows: Csr,
+    weights: Any,
+    table: Table,
+    first: int,
+    lengths: Any,
+    n_clusters: int,
+    gains: Any,
+    out_wishes: Any,
+) -> None:
+    zero = fill(gains, 0)
+    for row in range(first, first + len(out_wishes)):
+        for at in range(0, len(gains), LANES):
+            store(gains, at, zero)
+        add_products(rows, row, table, gains)
+        held, weight = table.owners[row], fill(gains, weights[row])
+        loss = _growth(np.float64(lengths[held]) ** 2, gains[held], -weights[row])
+        for at in range(0, len(gains), LANES):  # `_growth`, for 16 clusters at once.
+            length, rise = load(lengths, at), fill(gains, 2) * load(gains, at) + weight
+            after = root(maximum(length * length + weight * rise, zero))
+            store(gains, at, rise / (after + length))
+        gains[held] = -np.inf
+        for padding in range(n_clusters, len(gains)):
+            gains[padding] = -np.inf
+        best = min(first_highest(gains), n_clusters - 1)
+        out_wishes[row - first] = best if gains[best] > loss + LEAST_GAIN else held
+
+
+@kernel
+def _commit(
+    rows: Csr, weights: Any, table: Table, first: int, wishes: Any, sizes: Any, squares: Any
+) -> int:
+    n_moved = 0
+    for row in range(first, first + len(wishes)):
+        source, target = np.uint32(table.owners[row]), np.uint32(wishes[row - first])
+        if source == target or sizes[source] == 1:
+            continue
+        with_source = with_target = 0.0
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            place, value = table.places[rows.columns[at]], np.float64(rows.values[at])
+            if place >= 0:
+                with_source += value * table.runs[place, source]
+                with_target += value * table.runs[place, target]
+            else:
+                for entry in range(table.list_starts[~place], table.list_starts[~place + 1]):
+                    owner = table.owners[table.list_sources[entry]]
+                    with_source += value * table.list_values[entry] * (owner == source)
+                    with_target += value * table.list_values[entry] * (owner == target)
+        weight = weights[row]
+        loss = _growth(squares[source], with_source, -weight)
+        if _growth(squares[target], with_target, weight) <= loss + LEAST_GAIN:
+            continue
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            place = table.places[rows.columns[at]]
+            if place >= 0:
+                table.runs[place, source] -= weight * rows.values[at]
+                table.runs[place, target] += weight * rows.values[at]
+        squares[source] = max(squares[source] + weight * (weight - 2 * with_source), 0.0)
+        squares[target] = max(squares[target] + weight * (weight + 2 * with_target), 0.0)
+        sizes[source] -= 1
+        sizes[target] += 1
+        table.owners[row] = target
+        n_moved += 1
+    return n_moved
+
+
+@kernel
+def _square_sums(table: Table, scratch: Any, out_squares: Any) -> None:
+    for run in table.runs:
+        for cluster in range(len(out_squares)):
+            out_squares[cluster] += np.float64(run[cluster]) ** 2
+    for column in range(len(table.list_starts) - 1):
+        for entry in range(table.list_starts[column], table.list_starts[column + 1]):
+            scratch[table.owners[table.list_sources[entry]]] += table.list_values[entry]
+        for entry in range(table.list_starts[column], table.list_starts[column + 1]):
+            owner = table.owners[table.list_sources[entry]]
+            out_squares[owner] += scratch[owner] ** 2
+            scratch[owner] = 0.0

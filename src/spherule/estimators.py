@@ -1,0 +1,157 @@
+"""The engine as scikit-learn estimators."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from spherule import engine
+from spherule.engine.geometry import GEOMETRIES
+from spherule.engine.inputs import tidy_weights
+from spherule.engine.options import Algorithm, Init, Metric
+from spherule.errors import InvalidOptionError
+
+MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
+
+
+@dataclass(repr=False, eq=False)
+class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    n_clusters: int | Literal["auto"] = 8
+    _: KW_ONLY
+    metric: Metric = "cosine"
+    init: Init | NDArray[Any] = "auto"
+    chain_length: int | None = None
+    epsilon: float | None = None
+    alpha: float = 1.0
+    algorithm: Algorithm = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    n_init: int | Literal["auto"] = "auto"
+    random_state: int | np.random.RandomState | None = None
+    n_threads: int | None = None
+
+    _unit_rows: ClassVar[bool]
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of an array, a sparse matrix or a data frame."""
+        options, start = self._options()
+        rows = self._rows(X, reset=True)
+        fit = engine.fit(
+            rows, options, weights=sample_weight, start=start, n_threads=self.n_threads
+        )
+        self.centroids_, self.options_ = fit.centroids, fit.options
+        self.labels_, self.similarities_ = fit.labels, fit.similarities
+        self.inertia_, self.mean_similarity_ = fit.cost, fit.mean_similarity
+        self.n_iter_, self.history_ = fit.n_iter, fit.history
+        self.statistics_, self.timings_ = fit.statistics, fit.timings
+        for warning in fit.warnings:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+        if fit.labels.min() < 0:
+            zeros = np.flatnonzero(fit.labels < 0)
+            message = (
+                f"{len(zeros)} row(s) are all zeros and get the label -1, first row {zeros[0]}."
+            )
+            warnings.warn(message, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.int32]:
+        """Each row's nearest cluster."""
+        return self._fitted.assign(self._rows(X), self.n_threads).labels
+
+    def transform(self, X: Any) -> NDArray[Any]:
+        """The cost of each row at each centroid: 1 minus the cosine, or the divergence."""
+        return self._fitted.costs(self._rows(X))
+
+    def coordinates(self, X: Any) -> NDArray[np.float64]:
+        """Each row's least-squares coordinates in the centroids (the concept decomposition)."""
+        return self._fitted.coordinates(self._rows(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the total cost of the rows at their nearest centroids."""
+        labels, similarities = self._fitted.assign(self._rows(X), self.n_threads)
+        costs = (self._unit_rows - similarities.astype(np.float64)) * (labels >= 0)
+        return -float((tidy_weights(sample_weight, len(labels)) * costs).sum())
+
+    @property
+    def cluster_centers_(self) -> Any:
+        """One centroid a row. `centroids_.vectors` has those of sparse rows as CSR."""
+        vectors = self._fitted.vectors
+        if sparse.issparse(vectors) and np.prod(vectors.shape) <= MAX_DENSE_CENTRES:
+            return vectors.toarray()
+        return vectors
+
+    @property
+    def _fitted(self) -> engine.Centroids:
+        check_is_fitted(self)
+        return self.centroids_
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._fitted)
+
+    def _options(self) -> tuple[engine.FitOptions, Any]:
+        given = {name: getattr(self, name) for name in engine.FitOptions.model_fields}
+        start = None if isinstance(self.init, str) else given.pop("init")
+        if not isinstance(self.random_state, int | np.integer):
+            given["random_state"] = check_random_state(self.random_state).randint(2**31)
+        options = engine.FitOptions.of(**given)
+        if GEOMETRIES[options.metric].unit_rows != self._unit_rows:
+            other = "BregmanKMeans" if self._unit_rows else "SphericalKMeans"
+            raise InvalidOptionError(
+                f"metric={options.metric!r} belongs to {other}. Use that class."
+            )
+        return options, start
+
+    def _rows(self, X: Any, *, reset: bool = False) -> Any:
+        # The engine finds rows that are not finite by itself, in a pass that it makes anyway.
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = not self._unit_rows and self.metric != "squared_euclidean"
+        tags.transformer_tags.preserves_dtype = ["float32" if self._unit_rows else "float64"]
+        return tags
+
+
+@dataclass(repr=False, eq=False)
+class SphericalKMeans(_KMeans):
+    """K-means by cosine, on dense or sparse rows. Rows need not have unit length.
+
+    The options are those of `spherule.engine.FitOptions`; `init` also takes an array of centroids,
+    and `n_threads` defaults to every core. After `fit`:
+
+    - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows.
+    - `similarities_`, `mean_similarity_`, `inertia_`: each row's cosine to its centroid, their
+      weighted mean, and the weighted sum of 1 minus each.
+    - `cluster_centers_`: the centroids, at unit length.
+    - `options_`: what each `auto` became. `n_iter_`, `history_`, `timings_`: how the fit went.
+    """
+
+    _unit_rows = True
+
+
+@dataclass(repr=False, eq=False)
+class BregmanKMeans(_KMeans):
+    """K-means by a Bregman divergence, with the options and attributes of `SphericalKMeans`.
+
+    `metric` is `squared_euclidean`, `kl` (rows are scaled to sum to 1), `generalized_i`,
+    `itakura_saito` or `logistic`. A similarity is minus the divergence.
+    """
+
+    _: KW_ONLY
+    metric: Metric = "squared_euclidean"
+
+    _unit_rows = False

@@ -2,9 +2,10 @@
 
 from spherule.formats.documents import Documents, Fields, Kind
 from spherule.formats.exports import WRITERS, write_table
-from spherule.formats.files import FORMATS, read
+from spherule.formats.files import read
 from spherule.formats.json_files import parse_json
 from spherule.formats.objects import from_objects
+from spherule.formats.recognition import FORMATS
 
 __all__ = [
     "FORMATS",

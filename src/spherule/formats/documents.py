@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 
 Kind = Literal["text", "dense", "sparse"]
 Vectors = NDArray[np.float32] | csr_array
+Column = list[Any] | pa.Array
+"""Parsed JSON values, or a typed column of a table."""
 
 
 @dataclass(frozen=True)

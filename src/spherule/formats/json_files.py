@@ -73,7 +73,7 @@ def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
         return
     if source.path.stat().st_size > MAX_RECORD_BYTES:
         raise LimitExceededError(
-            f'JSON of more than {MAX_RECORD_BYTES:,} bytes must be a list, or start with "documents".'
+            f'JSON over {MAX_RECORD_BYTES:,} bytes must be a list, or start with "documents".'
         )
     found = parse_json(source.path.read_bytes())
     if isinstance(found, dict):

@@ -5,8 +5,9 @@ from itertools import chain
 from typing import Any
 
 from spherule.errors import InvalidDocumentError
-from spherule.formats.columns import Column, Roles, assemble, check_field_count, note_empty
-from spherule.formats.documents import Documents
+from spherule.formats.columns import Roles, assemble, note_empty
+from spherule.formats.documents import Column, Documents
+from spherule.formats.metadata import check_field_count
 from spherule.formats.places import Places, Warnings
 
 BARE = {str: "text", list: "vector"}
@@ -32,7 +33,7 @@ def from_objects(items: list[Any]) -> Documents:
 
 
 def to_columns(items: list[Any], places: Places) -> dict[str, Column]:
-    """Give each key a column, and each key of "metadata" too. A key that is always null has none."""
+    """Give each key a column, and each key of "metadata" too. One that is all null has none."""
     records = [
         item if type(item) is dict else _bare(item, row, places) for row, item in enumerate(items)
     ]

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from spherule.errors import InputError, InvalidDocumentError
@@ -35,16 +35,20 @@ class Warnings:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._names: defaultdict[str, list[str]] = defaultdict(list)
+        self._notes: list[str] = []
+
+    def note(self, message: str) -> None:
+        self._notes.append(message)
 
     def add(
-        self, kind: str, items: Sequence[int] | NDArray[np.integer], name: Callable[[int], str]
+        self, kind: str, items: Sequence[Any] | NDArray[Any], name: Callable[[Any], str]
     ) -> None:
         if len(items):
             self._counts[kind] += len(items)
             self._names[kind] += map(name, items[: N_NAMED - len(self._names[kind])])
 
     def messages(self) -> list[str]:
-        return [
+        return self._notes + [
             f"{kind} ({count}): {', '.join(self._names[kind])}{' and more' * (count > N_NAMED)}."
             for kind, count in self._counts.items()
         ]

@@ -1,13 +1,14 @@
 """Work out which column of a file holds the texts, the ids and the vectors."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from spherule.errors import InvalidOptionError
-from spherule.formats.columns import Column, Roles
-from spherule.formats.documents import Fields
+from spherule.errors import InvalidOptionError, InvalidRowsError
+from spherule.formats.columns import Roles
+from spherule.formats.documents import Column, Fields
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
 VECTOR_NAMES = ("vector", "sparse", "embedding", "embeddings")
@@ -15,6 +16,7 @@ N_SAMPLED = 200
 # A column is evidently the text if it has this many times the letters of any other.
 EVIDENT_LEAD = 3
 MIN_VECTOR_LENGTH = 8
+MIN_EMBEDDING_LENGTH = 32
 PRINTED_VECTOR = re.compile(r"\[\s*-?[\d.][\d\s.,eE+-]*\]")
 LETTER = re.compile(r"[^\W\d_]")
 
@@ -25,6 +27,9 @@ def find_roles(columns: Mapping[str, Column], fields: Fields, known: Roles | Non
     roles = known or _find_content(columns, fields)
     free = [name for name in names if name not in {*roles.texts, roles.vector}]
     kept = None if fields.metadata_fields is None else _listed(fields.metadata_fields, names)
+    late = None if roles.vector else _first_named(VECTOR_NAMES, set(free) - set(kept or ()))
+    if late and any(map(_is_vector, _sample(columns[late]))):
+        raise InvalidRowsError(f"Row 0 has no {late!r}, but later rows do. All need one, or none.")
     if known is None and fields.id_field:
         roles = replace(roles, id=_require(fields.id_field, names, "id_field"))
     return replace(
@@ -33,6 +38,14 @@ def find_roles(columns: Mapping[str, Column], fields: Fields, known: Roles | Non
         weight=roles.weight or _first_named(["weight"], set(free) - set(kept or ())),
         metadata=kept,
     )
+
+
+def verbatim_columns(names: list[str], fields: Fields) -> set[str]:
+    """The columns that hold ids or texts, and so stay as typed even if they look like numbers."""
+    ids = [fields.id_field] if fields.id_field else ID_NAMES
+    texts = _listed(fields.text_field, names) or ["text"]
+    found = [_first_named(ids, names), *(_first_named([text], names) for text in texts)]
+    return set(filter(None, found))
 
 
 def check_all_found(names: list[str], fields: Fields) -> None:
@@ -57,13 +70,12 @@ def _find_content(columns: Mapping[str, Column], fields: Fields) -> Roles:
     samples.pop(vector or "", None)
     if not texts and (text := _first_named(["text"], samples) or _evident_text(samples, vector)):
         texts = [text]
-    roles = Roles(id=None, texts=texts, vector=vector, weight=None)
-    if texts or vector:
-        return roles
     numeric = [name for name, values in samples.items() if _all_numbers(values)]
-    is_table = not isinstance(columns[names[0]], list)
-    if is_table and len(numeric) > 1 and _is_series(numeric, list(samples)):
-        return replace(roles, spread_vector=numeric)
+    series = [] if vector else _series(numeric, [name for name in samples if name != "index"])
+    if not _is_mostly(series, numeric) or (texts and not _is_embedding(series, samples)):
+        series = []
+    if texts or vector or series:
+        return Roles(id=None, texts=texts, vector=vector, weight=None, spread_vector=series)
     raise InvalidOptionError(
         f"No column is evidently the text or the vector. The columns are {_quoted(names)}. "
         "Set text_field (several join them) or vector_field."
@@ -113,9 +125,25 @@ def _evident_text(samples: Mapping[str, list[Any]], vector: str | None) -> str |
     return ranked[0] if letters[ranked[0]] >= EVIDENT_LEAD * runner_up else None
 
 
-def _is_series(numeric: list[str], names: list[str]) -> bool:
-    """Numbers are a vector if they are all there is, or are named like d0, d1, d2."""
-    return numeric == names or len({name.rstrip("0123456789") for name in numeric}) == 1
+def _series(numeric: list[str], names: list[str]) -> list[str]:
+    """Find a vector with a number in each column: those named like d0, d1, d2, or else all."""
+    stems = [name.rstrip("0123456789") for name in names]
+    stem = max(stems, key=Counter(stems).__getitem__, default=None)
+    series = [name for name, other in zip(names, stems, strict=True) if other == stem]
+    if len(series) > 1:
+        # A first column without a heading may hold names, as in GloVe's files.
+        return series[1:] if series[0] == "column_0" and "column_0" not in numeric else series
+    return names if len(names) > 1 and set(names) <= set(numeric) else []
+
+
+def _is_mostly(names: list[str], numeric: list[str]) -> bool:
+    """A column with one broken cell still belongs to the vector, which then names that cell."""
+    return 2 * len(set(names) & set(numeric)) >= len(names)
+
+
+def _is_embedding(series: list[str], samples: Mapping[str, list[Any]]) -> bool:
+    """Beside a text, a few columns of whole numbers are more likely answers or scores."""
+    return len(series) >= MIN_EMBEDDING_LENGTH and float in map(type, samples[series[-1]])
 
 
 def _all_numbers(values: list[Any]) -> bool:

@@ -8,13 +8,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from spherule.errors import LimitExceededError
-from spherule.formats.columns import Column, Roles, assemble
-from spherule.formats.documents import Documents, Fields, Vectors
+from spherule.formats.columns import Roles, assemble
+from spherule.formats.documents import Column, Documents, Fields, Vectors
 from spherule.formats.places import Places, Warnings
 from spherule.formats.roles import check_all_found, find_roles
 
 BATCH_BYTES = 1 << 23
 BATCH_ROWS = 1 << 16
+HEAD_BYTES = 1 << 12
 MAX_RECORD_BYTES = 1 << 26
 
 Batch = tuple[Documents, Places]
@@ -29,7 +30,8 @@ class Source:
     scratch: Path
     """A folder that lasts until the reading ends."""
     max_unpacked_bytes: int
-    charset: str | None = None
+    terms: list[str] | None = None
+    """The vocabulary that came with a matrix of counts."""
     warnings: Warnings = field(default_factory=Warnings)
     n_rows: int = 0
     """How many rows came before the batch that is being read."""
@@ -45,9 +47,9 @@ class Source:
         complete = {**dict.fromkeys(needed, [None] * n_rows), **columns}
         return assemble(complete, self._roles, places), places
 
-    def from_vectors(self, vectors: Vectors, terms: list[str] | None = None) -> Batch:
+    def from_vectors(self, vectors: Vectors) -> Batch:
         ids = pa.nulls(vectors.shape[0], pa.string())
-        return Documents(ids, vectors=vectors, terms=terms), Places(self.n_rows)
+        return Documents(ids, vectors=vectors, terms=self.terms), Places(self.n_rows)
 
     def finish(self) -> None:
         if self._seen:
@@ -60,19 +62,30 @@ class Source:
                 "its size. Send it unpacked, or in parts."
             )
 
-    def line_batches(self) -> Iterator[tuple[list[bytes], list[int]]]:
-        """Give the lines of a UTF-8 file that are not blank, with their numbers."""
-        n_lines = 0
+    def head(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+
+    def raw_lines(self) -> Iterator[list[bytes]]:
+        """Give the lines, with their endings, a batch at a time."""
         with self.path.open("rb") as file:
             while chunk := file.read(BATCH_BYTES):
-                lines = (chunk + rest_of_line(file)).splitlines()
-                numbers = range(n_lines + 1, n_lines + len(lines) + 1)
-                n_lines += len(lines)
-                filled = {n: line for n, line in zip(numbers, lines, strict=True) if line.strip()}
-                blank = [number for number in numbers if number not in filled]
-                self.warnings.add("Blank lines skipped", blank, "line {}".format)
-                if filled:
-                    yield list(filled.values()), list(filled)
+                lines = (chunk + rest_of_line(file)).splitlines(keepends=True)
+                for start in range(0, len(lines), BATCH_ROWS):
+                    yield lines[start : start + BATCH_ROWS]
+
+    def line_batches(self) -> Iterator[tuple[list[bytes], list[int]]]:
+        """Give the lines that are not blank, stripped, and their numbers."""
+        n_lines = 0
+        for lines in self.raw_lines():
+            numbers = range(n_lines + 1, n_lines + len(lines) + 1)
+            n_lines += len(lines)
+            stripped = zip(numbers, map(bytes.strip, lines), strict=True)
+            filled = {number: line for number, line in stripped if line}
+            blank = [number for number in numbers if number not in filled]
+            self.warnings.add("Blank lines skipped", blank, "line {}".format)
+            if filled:
+                yield list(filled.values()), list(filled)
 
     def on_lines(self, numbers: list[int]) -> Places:
         return Places(self.n_rows, lambda row: f"line {numbers[row]}")

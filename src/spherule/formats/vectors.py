@@ -1,17 +1,20 @@
 """Turn numbers, however they arrive, into finite float32 rows."""
 
+import math
 import struct
 from array import array
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from spherule.errors import InputError, InvalidRowsError, LimitExceededError
+from spherule.formats.documents import Column, Vectors
 from spherule.formats.places import Places
 
 MAX_DENSE_COLUMNS = 1 << 20
@@ -26,6 +29,23 @@ NOT_SPARSE = (
 )
 
 
+def as_vectors(column: Column, places: Places) -> Vectors:
+    """Read a column that holds a whole vector in each cell."""
+    if not isinstance(column, list):
+        if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return _dense_from_arrow(column, places)
+        column = column.to_pylist()
+    if type(column[0]) is dict:
+        return _sparse_from_objects(column, places)
+    if type(column[0]) is str:
+        column = [_parse_vector(text or "", row, places) for row, text in enumerate(column)]
+    return _dense_from_lists(column, places)
+
+
+def dense_from_columns(columns: list[Column], places: Places) -> NDArray[np.float32]:
+    return dense_from_array(np.column_stack([_numbers(column) for column in columns]), places)
+
+
 def dense_from_array(values: NDArray[Any], places: Places) -> NDArray[np.float32]:
     if values.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Vectors must hold real numbers, not {values.dtype}.")
@@ -37,7 +57,7 @@ def dense_from_array(values: NDArray[Any], places: Places) -> NDArray[np.float32
     return rows
 
 
-def dense_from_lists(vectors: Sequence[Any], places: Places) -> NDArray[np.float32]:
+def _dense_from_lists(vectors: Sequence[Any], places: Places) -> NDArray[np.float32]:
     lengths = np.array([len(vector) if type(vector) is list else 0 for vector in vectors])
     rows = np.empty((len(vectors), _common_width(lengths, places)), np.float32)
     # struct is several times as fast as NumPy here, and does not take "1.5" or None for numbers.
@@ -50,7 +70,7 @@ def dense_from_lists(vectors: Sequence[Any], places: Places) -> NDArray[np.float
     return dense_from_array(rows, places)
 
 
-def dense_from_arrow(vectors: pa.Array, places: Places) -> NDArray[np.float32]:
+def _dense_from_arrow(vectors: pa.Array, places: Places) -> NDArray[np.float32]:
     width = _common_width(pc.list_value_length(vectors).fill_null(0).to_numpy(), places)
     values = vectors.flatten().to_numpy(zero_copy_only=False)
     return dense_from_array(values.reshape(-1, width), places)
@@ -71,7 +91,7 @@ def sparse_from_matrix(matrix: csr_array, places: Places) -> csr_array:
     return rows
 
 
-def sparse_from_objects(objects: Sequence[Any], places: Places) -> csr_array:
+def _sparse_from_objects(objects: Sequence[Any], places: Places) -> csr_array:
     indices, values, indptr = array("i"), array("d"), [0]
     for row, entries in enumerate(objects):
         try:
@@ -110,3 +130,31 @@ def _check_width(width: int, places: Places, row: int = 0) -> None:
     if width > MAX_DENSE_COLUMNS:
         fault = f"has {width:,} numbers; the limit is {MAX_DENSE_COLUMNS:,}. Send it as sparse."
         raise places.refuse(row, fault, LimitExceededError)
+
+
+def _numbers(column: Column) -> NDArray[Any]:
+    """Anything that is not a number becomes NaN, for the check of the vectors to find."""
+    if not isinstance(column, list):
+        if pa.types.is_primitive(column.type) and not pa.types.is_temporal(column.type):
+            return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        column = column.to_pylist()
+    return np.array([_number(value) for value in column])
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _parse_vector(text: str, row: int, places: Places) -> Any:
+    """Read a vector that a table holds as text: a JSON list, or numbers apart as NumPy prints."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        try:
+            numbers = str(text).strip("[]{}() ").replace(",", " ").split()
+            return [float(number) for number in numbers]
+        except ValueError:
+            raise places.refuse(row, NOT_A_NUMBER, InvalidRowsError) from None

@@ -1,0 +1,79 @@
+"""Give metadata fields the few types that JSON has."""
+
+import math
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spherule.errors import LimitExceededError
+from spherule.formats.documents import Column
+from spherule.formats.places import Places
+
+MAX_FIELDS = 1000
+
+
+def as_metadata(columns: dict[str, Column], places: Places) -> pa.Table | None:
+    check_field_count(len(columns))
+    typed = {
+        name: _typed(column, places) if isinstance(column, list) else _plain(column)
+        for name, column in columns.items()
+    }
+    return pa.table(typed) if typed else None
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Give a table's column the type that the same values would have in JSON."""
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+        return pc.if_else(pc.is_finite(column), column, None)
+    if column.type in (pa.bool_(), pa.int64(), pa.string(), pa.null()):
+        return column
+    return _typed(column.to_pylist(), Places())
+
+
+def _typed(values: list[Any], places: Places) -> pa.Array:
+    """Type a field of JSON values. One that mixes types or nests objects is kept as JSON text."""
+    values = [None if type(v) is float and not math.isfinite(v) else v for v in values]
+    types = set(map(type, values)) - {type(None)}
+    if types == {list}:
+        types = {type(item) for value in values for item in value or ()}
+    if types <= {int, float} or types in ({bool}, {str}):
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            pass  # Such as whole numbers beyond 64 bits, which stay exact as text.
+    return as_strings(
+        [_as_text(value, row, places) for row, value in enumerate(values)], places, pa.string()
+    )
+
+
+def _as_text(value: Any, row: int, places: Places) -> str | None:
+    if type(value) not in (bool, list, dict):
+        return None if value is None else value.hex() if type(value) is bytes else str(value)
+    try:
+        return orjson.dumps(value, default=str).decode()
+    except orjson.JSONEncodeError as error:
+        raise places.refuse(row, f"has metadata that cannot be stored: {error}.") from None
+
+
+def check_field_count(n_fields: int) -> None:
+    if n_fields > MAX_FIELDS:
+        raise LimitExceededError(
+            f"The documents have {n_fields:,} fields; the limit is {MAX_FIELDS:,}. "
+            "Send fewer, or list those to keep in metadata_fields."
+        )
+
+
+def as_strings(values: list[Any], places: Places, type: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(values, type, from_pandas=True)
+    except (pa.ArrowException, UnicodeError):
+        for row, value in enumerate(values):
+            try:
+                pa.scalar(value, type, from_pandas=True)
+            except (pa.ArrowException, UnicodeError):
+                fault = f"has {value!a:.60} where a string of valid Unicode belongs."
+                raise places.refuse(row, fault) from None
+        raise

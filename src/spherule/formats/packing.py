@@ -1,0 +1,94 @@
+"""Take off what is wrapped around a file: compression, or a zip with one data file in it."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from spherule.errors import UnreadableFileError
+from spherule.formats.source import BATCH_BYTES, MAX_RECORD_BYTES, Source
+from spherule.formats.text_files import list_archive
+
+# Prose packs 3 to 10 times and repetitive logs 50 times; a bomb packs 1,000 times or more.
+MAX_UNPACKED_RATIO = 200
+ALWAYS_UNPACKED_BYTES = 1 << 28
+
+COMPRESSIONS: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh91AY&SY": bz2.open,
+}
+ZIP = b"PK\x03\x04"
+COMPRESSED_NAME = re.compile(r"\.(gz|xz|bz2)$", re.IGNORECASE)
+VOCABULARY_NAME = re.compile(r"(^|/)vocab[^/]*\.txt$|\.terms$")
+DATA_NAME = re.compile(r"\.(csv|tsv|jsonl?|ndjson|xlsx|parquet|mtx)(\.[gx]z)?$", re.IGNORECASE)
+
+
+def unpacked_limit(path: Path) -> int:
+    return max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * path.stat().st_size)
+
+
+def unpack(source: Source, name: str) -> str:
+    """Point the source at the file inside, and give that file's name."""
+    if source.path.is_dir():
+        return name
+    _read_terms_beside(source)
+    _decompress(source)
+    if source.head().startswith(ZIP):
+        name = _extract_lone_file(source) or name
+    return COMPRESSED_NAME.sub("", name)
+
+
+def _decompress(source: Source) -> None:
+    head = source.head()
+    for signature, open_packed in COMPRESSIONS.items():
+        if head.startswith(signature):
+            with open_packed(source.path) as packed:
+                source.path = spill(packed, source)
+
+
+def spill(stream: IO[bytes], source: Source) -> Path:
+    path = source.scratch / f"unpacked-{len(list(source.scratch.iterdir()))}"
+    with path.open("wb") as file:
+        while chunk := stream.read(BATCH_BYTES):
+            file.write(chunk)
+            source.check_unpacked(file.tell())
+    return path
+
+
+def _extract_lone_file(source: Source) -> str | None:
+    """Take out a zip's one file, or a matrix and its vocabulary. Leave a zip of many as it is."""
+    names = [member.filename for member in list_archive(source)]
+    vocabularies = [name for name in names if VOCABULARY_NAME.search(name)]
+    others = [name for name in names if name not in vocabularies]
+    if len(others) != 1 or len(vocabularies) > 1:
+        tables = [name for name in names if DATA_NAME.search(name)]
+        if len(tables) > 1 and tables == names and not names[0].lower().endswith(".json"):
+            raise UnreadableFileError(f"The zip holds {len(tables)} tables. Send one at a time.")
+        return None
+    with zipfile.ZipFile(source.path) as archive:
+        for name in vocabularies:
+            with archive.open(name) as file:
+                source.terms = _read_terms(file)
+        with archive.open(others[0]) as file:
+            source.path = spill(file, source)
+    _decompress(source)
+    return PurePosixPath(others[0]).name
+
+
+def _read_terms_beside(source: Source) -> None:
+    """docword.kos.txt is published beside vocab.kos.txt, and bbc.mtx beside bbc.terms."""
+    name = COMPRESSED_NAME.sub("", source.path.name)
+    partner = re.sub(r"\.mtx$", ".terms", re.sub(r"^docword", "vocab", name))
+    if partner != name and (path := source.path.with_name(partner)).is_file():
+        with path.open("rb") as file:
+            source.terms = _read_terms(file)
+
+
+def _read_terms(file: IO[bytes]) -> list[str]:
+    lines = file.read(MAX_RECORD_BYTES).rstrip().splitlines()
+    return [line.decode("utf-8-sig", "replace").strip() for line in lines]

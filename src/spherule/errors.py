@@ -49,3 +49,47 @@ class LimitExceededError(InputError):
 
 class DeviceUnavailableError(SpheruleError):
     code = "device_unavailable"
+
+
+class NotFoundError(SpheruleError):
+    code = "not_found"
+
+
+class InUseError(SpheruleError):
+    code = "in_use"
+
+
+class UnavailableError(SpheruleError):
+    """A part of the service is away, and the same request may succeed later."""
+
+    code = "unavailable"
+
+
+class DiskFullError(SpheruleError):
+    code = "disk_full"
+
+
+class OutOfMemoryError(SpheruleError):
+    code = "out_of_memory"
+
+
+class WorkerLostError(SpheruleError):
+    code = "worker_lost"
+
+
+class InternalError(SpheruleError):
+    code = "internal_error"
+
+
+class UnknownVersionError(SpheruleError):
+    code = "unknown_version"
+
+
+class InstallationError(SpheruleError):
+    """The service cannot start as it is set up."""
+
+    code = "bad_installation"
+
+
+class BodyTooLargeError(LimitExceededError):
+    code = "body_too_large"

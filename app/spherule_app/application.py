@@ -1,0 +1,44 @@
+"""The FastAPI application. `python -m spherule_app.application` prints its OpenAPI file."""
+
+import json
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from spherule_app import problems
+from spherule_app.bodies import body_schemas
+from spherule_app.routes import aliases, corpora, health, jobs, models, queries
+
+
+def create_app() -> FastAPI:
+    app = FastAPIOffline(
+        title="spherule",
+        summary="Spherical k-means and top-K inner-product search.",
+        version=version("spherule"),
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    problems.install(app)
+    # Routes are tried in order, so those whose latency matters come first.
+    for module in (health, queries, corpora, jobs, models, aliases):
+        app.include_router(module.router, responses=problems.RESPONSES)
+    describe = app.openapi
+
+    def describe_with_bodies() -> dict[str, object]:
+        description = describe()
+        schemas = description["components"]["schemas"]
+        schemas |= body_schemas() | schemas
+        return description
+
+    app.openapi = describe_with_bodies  # type: ignore[method-assign]
+    return app
+
+
+def openapi_file() -> str:
+    return json.dumps(create_app().openapi(), indent=2, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    print(openapi_file(), end="")

@@ -1,0 +1,167 @@
+"""Reading request bodies.
+
+FastAPI would check every number of every vector in Python, and would read any size of body. So the
+routes read their own, and `takes` tells the OpenAPI file what they expect.
+"""
+
+import asyncio
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from spherule import formats
+from spherule.errors import BodyTooLargeError, InvalidOptionError, UnreadableFileError
+from spherule.service import disk
+from spherule_app.npy import from_npy
+from spherule_app.problems import Problem, invalid
+from spherule_app.replies import JSON, NPY
+from spherule_app.schemas.requests import UploadOptions
+
+S = TypeVar("S", bound=BaseModel)
+T = TypeVar("T")
+U = TypeVar("U", bound=UploadOptions)
+
+FORM = "multipart/form-data"
+SMALL_BODY_BYTES = 64 << 10  # Parsed in less time than a hop to a thread and back takes.
+WRITE_BYTES = 4 << 20
+REFERENCE = "#/components/schemas/{model}"
+BINARY = {"type": "string", "format": "binary"}
+
+_described: list[type[BaseModel]] = [Problem]
+
+
+def takes(schema: type[BaseModel], *file_types: str) -> dict[str, Any]:
+    _described.append(schema)
+    form = {"type": "object", "properties": {"file": BINARY}}
+    content: dict[str, Any] = {kind: form if kind == FORM else BINARY for kind in file_types}
+    content[JSON] = {"$ref": REFERENCE.format(model=schema.__name__)}
+    content = {kind: {"schema": described} for kind, described in content.items()}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def body_schemas() -> dict[str, Any]:
+    schemas = [(schema, "validation") for schema in _described]
+    return models_json_schema(schemas, ref_template=REFERENCE)[1]["$defs"]  # type: ignore[arg-type]
+
+
+async def off_loop(is_slow: bool, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if is_slow else work()
+
+
+async def read_json(request: Request, schema: type[S]) -> S:
+    body = await _read(request)
+    return await off_loop(len(body) > SMALL_BODY_BYTES, lambda: _from_json(body, schema))
+
+
+async def read_batch(request: Request, schema: type[S], key: str) -> tuple[S, formats.Documents]:
+    """Options, and the documents under `key`. A `.npy` body has its options in the query string."""
+    body = await _read(request)
+    options = _options(request.query_params.multi_items(), schema)
+
+    def parse() -> tuple[S, formats.Documents]:
+        if _media_type(request) == NPY:
+            return _validate(options | {key: [None]}, schema), from_npy(body)
+        parsed = _from_json(body, schema, options)
+        return parsed, formats.from_objects(getattr(parsed, key))
+
+    return await off_loop(len(body) > SMALL_BODY_BYTES, parse)
+
+
+@asynccontextmanager
+async def read_upload(
+    request: Request, options: U
+) -> AsyncIterator[tuple[U, Iterator[formats.Documents]]]:
+    """Save a file sent as the body or in a form, and lend its options and documents."""
+    settings, media_type = request.app.state.service.settings, _media_type(request)
+    schema, name = type(options), None
+    stream = _stream(request, "max_upload_bytes")
+    with disk.staging(settings.data_dir) as folder:
+        path = folder / "upload"
+        if media_type == FORM:
+            file, fields = await _save_form(request, stream, path)
+            name, media_type = file.filename, file.content_type or ""
+            options = _validate(options.model_dump() | _options(fields, schema), schema)
+        else:
+            await _save(stream, path)
+        yield options, formats.read(path, media_type or None, name, options.to_fields())
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _options(given: list[tuple[str, str]], schema: type[BaseModel]) -> dict[str, Any]:
+    """A query string or form as a schema's input. A name may repeat if its field is a list."""
+    options: dict[str, Any] = {}
+    for name, value in given:
+        field = schema.model_fields.get(name)
+        is_list = field is not None and "list[" in str(field.annotation)
+        options[name] = [*options.get(name, []), value] if is_list else value
+    return options
+
+
+def _from_json(body: bytes, schema: type[S], options: dict[str, Any] | None = None) -> S:
+    parsed = formats.parse_json(body)
+    if not isinstance(parsed, dict):
+        raise InvalidOptionError("The body must be a JSON object. See /docs.")
+    return _validate((options or {}) | parsed, schema)
+
+
+def _validate(content: dict[str, Any], schema: type[S]) -> S:
+    try:
+        return schema.model_validate(content)
+    except ValidationError as error:
+        raise invalid(error.errors(include_input=False)) from None
+
+
+async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]:
+    limit, n_bytes = getattr(request.app.state.service.settings, setting), 0
+    declared = int(request.headers.get("content-length", 0))
+    async for chunk in request.stream():
+        n_bytes += len(chunk)
+        if max(n_bytes, declared) > limit:
+            raise BodyTooLargeError(
+                f"The body is larger than {setting}, which is {limit:,}. Send it in parts."
+            )
+        yield chunk
+
+
+async def _read(request: Request) -> bytes:
+    return b"".join([chunk async for chunk in _stream(request, "max_json_bytes")])
+
+
+async def _save(stream: AsyncIterator[bytes], path: Path) -> None:
+    with path.open("wb") as file:
+        pending = bytearray()
+        async for chunk in stream:
+            pending += chunk
+            if len(pending) >= WRITE_BYTES:
+                await asyncio.to_thread(file.write, pending)
+                pending = bytearray()
+        file.write(pending)
+
+
+async def _save_form(
+    request: Request, stream: AsyncGenerator[bytes, None], path: Path
+) -> tuple[UploadFile, list[tuple[str, str]]]:
+    try:
+        form = await MultiPartParser(request.headers, stream, max_files=1).parse()
+    except (MultiPartException, ValueError) as error:
+        raise UnreadableFileError(f"The form cannot be read: {error}") from None
+    try:
+        file = next((part for _, part in form.multi_items() if not isinstance(part, str)), None)
+        if file is None:
+            raise UnreadableFileError("The form has no file. With curl, use -F file=@PATH.")
+        with path.open("wb") as target:
+            await asyncio.to_thread(shutil.copyfileobj, file.file, target, WRITE_BYTES)
+        return file, [(name, part) for name, part in form.multi_items() if isinstance(part, str)]
+    finally:
+        await form.close()

@@ -1,0 +1,41 @@
+"""Writing replies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+from fastapi import Request
+from fastapi.responses import JSONResponse
+
+from spherule.service.records import Record
+
+JSON = "application/json"
+NPY = "application/x-npy"
+
+
+class Json(JSONResponse):
+    """Routes return this, so their `response_model` describes the reply but costs no time."""
+
+    def render(self, content: Any) -> bytes:
+        return orjson.dumps(content, _plain, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value.public()
+    return value.tolist() if isinstance(value, np.ndarray) else str(value)
+
+
+def page(items: Sequence[Any], cursor: str | None) -> Json:
+    return Json({"items": items, "next": cursor})
+
+
+def preferred(request: Request, offered: Sequence[str]) -> str:
+    """The first media type in `Accept` that is on offer, or else JSON."""
+    accepted = (part.partition(";")[0] for part in request.headers.get("accept", "").split(","))
+    return next((kind for kind in map(str.strip, accepted) if kind in (JSON, *offered)), JSON)
+
+
+def also_as(media_types: Sequence[str]) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {} for media_type in media_types}}}

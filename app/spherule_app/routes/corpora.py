@@ -1,0 +1,82 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from spherule.service import catalog
+from spherule.service.records import Corpus
+from spherule_app.bodies import FORM, read_json, read_upload, takes
+from spherule_app.replies import NPY, Json, page
+from spherule_app.schemas.requests import (
+    CascadeQuery,
+    DeleteRequest,
+    Document,
+    DocumentsRequest,
+    ListQuery,
+    NewCorpusOptions,
+    UploadOptions,
+)
+from spherule_app.schemas.responses import Added, Deleted, Page
+from spherule_app.state import CorpusName, ServiceDep
+
+router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
+
+UPLOAD = takes(DocumentsRequest, "application/x-ndjson", "text/csv", NPY, FORM)
+
+
+@router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD)
+async def create_corpus(
+    query: Annotated[NewCorpusOptions, Query()], request: Request, service: ServiceDep
+) -> Json:
+    """Store documents, sent as JSON or as a file. A form's fields may hold the options too."""
+    async with read_upload(request, query) as (options, batches):
+        corpus = await run_in_threadpool(service.corpora.create, batches, options.name)
+    return Json(corpus, 201, {"Location": f"{router.prefix}/{corpus.id}"})
+
+
+@router.get("", response_model=Page[Corpus])
+def list_corpora(query: Annotated[ListQuery, Query()], service: ServiceDep) -> Json:
+    return page(*service.store.page(Corpus, query.cursor, query.limit))
+
+
+@router.get("/{corpus}", response_model=Corpus)
+def get_corpus(corpus: CorpusName, service: ServiceDep) -> Json:
+    return Json(catalog.find_corpus(service.store, corpus))
+
+
+@router.delete("/{corpus}", status_code=204)
+def delete_corpus(
+    corpus: CorpusName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
+) -> None:
+    """Delete a corpus and its files. While a model or a job uses it, that takes `cascade`."""
+    service.corpora.delete(corpus, cascade=query.cascade)
+
+
+@router.post("/{corpus}/documents", response_model=Added, openapi_extra=UPLOAD)
+async def add_documents(
+    corpus: CorpusName,
+    query: Annotated[UploadOptions, Query()],
+    request: Request,
+    service: ServiceDep,
+) -> Json:
+    """Add documents, or replace them by id. The corpus's models take them in at once."""
+    async with read_upload(request, query) as (_, batches):
+        added = await run_in_threadpool(service.corpora.add, corpus, batches)
+    return await run_in_threadpool(Json, added)
+
+
+@router.get("/{corpus}/documents/{document:path}", response_model=Document)
+def get_document(corpus: CorpusName, document: str, service: ServiceDep) -> Json:
+    return Json(service.corpora.document(corpus, document))
+
+
+@router.delete("/{corpus}/documents/{document:path}", status_code=204)
+def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> None:
+    service.corpora.remove_one(corpus, document)
+
+
+@router.post("/{corpus}/delete", response_model=Deleted, openapi_extra=takes(DeleteRequest))
+async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
+    """Delete documents by id. An id that the corpus does not have is passed over."""
+    body = await read_json(request, DeleteRequest)
+    return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, body.ids)})

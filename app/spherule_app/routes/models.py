@@ -1,0 +1,65 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from spherule import formats
+from spherule.service import catalog, results
+from spherule.service.records import Model
+from spherule_app.replies import NPY, Json, also_as, page, preferred
+from spherule_app.schemas.requests import AssignmentsQuery, CascadeQuery, ListQuery, PositionQuery
+from spherule_app.schemas.responses import Centroids, Cluster, Member, Page
+from spherule_app.state import ModelDep, ModelName, ServiceDep
+
+router = APIRouter(prefix="/v1/models", tags=["models"])
+
+NPZ = "application/x-npz"
+TABLES = ("text/csv", "application/x-ndjson", "application/vnd.apache.parquet")
+
+
+@router.get("", response_model=Page[Model])
+def list_models(query: Annotated[ListQuery, Query()], service: ServiceDep) -> Json:
+    return page(*service.store.page(Model, query.cursor, query.limit))
+
+
+@router.get("/{model}", response_model=Model)
+def get_model(model: ModelName, service: ServiceDep) -> Json:
+    return Json(catalog.find_model(service.store, model))
+
+
+@router.delete("/{model}", status_code=204)
+def delete_model(
+    model: ModelName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
+) -> None:
+    """Delete a model, but not its corpus. While an alias points at it, that takes `cascade`."""
+    service.models.delete(model, cascade=query.cascade)
+
+
+@router.get("/{model}/clusters", response_model=Page[Cluster])
+def list_clusters(loaded: ModelDep, query: Annotated[PositionQuery, Query()]) -> Json:
+    """What each cluster is about, and how large it is in the corpus as it stands."""
+    return page(*results.clusters(loaded, query.cursor, query.limit))
+
+
+@router.get("/{model}/assignments", response_model=Page[Member], responses=also_as(TABLES))
+def list_assignments(
+    loaded: ModelDep, query: Annotated[AssignmentsQuery, Query()], request: Request
+) -> Response:
+    """Each document's cluster: a page of JSON or, by `Accept`, the whole table as a file."""
+    if (media_type := preferred(request, TABLES)) in TABLES:
+        table = results.assignments_table(loaded, query.cluster, query.include)
+        return StreamingResponse(formats.write_table(table, media_type), media_type=media_type)
+    return page(
+        *results.assignments(loaded, query.cluster, query.include, query.cursor, query.limit)
+    )
+
+
+@router.get("/{model}/centroids", response_model=Centroids, responses=also_as((NPY, NPZ)))
+def get_centroids(loaded: ModelDep, request: Request, service: ServiceDep) -> Response:
+    """One unit vector for each cluster, as JSON or, by `Accept`, as `.npy` or `.npz`."""
+    media_type, limit = preferred(request, (NPY, NPZ)), service.settings.max_reply_values
+    if media_type == NPY:
+        return Response(results.centroids_npy(loaded, limit), media_type=NPY)
+    if media_type == NPZ:
+        return Response(results.centroids_npz(loaded), media_type=NPZ)
+    return Json(results.centroids_json(loaded, limit))

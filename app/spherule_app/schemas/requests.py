@@ -1,0 +1,144 @@
+"""Request bodies and query strings."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, model_validator
+
+from spherule import formats
+from spherule.engine.options import Count, FitOptions
+from spherule.service.queries import Score
+from spherule.service.records import Described
+
+
+def _split_commas(values: Any) -> Any:
+    if isinstance(values, list) and all(isinstance(value, str) for value in values):
+        return [part for value in values for part in value.split(",") if part]
+    return values
+
+
+Commas = BeforeValidator(_split_commas)
+Include = Annotated[list[Literal["text", "metadata"]], Commas]
+Limit = Annotated[int, Field(ge=1, le=10_000)]
+
+
+class Strict(Described):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_max_length=1 << 16)
+
+
+class SparseVector(Described):
+    indices: list[int]
+    values: list[float]
+
+
+class Document(Described):
+    """With both a text and a vector, the vector is clustered and the text gives the terms."""
+
+    id: str | int | None = None
+    text: str | None = None
+    vector: list[float] | None = None
+    sparse: SparseVector | None = None
+    weight: float | None = None
+    metadata: dict[str, Any] | None = None
+
+
+# `formats` checks documents a column at a time, which is far quicker.
+Batch = Annotated[list[SkipValidation[Document | str | list[float]]], Field(min_length=1)]
+
+
+class DocumentsRequest(Strict):
+    documents: Batch
+    """A bare string is a text, and a bare list of numbers is a vector."""
+
+
+class UploadOptions(Strict):
+    text_field: list[str] = Field([])
+    """The columns that hold the text."""
+    id_field: str | None = None
+    vector_field: str | None = None
+    metadata_fields: Annotated[list[str] | None, Commas] = None
+    """The columns to keep as metadata. By default, all the others."""
+
+    def to_fields(self) -> formats.Fields:
+        return formats.Fields(
+            self.text_field or None, self.id_field, self.vector_field, self.metadata_fields
+        )
+
+
+class NewCorpusOptions(UploadOptions):
+    name: str | None = Field(None, max_length=200)
+
+
+class DeleteRequest(Strict):
+    ids: list[Annotated[str, Field(coerce_numbers_to_str=True)]]
+
+
+class FitRequest(FitOptions):
+    """A corpus or some documents, and how to cluster them."""
+
+    corpus: str | None = Field(None, max_length=100)
+    """The id of a corpus, or an alias of one of its models."""
+    documents: Batch | None = None
+    """Documents to make a new corpus of."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.corpus is None) == (self.documents is None):
+            raise ValueError("Give either corpus or documents")
+        return self
+
+    def to_options(self) -> FitOptions:
+        return FitOptions(**self.model_dump(exclude={"corpus", "documents"}, exclude_unset=True))
+
+
+class AliasRequest(Strict):
+    model: str
+
+
+class AssignRequest(DocumentsRequest):
+    n_nearest: Count | None = None
+    """Also list this many nearest clusters for each document."""
+
+
+class CandidatesRequest(Strict):
+    queries: Batch
+    n_probes: Count = 1
+    """How many of the nearest clusters to visit."""
+
+
+class SearchRequest(Strict):
+    queries: Batch
+    top_k: Count = 10
+    score: Score = "inner_product"
+    recall: float = Field(0.95, gt=0, le=1)
+    """The least share of the true top K to find. Search is exact, which meets any."""
+    n_probes: Count | None = None
+    """Search only this many nearest clusters, and further ones until `top_k` documents match."""
+    include: Include = Field([])
+    """What to return with each hit."""
+
+
+class ListQuery(Strict):
+    limit: Limit = 100
+    cursor: str | None = None
+    """The `next` of the page before."""
+
+
+class PositionQuery(Strict):
+    limit: Limit = 1000
+    cursor: int = Field(0, ge=0, lt=2**62)
+    """The `next` of the page before."""
+
+
+class AssignmentsQuery(PositionQuery):
+    cluster: int | None = Field(None, ge=0)
+    include: Include = Field([])
+
+
+class WaitQuery(Strict):
+    wait: float = Field(0, ge=0, le=3600)
+    """Hold the reply for up to this many seconds, until the job ends."""
+
+
+class CascadeQuery(Strict):
+    cascade: bool = False
+    """Also remove what depends on it."""

@@ -1,0 +1,101 @@
+"""The shapes of replies, for the OpenAPI file."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from spherule.service.records import Described
+from spherule_app.schemas.requests import SparseVector
+
+T = TypeVar("T")
+
+
+class Page(Described, Generic[T]):
+    items: list[T]
+    next: str | None
+    """The `cursor` of the next page, if there is one."""
+
+
+class Added(Described):
+    ids: list[str]
+    n_added: int
+    n_replaced: int
+    warnings: list[str]
+
+
+class Deleted(Described):
+    n_deleted: int
+
+
+class Details(Described):
+    id: str
+    text: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Exemplar(Described):
+    id: str
+    similarity: float
+    text: str | None
+    """The start of its text."""
+
+
+class Cluster(Described):
+    cluster: int
+    size: int
+    label: str
+    terms: list[str]
+    cohesion: float | None
+    """The mean cosine of its documents to its centroid."""
+    exemplars: list[Exemplar]
+    """The documents nearest its centroid."""
+
+
+class Member(Details):
+    cluster: int | None
+    similarity: float | None
+
+
+class Centroids(Described):
+    model: str
+    centroids: list[list[float]] | list[SparseVector]
+    terms: list[str] | None
+    """The term of each column, for a model of texts."""
+
+
+class Near(Described):
+    cluster: int | None
+    """Null for a text with no known term, or a vector of zeros."""
+    label: str | None
+    similarity: float | None
+
+
+class Assignment(Near):
+    nearest: list[Near] | None = None
+
+
+class Assignments(Described):
+    model: str
+    assignments: list[Assignment]
+
+
+class Hit(Details):
+    score: float
+    cluster: int | None
+
+
+class SearchResults(Described):
+    model: str
+    results: list[list[Hit]]
+
+
+class Candidates(Described):
+    clusters: list[int]
+    ids: list[str]
+
+
+class CandidatesResults(Described):
+    model: str
+    results: list[Candidates]
+
+
+class Health(Described):
+    status: Literal["ok"]

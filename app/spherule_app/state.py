@@ -1,0 +1,33 @@
+"""What the routes share."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Request
+
+from spherule.service.corpora import Corpora
+from spherule.service.models import LoadedModel, Models
+from spherule.service.store import Store
+
+
+class Service:
+    def __init__(self, store: Store) -> None:
+        self.store, self.settings = store, store.settings
+        self.is_stopping = False
+        self.corpora = Corpora(store)
+        self.models = Models(store, self.corpora)
+
+
+async def get_service(request: Request) -> Service:
+    return request.app.state.service
+
+
+ServiceDep = Annotated[Service, Depends(get_service)]
+CorpusName = Annotated[str, Path(description="A corpus's id, or an alias of one of its models.")]
+ModelName = Annotated[str, Path(description="A model's id or alias.")]
+
+
+async def get_model(model: ModelName, service: ServiceDep) -> LoadedModel:
+    return await service.models.get(model)
+
+
+ModelDep = Annotated[LoadedModel, Depends(get_model)]

@@ -1,0 +1,3 @@
+from spherule.cli import main
+
+main()

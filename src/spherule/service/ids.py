@@ -1,0 +1,49 @@
+"""Document ids: giving them out, and what a repeated one means."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from spherule.errors import InvalidDocumentError
+from spherule.service.snapshot import RowNumbers, Snapshot
+
+
+def fill_missing(given: pa.Array, known: pa.Array, counter: int) -> tuple[pa.Array, int]:
+    """Number the documents without an id, skipping every id ever used. Returns the counter too."""
+    n_missing = n_tried = given.null_count
+    if not n_missing:
+        return given, counter
+    used = pa.concat_arrays([known, given.drop_null()])
+    while True:
+        numbers = pa.array(np.arange(counter, counter + n_tried)).cast(given.type)
+        clashes = used.filter(pc.is_in(used, value_set=numbers))
+        free = numbers.filter(pc.invert(pc.is_in(numbers, value_set=clashes)))[:n_missing]
+        if len(free) == n_missing:
+            return pc.replace_with_mask(given, given.is_null(), free), int(free[-1].as_py()) + 1
+        n_tried = 2 * n_tried + len(clashes)
+
+
+def find_repeats(given: pa.Array) -> tuple[RowNumbers, RowNumbers]:
+    """The rows whose id an earlier row has, and for each that earliest row."""
+    named = np.flatnonzero(given.is_valid().to_numpy(zero_copy_only=False))
+    ids = given.drop_null()
+    earliest = named[pc.index_in(ids, value_set=ids).to_numpy()]
+    is_repeat = earliest != named
+    return named[is_repeat], earliest[is_repeat]
+
+
+def require_copies(upload: Snapshot, repeats: RowNumbers, originals: RowNumbers) -> None:
+    """Refuse an upload in which one id has two contents, as either might be the one meant."""
+    parts, vectors = ("text", "weight", "metadata"), upload.segments[0].vectors
+    pairs = zip(upload.details_at(repeats, parts), upload.details_at(originals, parts), strict=True)
+    differs = np.array([repr(repeat) != repr(original) for repeat, original in pairs], bool)
+    if vectors is not None:
+        unequal = vectors[repeats] != vectors[originals]
+        differs |= np.diff(unequal.indptr) > 0 if sparse.issparse(unequal) else unequal.any(axis=1)
+    if differs.any():
+        repeat, original = repeats[differs][0], originals[differs][0]
+        raise InvalidDocumentError(
+            f"Rows {original} and {repeat} both have the id {upload.ids[repeat].as_py()!r}, but "
+            "differ. Give each document its own id."
+        )

@@ -1,0 +1,154 @@
+"""The life of a job. Our record is the truth, and RQ only carries a job to a worker.
+
+    queued -> running -> succeeded | failed        either of the first two -> canceled
+       ^---------'  when its worker is lost
+
+Each time a job is queued it gets a new token. Only the holder of the current token can change it,
+so a late attempt cannot overwrite its successor, and an attempt at a canceled job commits nothing.
+"""
+
+import secrets
+from collections.abc import Callable, Set
+from contextlib import suppress
+from typing import Any
+
+from rq import Queue
+from rq.serializers import JSONSerializer
+
+from spherule.engine.options import FitOptions
+from spherule.errors import SpheruleError, WorkerLostError
+from spherule.service.records import Corpus, Failure, Job, Progress, new_id, now
+from spherule.service.store import Store, Transaction
+
+UNFINISHED = "spherule:unfinished"
+RUNNER = "spherule.service.fitting.run_job"
+MAX_ATTEMPTS = 3
+
+
+class SupersededError(Exception):
+    """This attempt no longer owns its job, which was canceled or given to another."""
+
+
+def open_queue(store: Store) -> Queue:
+    return Queue("spherule", connection=store.redis, serializer=JSONSerializer)
+
+
+def submit(store: Store, corpus_id: str, options: FitOptions) -> Job:
+    """Queue a fit of the corpus as it stands."""
+    job_id = new_id("job")
+
+    def change(transaction: Transaction) -> Job:
+        revision = transaction.get(Corpus, corpus_id).revision
+        job = Job(id=job_id, corpus=corpus_id, revision=revision, options=options)
+        return _enqueue(store, transaction, job)
+
+    return store.transact(change)
+
+
+def cancel(store: Store, job_id: str) -> Job:
+    def change(transaction: Transaction) -> Job:
+        job = transaction.get(Job, job_id)
+        return job if job.has_ended else end(transaction, job, status="canceled")
+
+    return store.transact(change)
+
+
+def unfinished(transaction: Transaction) -> list[Job]:
+    return [transaction.get(Job, job_id) for job_id in transaction.members(UNFINISHED)]
+
+
+def end(transaction: Transaction, job: Job, **outcome: Any) -> Job:
+    transaction.writes.srem(UNFINISHED, job.id)
+    return transaction.put(job.but(finished_at=now(), **outcome))
+
+
+def recover(store: Store, suspects: Set[str]) -> set[str]:
+    """Queue again each job that a lost worker had taken. Returns the `suspects` for the next call.
+
+    A job is briefly neither queued nor leased while a worker takes it, so it must be seen so twice.
+    """
+    job_ids = store.members(UNFINISHED)
+    waiting = set(open_queue(store).job_ids) if job_ids else set()
+    strays = set()
+    for job in (store.get(Job, job_id) for job_id in job_ids):
+        if job.token not in waiting and not store.redis.exists(_lease(job.token)):
+            strays.add(job.token)
+            if job.token in suspects:
+                Attempt(store, job.id, job.token).release()
+    return strays
+
+
+def _lease(token: str) -> str:
+    return f"spherule:lease:{token}"
+
+
+def _enqueue(store: Store, transaction: Transaction, job: Job, *, at_front: bool = False) -> Job:
+    token = secrets.token_hex(12)
+    open_queue(store).enqueue_call(
+        RUNNER,
+        args=(job.id, token),
+        job_id=token,
+        description=job.id,
+        timeout=-1,
+        result_ttl=0,
+        failure_ttl=3600,
+        at_front=at_front,
+        pipeline=transaction.writes,
+    )
+    transaction.writes.sadd(UNFINISHED, job.id)
+    waiting = Progress(stage="queued", fraction=0)
+    return transaction.put(job.but(status="queued", progress=waiting, token=token))
+
+
+class Attempt:
+    """One try at a job. A step raises `SupersededError` once the job is no longer its own."""
+
+    def __init__(self, store: Store, job_id: str, token: str) -> None:
+        self.store, self.job_id, self.token = store, job_id, token
+
+    def start(self) -> None:
+        self.renew_lease()
+        self.step(
+            lambda transaction, job: transaction.put(
+                job.but(status="running", started_at=now(), n_attempts=job.n_attempts + 1)
+            )
+        )
+
+    def renew_lease(self) -> None:
+        self._own(self.store.get(Job, self.job_id))
+        self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
+
+    def report(self, progress: Progress) -> None:
+        self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
+
+    def fail(self, error: SpheruleError) -> None:
+        self.step(
+            lambda transaction, job: end(transaction, job, status="failed", error=Failure.of(error))
+        )
+
+    def release(self, *, counts: bool = True) -> None:
+        """Give the job back, unless it has ended. An attempt that `counts` uses up one try."""
+
+        def change(transaction: Transaction, job: Job) -> Job:
+            if not counts:
+                job = job.but(n_attempts=job.n_attempts - 1)
+            if job.n_attempts < MAX_ATTEMPTS:
+                return _enqueue(self.store, transaction, job, at_front=True)
+            error = WorkerLostError(
+                f"The process that ran this job died {MAX_ATTEMPTS} times. The usual cause is "
+                "too little memory: give the worker more, or lower n_clusters."
+            )
+            return end(transaction, job, status="failed", error=Failure.of(error))
+
+        with suppress(SupersededError):
+            self.step(change)
+
+    def step(self, change: Callable[[Transaction, Job], Job]) -> Job:
+        return self.store.transact(
+            lambda transaction: change(transaction, self._own(transaction.get(Job, self.job_id)))
+        )
+
+    def _own(self, job: Job) -> Job:
+        if job.token != self.token or job.has_ended:
+            raise SupersededError
+        return job

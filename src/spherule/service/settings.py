@@ -1,0 +1,51 @@
+"""Every setting of the service. Each is also the environment variable SPHERULE_<NAME>."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SPHERULE_", env_ignore_empty=True, use_attribute_docstrings=True
+    )
+
+    host: str = "127.0.0.1"
+    """The address that the API listens on."""
+    port: int = Field(8000, ge=1, le=65535)
+    """The port that the API listens on."""
+    data_dir: Path = Path("spherule-data")
+    """Where documents, vectors and labels are kept. The API and its workers share it."""
+    redis_url: str | None = None
+    """The Redis to use. Without one, `spherule serve` runs its own."""
+    workers: int = Field(1, ge=0)
+    """How many workers `spherule serve` starts. Each runs one job at a time, on all cores."""
+    lease_seconds: int = Field(10, ge=3)
+    """How long a worker may stay silent before its job goes to another."""
+    cache_bytes: int = Field(2 << 30, ge=0)
+    """The memory that an API process may fill with loaded models, and again with corpora."""
+    max_json_bytes: int = Field(512 << 20, ge=1)
+    """The largest body that is read into memory: any but an uploaded file."""
+    max_upload_bytes: int = Field(64 << 30, ge=1)
+    """The largest uploaded file."""
+    max_reply_values: int = Field(20_000_000, ge=1)
+    """The most hits, ids or centroid values in one reply that is built in memory."""
+
+    @property
+    def redis_socket(self) -> Path:
+        """Where our own Redis listens: not in the data directory, whose path may be too long."""
+        digest = hashlib.sha256(os.fsencode(self.data_dir.resolve())).hexdigest()[:12]
+        return Path(tempfile.gettempdir(), f"spherule-{os.getuid()}-{digest}", "redis")
+
+    @property
+    def redis_address(self) -> str:
+        return self.redis_url or f"unix://{self.redis_socket}"
+
+    def to_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        values = self.model_dump(exclude_none=True)
+        return {f"SPHERULE_{name.upper()}": str(value) for name, value in values.items()}

@@ -1,0 +1,179 @@
+"""Redis and the data directory, as one store.
+
+A write lands on disk first. One transaction then makes it visible, by changing the records.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.client import Pipeline
+from redis.retry import Retry
+
+from spherule.errors import InstallationError, NotFoundError
+from spherule.service import disk
+from spherule.service.records import Job, Record, new_id
+from spherule.service.settings import Settings
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+INSTALLATION = "spherule:installation"
+EPOCH = "spherule:epoch"  # Moves on whenever a corpus, model or alias changes.
+TRASH = "spherule:trash"
+REDIS_TIMEOUT_SECONDS = 10
+CHUNK_BYTES = 2 << 20  # Redis serves no one else while it handles a value.
+
+
+def _key(kind: type[Record], id_: str) -> str:
+    return f"spherule:{kind.noun}:{id_}"
+
+
+def _index(kind: type[Record]) -> str:
+    return f"spherule:index:{kind.noun}"
+
+
+class Reader:
+    def __init__(self, redis: Any) -> None:
+        self.redis = redis
+
+    def find(self, kind: type[R], id_: str) -> R | None:
+        stored = self.redis.get(self._reading(_key(kind, id_)))
+        return stored and kind.model_validate(disk.unversioned(stored, id_))
+
+    def get(self, kind: type[R], id_: str) -> R:
+        if record := self.find(kind, id_):
+            return record
+        raise NotFoundError(f"There is no {kind.noun} {id_!r}. It may have been deleted.")
+
+    def page(
+        self, kind: type[R], cursor: str | None = None, limit: int | None = None
+    ) -> tuple[list[R], str | None]:
+        """The records after a cursor in order of id, and the cursor of the next page."""
+        ids = self.redis.zrangebylex(
+            self._reading(_index(kind)), f"({cursor or ''}", "+", 0, limit + 1 if limit else -1
+        )
+        ids, rest = [id_.decode() for id_ in ids[:limit]], ids[limit:] if limit else []
+        stored = self.redis.mget([self._reading(_key(kind, id_)) for id_ in ids]) if ids else []
+        records = [
+            kind.model_validate(disk.unversioned(content, id_))
+            for id_, content in zip(ids, stored, strict=True)
+            if content
+        ]
+        return records, ids[-1] if rest else None
+
+    def every(self, kind: type[R]) -> list[R]:
+        return self.page(kind)[0]
+
+    def members(self, key: str) -> list[str]:
+        return sorted(member.decode() for member in self.redis.smembers(self._reading(key)))
+
+    def _reading(self, key: str) -> str:
+        return key
+
+
+class Transaction(Reader):
+    """Reads come first. The writes then happen all at once, if nothing read has changed."""
+
+    def _reading(self, key: str) -> str:
+        self.redis.watch(key)
+        return key
+
+    @property
+    def writes(self) -> Pipeline:
+        if not self.redis.explicit_transaction:
+            self.redis.multi()
+        return self.redis
+
+    def put(self, record: R) -> R:
+        kind = type(record)
+        self.writes.set(_key(kind, record.id), disk.versioned(record.model_dump(mode="json")))
+        self.writes.zadd(_index(kind), {record.id: 0})
+        if kind is not Job:
+            self.writes.incr(EPOCH)
+        return record
+
+    def delete(self, record: Record) -> None:
+        kind = type(record)
+        self.writes.delete(_key(kind, record.id))
+        self.writes.zrem(_index(kind), record.id)
+        self.writes.incr(EPOCH)
+
+    def discard(self, folder: Path) -> None:
+        """Leave a folder for `Store.sweep` to remove."""
+        self.writes.sadd(TRASH, f"{folder.parent.name}/{folder.name}")
+
+    def put_blob(self, key: str, blob: memoryview) -> None:
+        for start in range(0, len(blob), CHUNK_BYTES):
+            self.writes.rpush(key, blob[start : start + CHUNK_BYTES])
+
+
+class Store(Reader):
+    def __init__(self, settings: Settings) -> None:
+        # A retried command might run twice. The caller is told instead.
+        redis = Redis.from_url(
+            settings.redis_address,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=REDIS_TIMEOUT_SECONDS,
+        )
+        super().__init__(redis)
+        self.settings = settings
+        self.data_dir = settings.data_dir.resolve()
+
+    def corpus_folder(self, corpus_id: str) -> Path:
+        return self.data_dir / "corpora" / corpus_id
+
+    def model_folder(self, model_id: str) -> Path:
+        return self.data_dir / "models" / model_id
+
+    def transact(self, change: Callable[[Transaction], T]) -> T:
+        """Run `change`, again if need be, until it commits without a rival's write in between."""
+        return self.redis.transaction(
+            lambda pipeline: change(Transaction(pipeline)), value_from_callable=True
+        )
+
+    @contextmanager
+    def reading(self, record: Record) -> Iterator[None]:
+        """Report files that were deleted under a reader as their record's absence."""
+        try:
+            yield
+        except FileNotFoundError:
+            self.get(type(record), record.id)
+            raise
+
+    def get_blob(self, key: str) -> bytes:
+        return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))
+
+    def sweep(self) -> None:
+        """Remove recorded deletions and expired staging folders, and nothing else."""
+        for folder in self.members(TRASH):
+            shutil.rmtree(self.data_dir / folder, ignore_errors=True)
+            self.redis.srem(TRASH, folder)
+        disk.sweep_staging(self.data_dir)
+
+    def check_installation(self) -> None:
+        """Pair a new Redis with a new data directory, and refuse two that are not a pair."""
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = self.data_dir / "installation"
+        with disk.locked(self.data_dir):
+            in_redis = (self.redis.get(INSTALLATION) or b"").decode()
+            if not in_redis and not folder.exists():
+                with disk.staging(self.data_dir) as staged:
+                    disk.write_manifest(staged, id=new_id("installation"))
+                    disk.publish(staged, folder)
+            on_disk = disk.read_manifest(folder)["id"] if folder.exists() else None
+            if not in_redis and not any(self.data_dir.glob("corpora/*")):
+                self.redis.set(INSTALLATION, on_disk, nx=True)
+                in_redis = self.redis.get(INSTALLATION).decode()
+        if in_redis != on_disk:
+            raise InstallationError(
+                f"The data directory {self.data_dir} belongs to {on_disk or 'no installation'}, "
+                f"but Redis to {in_redis or 'none'}. Nothing was changed. Start with the Redis and "
+                "the data directory that were used together, or with a new one of each."
+            )
+        (self.data_dir / "corpora").mkdir(exist_ok=True)
+        disk.sync(self.data_dir)

@@ -1,0 +1,94 @@
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+import pytest
+from bench.service import Service, wait_until
+from redis import Redis, RedisError
+from tests.service.support import NPY, TICKETS, assert_problem, corpus_of, npy, random_rows
+
+from spherule.service.settings import Settings
+
+
+def redis_of(service):
+    return Redis.from_url(Settings(data_dir=service.data_dir, redis_url=None).redis_address)
+
+
+def run_again(service):
+    return subprocess.run(service.command, env=service.environment, capture_output=True, text=True)
+
+
+def test_everything_is_there_after_a_restart_but_only_with_its_own_redis(tmp_path):
+    def everything():
+        lists = ["/v1/corpora", "/v1/jobs", "/v1/models", "/v1/aliases"]
+        parts = [f"{model}/{part}" for part in ("clusters", "assignments", "centroids")]
+        return [
+            *map(service.get, lists + parts),
+            service.post("/v1/models/live/assign", documents=[t["text"] for t in TICKETS]),
+            service.post("/v1/models/live/search", queries=["parcel"]),
+        ]
+
+    with Service(tmp_path) as service:
+        model = service.fit(documents=TICKETS, n_clusters=2)
+        service.http.put("/v1/aliases/live", json={"model": service.get(model)["id"]})
+        service.post(f"{corpus_of(service, model)}/documents", documents=["a late parcel"])
+        before = everything()
+        for stop in (signal.SIGKILL, signal.SIGINT) if sys.platform == "linux" else [signal.SIGINT]:
+            assert service.stop(stop) == (0 if stop == signal.SIGINT else -stop)
+            wait_until(lambda: not answers(service), 10)
+            service.start()
+            assert everything() == before
+        assert service.stop() == 0
+    assert "Traceback" not in service.log.read_text()
+
+    shutil.rmtree(service.data_dir / "redis")
+    files = sorted(service.data_dir.glob("[cm]*/**/*"))
+    refused = run_again(service)
+    assert (refused.returncode, "Nothing was changed" in refused.stderr) == (1, True)
+    assert sorted(service.data_dir.glob("[cm]*/**/*")) == files != []
+
+
+def answers(service):
+    """Whether its API or its Redis is still there."""
+    for ask in (lambda: service.http.get("/healthz"), redis_of(service).ping):
+        with suppress(httpx.TransportError, RedisError):
+            return ask()
+    return False
+
+
+def test_a_data_directory_serves_one_service(service):
+    refused = run_again(service)
+    assert (refused.returncode, "is using" in refused.stderr) == (1, True)
+    service.get("/readyz")
+
+
+def test_centroids_are_in_redis_in_chunks(service):
+    rows = random_rows(600, 1024)
+    model = service.fit(corpus=service.upload(npy(rows), NPY)["id"], n_clusters=600, init="random")
+    chunks = redis_of(service).lrange(f"spherule:centroids:{service.get(model)['id']}", 0, -1)
+    assert len(chunks) > 1
+    assert max(map(len, chunks)) <= 4 << 20
+    assigned = service.upload(npy(rows[-9:]), NPY, f"{model}/assign")["assignments"]
+    assert [one["similarity"] for one in assigned] == pytest.approx([1] * 9, abs=1e-5)
+
+
+def test_an_unknown_format_version_is_refused_by_name(service):
+    corpus = service.post("/v1/corpora", documents=["text"])["id"]
+    redis, key = redis_of(service), f"spherule:corpus:{corpus}"
+    [manifest] = service.data_dir.glob(f"corpora/{corpus}/*/manifest.json")
+    record, future = redis.get(key), b'{"format_version": 99}'
+    redis.set(key, future)
+    response = service.http.get(f"/v1/corpora/{corpus}")
+    redis.set(key, record)
+    assert_problem(response, 409, "unknown_version", "99")
+    manifest.write_bytes(future)
+    response = service.http.get(f"/v1/corpora/{corpus}/documents/0")
+    assert_problem(response, 409, "unknown_version", "99")
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, spherule.cli; print({'numpy', 'pydantic', 'redis'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

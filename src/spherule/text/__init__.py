@@ -1,7 +1,8 @@
 """Turn texts into rows, and rows back into readable terms."""
 
+from spherule.text.encoder import SentenceEncoder
 from spherule.text.topics import top_terms
 from spherule.text.vocabulary import Vocabulary
 from spherule.text.words import Texts
 
-__all__ = ["Texts", "Vocabulary", "top_terms"]
+__all__ = ["SentenceEncoder", "Texts", "Vocabulary", "top_terms"]

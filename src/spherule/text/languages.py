@@ -1,18 +1,23 @@
-"""What a language adds: which words say nothing, and which are forms of one word."""
+"""What a language adds: which words say nothing or little, and which are forms of one word."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Self
 
 import numpy as np
 import Stemmer
+import stopwords
 import stopwordsiso
 from numpy.typing import NDArray
 
 from spherule.errors import InvalidOptionError
 
 N_TELLING_WORDS = 500
+# What a second language's stop words must reach for them to be dropped too.
+MIN_SECOND_SHARE = 0.03
+MIN_SECOND_WORDS = 15
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,29 @@ class Language:
     stop_words: frozenset[str]
 
     @classmethod
-    def named(cls, code: str) -> "Language":
-        if not stopwordsiso.has_lang(code):
+    def named(cls, code: str) -> Self:
+        if code not in stopwordsiso.langs():
             known = ", ".join(sorted(stopwordsiso.langs()))
             raise InvalidOptionError(f"language={code!r} is not known. Use auto or one of {known}.")
         return cls(code, _stop_words(code))
 
     @classmethod
-    def detect(cls, words: Sequence[str], counts: NDArray[np.floating]) -> "Language":
-        """Choose the language whose stop words cover most of the text, English on a tie."""
-        common = [
-            (words[i], counts[i]) for i in np.argsort(-counts, kind="stable")[:N_TELLING_WORDS]
-        ]
+    def detect(cls, words: Sequence[str], uses: NDArray[np.floating]) -> Self:
+        """Choose the language whose fillers cover most of the text, and English on a tie."""
+        most_used = np.argsort(-uses, kind="stable")[:N_TELLING_WORDS]
+        common = [(words[word], uses[word]) for word in most_used if len(words[word]) > 1]
 
-        def coverage(code: str) -> float:
-            return sum(count for word, count in common if word in _stop_words(code))
+        def covered(listed: frozenset[str]) -> list[float]:
+            return [count for word, count in common if word in listed]
 
-        return cls.named(max(["en", *sorted(stopwordsiso.langs())], key=coverage))
+        codes = ["en", *sorted(stopwordsiso.langs())]
+        first = max(codes, key=lambda code: sum(covered(fillers(code))))
+        foreign = (_stop_words(code) - fillers(first) for code in codes)
+        second = max(foreign, key=lambda listed: sum(covered(listed)))
+        counts = covered(second)
+        if len(counts) >= MIN_SECOND_WORDS and sum(counts) >= MIN_SECOND_SHARE * uses.sum():
+            return cls(first, _stop_words(first) | second)
+        return cls.named(first)
 
     def stems(self, words: Sequence[str]) -> list[str | None]:
         """Give the stem of each folded word, or None for a stop word."""
@@ -45,10 +56,8 @@ class Language:
             stems = Stemmer.Stemmer(self.code, 0).stemWords(words)
         except KeyError:  # Snowball has no stemmer for it.
             stems = words
-        stop_words = self.stop_words
-        return [
-            None if word in stop_words else stem for word, stem in zip(words, stems, strict=True)
-        ]
+        dropped = self.stop_words
+        return [None if word in dropped else stem for word, stem in zip(words, stems, strict=True)]
 
 
 def fold(spellings: Sequence[str]) -> list[str]:
@@ -58,6 +67,16 @@ def fold(spellings: Sequence[str]) -> list[str]:
 
 
 @cache
+def fillers(code: str) -> frozenset[str]:
+    """Words that usually say little. Some, like "bill" and "order", are a corpus's very subject."""
+    return _as_split(stopwordsiso.stopwords(code))
+
+
+@cache
 def _stop_words(code: str) -> frozenset[str]:
-    words = fold(sorted(stopwordsiso.stopwords(code)))
-    return frozenset(part for word in words for part in word.split("'"))
+    """The fillers that a second, much shorter list agrees on: articles, pronouns and the like."""
+    return _as_split(stopwords.safe_get_stopwords(code)) & fillers(code)
+
+
+def _as_split(listed: Iterable[str]) -> frozenset[str]:
+    return frozenset(part for word in fold(list(listed)) for part in word.split("'"))

@@ -1,13 +1,13 @@
 """Choose the terms that say what each cluster is about."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from spherule.text.vocabulary import Vocabulary
+from spherule.text.vocabulary import Vocabulary, is_fragment
 
 CANDIDATES_PER_TERM = 4
 
@@ -38,10 +38,6 @@ def top_terms(
         # The small constant ranks by weight alone where nothing stands out, as in a lone cluster.
         scores = shares * (np.log(shares / overall[columns]) + 0.01)
         best = np.lexsort((columns, -scores))[: CANDIDATES_PER_TERM * n_terms]
-        chosen.append(_readable(terms[column] for column in columns[best])[:n_terms])
+        candidates = [terms[column] for column in columns[best]]
+        chosen.append(sorted(candidates, key=is_fragment)[:n_terms])
     return chosen
-
-
-def _readable(candidates: Iterable[str]) -> list[str]:
-    """Put bare numbers and single characters, which are mostly parts of other terms, last."""
-    return sorted(candidates, key=lambda term: len(term) == 1 or term.isdigit())

@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from spherule.errors import NoTermsError, UnsupportedFormatError
-from spherule.text.languages import Language, fold
+from spherule.text.languages import Language, fillers, fold
 from spherule.text.words import Texts, as_arrow, count_words, merge_columns
 
 FORMAT_VERSION = 1
 MAX_TERMS = 1 << 19
 # In a smaller corpus, too many texts have nothing but words that no other text uses.
 MIN_TEXTS_TO_DROP_RARE = 1000
+# Both raise the agreement with human labels in bench/text.py.
+IDF_POWER = 1.25
+WEAK_TERM_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +55,10 @@ class Vocabulary:
         kept = _choose_columns(frequencies, n_texts)
         columns = np.full(len(stems), -1)
         columns[kept] = np.arange(len(kept))
-        vocabulary = cls(
-            chosen,
-            stems=[stems[column] for column in kept],
-            terms=[spellings[word] for word in _most_used(targets, uses)[kept]],
-            idf=(1 + np.log((1 + n_texts) / (1 + frequencies[kept]))).astype(np.float32),
-        )
+        usual = _most_used(targets, uses)[kept].tolist()
+        idf = _idf(frequencies[kept], n_texts, [words[word] for word in usual], chosen)
+        terms = [spellings[word] for word in usual]
+        vocabulary = cls(chosen, [stems[column] for column in kept.tolist()], terms, idf)
         return vocabulary, vocabulary._weigh(merge_columns(counts, columns, len(kept)))
 
     def transform(self, texts: Texts) -> csr_array:
@@ -108,6 +109,21 @@ def _choose_columns(frequencies: NDArray[np.int64], n_texts: int) -> NDArray[np.
     n_shared = np.count_nonzero(frequencies > 1)
     n_kept = n_shared if n_shared and n_texts >= MIN_TEXTS_TO_DROP_RARE else len(frequencies)
     return np.argsort(-frequencies, kind="stable")[: min(n_kept, MAX_TERMS)]
+
+
+def _idf(
+    frequencies: NDArray[np.int64], n_texts: int, words: list[str], language: Language
+) -> NDArray[np.float32]:
+    """A term in every text weighs nearly nothing, so no upper cut-off is needed."""
+    listed = fillers(language.code)
+    is_weak = [word in listed or is_fragment(word) for word in words]
+    rarity = np.log((n_texts + 1) / frequencies) ** IDF_POWER
+    return (rarity * np.where(is_weak, WEAK_TERM_WEIGHT, 1)).astype(np.float32)
+
+
+def is_fragment(term: str) -> bool:
+    """A bare number or a single character, which means little apart from its neighbours."""
+    return len(term) == 1 or term.isdigit()
 
 
 def _most_used(targets: NDArray[np.int32], uses: NDArray[np.floating]) -> NDArray[np.int64]:

@@ -1,6 +1,5 @@
 """Split texts into words, in every script, and count them."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -62,7 +61,7 @@ def count_words(texts: pa.LargeStringArray) -> tuple[csr_array, list[str]]:
         counts, spellings = count_block((0, len(texts)))
         return counts, spellings.to_pylist()
     cuts = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], BLOCK_BYTES))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return _stack(list(pool.map(count_block, pairwise(np.union1d(cuts, len(texts))))))
 
 

@@ -150,3 +150,19 @@ def test_an_alias_moves_requests_to_another_model(service):
         assert service.get("/v1/corpora/live")["id"] == model["corpus"]
     assert service.http.delete("/v1/aliases/live").status_code == 204
     assert_problem(service.http.get("/v1/models/live/clusters"), 404, "not_found", "live")
+
+
+def test_a_later_row_outside_the_metric_is_left_unassigned(service):
+    model = service.fit(documents=[[9, 1], [1, 9]], n_clusters=2, metric="kl")
+    service.post(f"{corpus_of(service, model)}/documents", documents=[[8, 1], [-1, 1], [1, 8]])
+    first, second, *later = (item["cluster"] for item in service.items(f"{model}/assignments"))
+    assert later == [first, None, second]
+
+
+def test_a_deleted_model_leaves_its_corpus(service):
+    model = service.fit(documents=TICKETS, n_clusters=2)
+    corpus = corpus_of(service, model)
+    assert sizes(service, model) == [3, 3]
+    assert service.http.delete(model).status_code == 204
+    assert_problem(service.http.get(f"{model}/clusters"), 404, "not_found")
+    assert service.get(corpus)["n_documents"] == 6

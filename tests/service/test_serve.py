@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
-from bench.service import Service, wait_until
+from bench.service import Service, free_port, wait_until
 from redis import Redis, RedisError
 from tests.service.support import NPY, TICKETS, assert_problem, corpus_of, npy, random_rows
 
@@ -57,6 +57,28 @@ def answers(service):
         with suppress(httpx.TransportError, RedisError):
             return ask()
     return False
+
+
+def test_requests_get_503_while_a_given_redis_is_away(tmp_path):
+    port = str(free_port())
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    command = [program, "--bind", "127.0.0.1", "--port", port, "--appendonly", "yes"]
+    redis = subprocess.Popen(command, cwd=tmp_path)
+    try:
+        url = f"redis://127.0.0.1:{port}"
+        with Service(tmp_path, "--workers", "0", "--redis-url", url) as service:
+            corpus = service.post("/v1/corpora", documents=["text"])
+            redis.terminate()
+            redis.wait()
+            for path in ("/readyz", "/v1/corpora", "/v1/models/any/clusters"):
+                assert_problem(response := service.http.get(path), 503, "unavailable")
+                assert response.headers["retry-after"]
+            redis = subprocess.Popen(command, cwd=tmp_path)
+            wait_until(lambda: service.http.get("/readyz").is_success)
+            assert list(service.items("/v1/corpora")) == [corpus]
+    finally:
+        redis.kill()
+        redis.wait()
 
 
 def test_a_data_directory_serves_one_service(service):

@@ -67,7 +67,7 @@ class LeasingWorker(Worker):
         super().main_work_horse(job, queue)
 
     def heartbeat(self, *args: Any, **kwargs: Any) -> None:
-        """RQ calls this at least once a second, whether the worker is idle or watching its horse."""
+        """RQ calls this at least once a second, while idle and while watching its horse."""
         super().heartbeat(*args, **kwargs)
         if self.is_horse:
             return

@@ -49,7 +49,7 @@ def delete_corpus(
     corpus: CorpusName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
 ) -> None:
     """Delete a corpus and its files. While a model or a job uses it, that takes `cascade`."""
-    service.corpora.delete(corpus, cascade=query.cascade)
+    service.models.forget(service.corpora.delete(corpus, cascade=query.cascade))
 
 
 @router.post("/{corpus}/documents", response_model=Added, openapi_extra=UPLOAD)

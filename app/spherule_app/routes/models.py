@@ -32,7 +32,7 @@ def delete_model(
     model: ModelName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
 ) -> None:
     """Delete a model, but not its corpus. While an alias points at it, that takes `cascade`."""
-    service.models.delete(model, cascade=query.cascade)
+    service.models.forget([catalog.delete_model(service.store, model, cascade=query.cascade)])
 
 
 @router.get("/{model}/clusters", response_model=Page[Cluster])

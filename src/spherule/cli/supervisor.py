@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
@@ -44,7 +44,7 @@ def supervise(settings: Settings) -> int:
 
 
 @contextmanager
-def _running(commands: dict[str, Sequence[str]], **options: Any) -> Iterator[Children]:
+def _running(commands: dict[str, list[str]], **options: Any) -> Iterator[Children]:
     children: Children = {}
     try:
         for name, command in commands.items():

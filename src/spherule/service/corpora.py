@@ -92,10 +92,10 @@ class Corpora:
             return document | {"vector": vector[0]}
         return document | {"sparse": {"indices": vector.indices, "values": vector.data}}
 
-    def delete(self, name: str, *, cascade: bool = False) -> None:
-        """Delete a corpus. With `cascade`, its models and their aliases go, and its jobs stop."""
+    def delete(self, name: str, *, cascade: bool = False) -> list[Model]:
+        """Delete a corpus. With `cascade` its jobs stop, and its models, which it returns, go."""
 
-        def change(transaction: Transaction) -> None:
+        def change(transaction: Transaction) -> list[Model]:
             models = [model for model in transaction.every(Model) if model.corpus == corpus.id]
             unfinished = [job for job in jobs.unfinished(transaction) if job.corpus == corpus.id]
             if not cascade and (users := [user.id for user in (*models, *unfinished)]):
@@ -108,11 +108,13 @@ class Corpora:
                 jobs.end(transaction, job, status="canceled")
             transaction.delete(corpus)
             transaction.discard(self._store.corpus_folder(corpus.id))
+            return models
 
         with self._writing(catalog.find_corpus(self._store, name)) as corpus:
-            self._store.transact(change)
+            deleted = self._store.transact(change)
         self._snapshots.drop(corpus.id)
         self._store.sweep()
+        return deleted
 
     @contextmanager
     def _writing(self, corpus: Corpus) -> Iterator[Corpus]:

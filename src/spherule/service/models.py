@@ -1,6 +1,7 @@
 """Models in memory, each kept in step with its corpus."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from scipy.sparse.linalg import norm
 
-from spherule.errors import InvalidDocumentError
+from spherule.errors import InvalidDocumentError, InvalidRowsError
 from spherule.formats import Documents
 from spherule.service import catalog, model_files
 from spherule.service.cache import Cache
@@ -68,7 +69,7 @@ class LoadedModel:
         for segment in snapshot.segments[self.snapshot.revision :]:
             if len(segment.ids):
                 blocks.append(self._rows_of(segment))
-                clusters, scores = self.rank(blocks[-1], 1)
+                clusters, scores = self._place(blocks[-1])
                 labels.append(clusters[:, 0])
                 similarities.append(scores[:, 0])
         membership = Membership(
@@ -77,6 +78,15 @@ class LoadedModel:
             self.membership.n_clusters,
         )
         return replace(self, snapshot=snapshot, blocks=tuple(blocks), membership=membership)
+
+    def _place(self, rows: Any) -> Any:
+        """A corpus takes rows that a model's metric is not defined for. Those get no cluster."""
+        try:
+            return self.rank(rows, 1)
+        except InvalidRowsError:
+            if not (half := rows.shape[0] // 2):
+                return np.full((1, 1), -1, np.int32), np.zeros((1, 1), np.float32)
+        return map(np.vstack, zip(self._place(rows[:half]), self._place(rows[half:]), strict=True))
 
     def _rows_of(self, segment: Segment) -> Any:
         if self.fitted.vocabulary is None:
@@ -97,11 +107,12 @@ class Models:
     def __init__(self, store: Store, corpora: Corpora) -> None:
         self._store, self._corpora = store, corpora
         self._loaded = Cache[LoadedModel](store.settings.cache_bytes)
-        self._current: tuple[bytes | None, dict[str, str]] = (None, {})
+        self._current: tuple[object, dict[str, str]] = (None, {})
         self._redis = Redis.from_url(
             store.settings.redis_address,
             retry=Retry(NoBackoff(), 1),  # It only reads, so it can replace a stale connection.
             socket_timeout=REDIS_TIMEOUT_SECONDS,
+            max_connections=2**16,  # One for each request in flight.
         )
 
     async def get(self, name: str) -> LoadedModel:
@@ -119,8 +130,10 @@ class Models:
             model_ids[name] = loaded.id
         return loaded
 
-    def delete(self, name: str, *, cascade: bool = False) -> None:
-        self._loaded.drop(catalog.delete_model(self._store, name, cascade=cascade).id)
+    def forget(self, deleted: Iterable[Model]) -> None:
+        """Unmap the files of deleted models, which take up disk for as long as they are mapped."""
+        for model in deleted:
+            self._loaded.drop(model.id)
 
     def _load(self, name: str) -> LoadedModel:
         model = catalog.find_model(self._store, name)

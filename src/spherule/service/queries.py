@@ -74,11 +74,13 @@ def search(
     n_hits = min(top_k, int(np.count_nonzero(live)))
     require_small_reply(len(queries) * n_hits, limit, "Send fewer queries, or lower top_k.")
     rows = model.rows_for(queries)
-    asked = np.flatnonzero(np.diff(rows.indptr)) if model.fitted.vocabulary else range(len(queries))
+    asked = np.arange(len(queries))
+    if model.fitted.vocabulary:
+        asked = np.flatnonzero(np.diff(rows.indptr))
+        rows = rows[asked]
     results: list[list[dict[str, Any]]] = [[] for _ in range(len(queries))]
     if not n_hits or not len(asked):
         return results
-    rows = rows if len(asked) == len(queries) else rows[asked]
     if n_probes is None:
         scores, found = _search_blocks(model, rows, n_hits, cosine, live)
     else:

@@ -14,7 +14,8 @@ from spherule.errors import SpheruleError
 from spherule.formats import Kind
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-PRIVATE = SkipJsonSchema()  # type: ignore[misc]  # Marks a field that is stored, but in no reply.
+# Marks a field that is stored, but left out of replies.
+PRIVATE: Any = SkipJsonSchema()  # type: ignore[type-arg]
 
 
 def now() -> datetime:

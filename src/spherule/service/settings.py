@@ -16,23 +16,23 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     """The address that the API listens on."""
-    port: int = Field(8000, ge=1, le=65535)
+    port: int = Field(default=8000, ge=1, le=65535)
     """The port that the API listens on."""
     data_dir: Path = Path("spherule-data")
     """Where documents, vectors and labels are kept. The API and its workers share it."""
     redis_url: str | None = None
     """The Redis to use. Without one, `spherule serve` runs its own."""
-    workers: int = Field(1, ge=0)
+    workers: int = Field(default=1, ge=0)
     """How many workers `spherule serve` starts. Each runs one job at a time, on all cores."""
-    lease_seconds: int = Field(10, ge=3)
+    lease_seconds: int = Field(default=10, ge=3)
     """How long a worker may stay silent before its job goes to another."""
-    cache_bytes: int = Field(2 << 30, ge=0)
+    cache_bytes: int = Field(default=2 << 30, ge=0)
     """The memory that an API process may fill with loaded models, and again with corpora."""
-    max_json_bytes: int = Field(512 << 20, ge=1)
+    max_json_bytes: int = Field(default=512 << 20, ge=1)
     """The largest body that is read into memory: any but an uploaded file."""
-    max_upload_bytes: int = Field(64 << 30, ge=1)
+    max_upload_bytes: int = Field(default=64 << 30, ge=1)
     """The largest uploaded file."""
-    max_reply_values: int = Field(20_000_000, ge=1)
+    max_reply_values: int = Field(default=20_000_000, ge=1)
     """The most hits, ids or centroid values in one reply that is built in memory."""
 
     @property

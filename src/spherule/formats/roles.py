@@ -68,11 +68,11 @@ def _find_content(columns: Mapping[str, Column], fields: Fields) -> Roles:
     else:
         vector = _first_named(VECTOR_NAMES, samples) or _evident_vector(samples)
     samples.pop(vector or "", None)
-    if not texts and (text := _first_named(["text"], samples) or _evident_text(samples, vector)):
-        texts = [text]
-    numeric = [name for name, values in samples.items() if _all_numbers(values)]
-    series = [] if vector else _series(numeric, [name for name in samples if name != "index"])
-    if not _is_mostly(series, numeric) or (texts and not _is_embedding(series, samples)):
+    series = [] if vector else _series(samples)
+    if not texts:
+        text = _first_named(["text"], samples) or _evident_text(samples, bool(vector or series))
+        texts = [text] if text else []
+    if texts and not _is_embedding(series, samples):
         series = []
     if texts or vector or series:
         return Roles(id=None, texts=texts, vector=vector, weight=None, spread_vector=series)
@@ -83,13 +83,16 @@ def _find_content(columns: Mapping[str, Column], fields: Fields) -> Roles:
 
 
 def _evident_vector(samples: Mapping[str, list[Any]]) -> str | None:
-    found = [name for name, values in samples.items() if values and _is_vector(values[0])]
+    # Beside other content, a short list is more likely a position or some tags.
+    shortest = 1 if len(samples) == 1 else MIN_VECTOR_LENGTH
+    found = [
+        name
+        for name, values in samples.items()
+        if values and _is_vector(values[0]) and _length(values[0]) >= shortest
+    ]
     if len(found) > 1:
         raise InvalidOptionError(f"{_quoted(found)} all hold vectors. Choose with vector_field.")
-    # Beside other content, a short list is more likely a position or some tags.
-    if found and (len(samples) == 1 or _length(samples[found[0]][0]) >= MIN_VECTOR_LENGTH):
-        return found[0]
-    return None
+    return found[0] if found else None
 
 
 def _is_vector(value: Any) -> bool:
@@ -106,7 +109,7 @@ def _length(vector: Any) -> int:
     return len(vector) if isinstance(vector, list) else MIN_VECTOR_LENGTH
 
 
-def _evident_text(samples: Mapping[str, list[Any]], vector: str | None) -> str | None:
+def _evident_text(samples: Mapping[str, list[Any]], has_vector: bool) -> str | None:
     """Repeated values count once, so that a column of long category names does not win."""
     letters = {
         name: sum(
@@ -118,27 +121,25 @@ def _evident_text(samples: Mapping[str, list[Any]], vector: str | None) -> str |
     if not ranked or not letters[ranked[0]]:
         return None
     is_prose = any(" " in v or not v.isascii() for v in samples[ranked[0]] if type(v) is str)
-    n_numeric = sum(map(_all_numbers, samples.values()))
-    if not is_prose and (vector or n_numeric >= MIN_VECTOR_LENGTH):
+    if has_vector and not is_prose:
         return None
     runner_up = letters[ranked[1]] if len(ranked) > 1 else 0
     return ranked[0] if letters[ranked[0]] >= EVIDENT_LEAD * runner_up else None
 
 
-def _series(numeric: list[str], names: list[str]) -> list[str]:
+def _series(samples: Mapping[str, list[Any]]) -> list[str]:
     """Find a vector with a number in each column: those named like d0, d1, d2, or else all."""
+    names = [name for name in samples if name != "index"]
+    numeric = {name for name in names if _all_numbers(samples[name])}
     stems = [name.rstrip("0123456789") for name in names]
     stem = max(stems, key=Counter(stems).__getitem__, default=None)
     series = [name for name, other in zip(names, stems, strict=True) if other == stem]
-    if len(series) > 1:
-        # A first column without a heading may hold names, as in GloVe's files.
-        return series[1:] if series[0] == "column_0" and "column_0" not in numeric else series
-    return names if len(names) > 1 and set(names) <= set(numeric) else []
-
-
-def _is_mostly(names: list[str], numeric: list[str]) -> bool:
-    """A column with one broken cell still belongs to the vector, which then names that cell."""
-    return 2 * len(set(names) & set(numeric)) >= len(names)
+    if "column_0" in series and "column_0" not in numeric:
+        series.remove("column_0")  # Without a header, it holds the rows' names, as GloVe's does.
+    # A column with one broken cell still belongs to the vector, whose check names that cell.
+    if len(series) > 1 and 2 * len(numeric.intersection(series)) >= len(series):
+        return series
+    return names if len(numeric) == len(names) > 1 else []
 
 
 def _is_embedding(series: list[str], samples: Mapping[str, list[Any]]) -> bool:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from spherule.errors import InvalidOptionError
 
 N_TELLING_WORDS = 500
+LONE_CHARACTER_SAY = 0.1  # Japanese is full of characters that alone are Chinese fillers.
 # What a second language's stop words must reach for them to be dropped too.
 MIN_SECOND_SHARE = 0.03
 MIN_SECOND_WORDS = 15
@@ -36,7 +37,10 @@ class Language:
     def detect(cls, words: Sequence[str], uses: NDArray[np.floating]) -> Self:
         """Choose the language whose fillers cover most of the text, and English on a tie."""
         most_used = np.argsort(-uses, kind="stable")[:N_TELLING_WORDS]
-        common = [(words[word], uses[word]) for word in most_used if len(words[word]) > 1]
+        common = [
+            (words[word], uses[word] * (LONE_CHARACTER_SAY if len(words[word]) == 1 else 1))
+            for word in most_used
+        ]
 
         def covered(listed: frozenset[str]) -> list[float]:
             return [count for word, count in common if word in listed]

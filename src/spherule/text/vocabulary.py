@@ -10,17 +10,18 @@ import orjson
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from spherule.errors import NoTermsError, UnsupportedFormatError
+from spherule.errors import NoTermsError, UnknownVersionError
 from spherule.text.languages import Language, fillers, fold
-from spherule.text.words import Texts, as_arrow, count_words, merge_columns
+from spherule.text.words import Texts, are_pieces, as_arrow, count_words, merge_columns
 
 FORMAT_VERSION = 1
 MAX_TERMS = 1 << 19
 # In a smaller corpus, too many texts have nothing but words that no other text uses.
 MIN_TEXTS_TO_DROP_RARE = 1000
-# Both raise the agreement with human labels in bench/text.py.
+# Each raises the agreement with human labels in bench/text.py.
 IDF_POWER = 1.25
 WEAK_TERM_WEIGHT = 0.5
+PIECE_WEIGHT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class Vocabulary:
     def from_bytes(cls, data: bytes) -> Self:
         record = orjson.loads(data)
         if record["version"] != FORMAT_VERSION:
-            raise UnsupportedFormatError(
+            raise UnknownVersionError(
                 f"The vocabulary has format version {record['version']}, but this release of "
                 f"spherule reads version {FORMAT_VERSION}."
             )
@@ -118,7 +119,9 @@ def _idf(
     listed = fillers(language.code)
     is_weak = [word in listed or is_fragment(word) for word in words]
     rarity = np.log((n_texts + 1) / frequencies) ** IDF_POWER
-    return (rarity * np.where(is_weak, WEAK_TERM_WEIGHT, 1)).astype(np.float32)
+    rarity[is_weak] *= WEAK_TERM_WEIGHT
+    rarity[are_pieces(words)] *= PIECE_WEIGHT
+    return rarity.astype(np.float32)
 
 
 def is_fragment(term: str) -> bool:

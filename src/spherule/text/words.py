@@ -109,6 +109,12 @@ def merge_columns(counts: csr_array, targets: NDArray[np.integer], width: int) -
     return csr_array((values[:n_entries], indices[:n_entries], indptr), (counts.shape[0], width))
 
 
+def are_pieces(words: list[str]) -> NDArray[np.bool_]:
+    """Which words were cut from text without spaces, and so overlap their neighbours."""
+    initials = [ord(word[0]) % N_CLASSIFIED for word in words]
+    return _character_classes()[initials] >= IDEOGRAPH
+
+
 @cache
 def _character_classes() -> Bytes:
     characters = np.arange(N_CLASSIFIED, dtype="<u4").tobytes().decode("utf-32-le", "replace")

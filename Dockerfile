@@ -1,0 +1,25 @@
+FROM python:3.12-slim AS build
+RUN python -m venv /opt/spherule
+WORKDIR /source
+COPY . .
+RUN /opt/spherule/bin/pip install --no-cache-dir --constraint requirements.lock .
+
+FROM python:3.12-slim
+# With Redis in the image, one container is a whole service. Compose runs Redis apart instead.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends redis-server \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home spherule \
+    && install --directory --owner spherule --group spherule /data /cache
+COPY --from=build /opt/spherule /opt/spherule
+ENV PATH=/opt/spherule/bin:$PATH \
+    NUMBA_CACHE_DIR=/cache \
+    SPHERULE_DATA_DIR=/data \
+    SPHERULE_HOST=0.0.0.0
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --start-period=60s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+CMD ["spherule", "serve"]

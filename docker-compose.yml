@@ -1,0 +1,58 @@
+name: spherule
+
+x-spherule: &spherule
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+  environment:
+    SPHERULE_REDIS_URL: redis://redis:6379
+  volumes:
+    - data:/data
+    - kernels:/cache
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  api:
+    <<: *spherule
+    command: [spherule, serve, --workers, "0"]
+    ports:
+      # Only this machine can reach it, unless SPHERULE_PUBLISH names another address.
+      - "${SPHERULE_PUBLISH:-127.0.0.1:8000}:8000"
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 10s
+      start_period: 60s
+
+  worker:
+    <<: *spherule
+    command: [spherule, worker]
+    healthcheck:
+      # RQ records each worker's host, and the record expires when its heartbeat stops.
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          import os, socket, redis, rq
+          workers = rq.Worker.all(redis.from_url(os.environ["SPHERULE_REDIS_URL"]))
+          raise SystemExit(all(worker.hostname != socket.gethostname() for worker in workers))
+      interval: 30s
+      start_period: 120s
+
+  redis:
+    image: redis:8-alpine
+    restart: unless-stopped
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, ""]
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      interval: 5s
+
+volumes:
+  data:
+  kernels:
+  redis:

@@ -27,6 +27,10 @@ class InvalidDocumentError(InputError):
     code = "invalid_document"
 
 
+class InvalidFilterError(InputError):
+    code = "invalid_filter"
+
+
 class UnreadableFileError(InputError):
     code = "unreadable_file"
 

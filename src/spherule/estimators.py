@@ -36,8 +36,11 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     epsilon: float | None = None
     alpha: float = 1.0
     algorithm: Algorithm = "auto"
+    batch_size: int | None = None
+    coreset_size: int | None = None
+    decay: float | None = None
     max_iter: int = 300
-    tol: float = 1e-4
+    tol: float | Literal["auto"] = "auto"
     n_init: int | Literal["auto"] = "auto"
     random_state: int | np.random.RandomState | None = None
     n_threads: int | None = None
@@ -66,6 +69,24 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             warnings.warn(message, stacklevel=2)
         return self
 
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the first batch of a stream, and move the centroids with each later one.
+
+        Clusters keep their numbers. With `decay` below 1 they forget, and so follow a drift. The
+        attributes that describe rows then describe the latest batch.
+        """
+        if not hasattr(self, "centroids_"):
+            return self.fit(X, sample_weight=sample_weight)
+        rows = self._rows(X)
+        self.centroids_ = engine.update(
+            self.centroids_, rows, weights=sample_weight, decay=self.decay, n_threads=self.n_threads
+        )
+        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads)
+        self.inertia_, self.mean_similarity_ = self._summary(
+            self.labels_, self.similarities_, sample_weight
+        )
+        return self
+
     def predict(self, X: Any) -> NDArray[np.int32]:
         """Each row's nearest cluster."""
         return self._fitted.assign(self._rows(X), self.n_threads).labels
@@ -80,9 +101,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the total cost of the rows at their nearest centroids."""
-        labels, similarities = self._fitted.assign(self._rows(X), self.n_threads)
-        costs = (self._unit_rows - similarities.astype(np.float64)) * (labels >= 0)
-        return -float((tidy_weights(sample_weight, len(labels)) * costs).sum())
+        return -self._summary(*self._fitted.assign(self._rows(X), self.n_threads), sample_weight)[0]
 
     @property
     def cluster_centers_(self) -> Any:
@@ -100,6 +119,12 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     @property
     def _n_features_out(self) -> int:
         return len(self._fitted)
+
+    def _summary(self, labels: Any, similarities: Any, sample_weight: Any) -> tuple[float, float]:
+        """The total cost and the mean similarity of the rows that have a cluster."""
+        weights = tidy_weights(sample_weight, len(labels)) * (labels >= 0)
+        weight, total = float(weights.sum()), float((weights * similarities).sum())
+        return self._unit_rows * weight - total, total / (weight or 1)
 
     def _options(self) -> tuple[engine.FitOptions, Any]:
         given = {name: getattr(self, name) for name in engine.FitOptions.model_fields}

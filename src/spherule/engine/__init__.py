@@ -6,6 +6,7 @@ from spherule.engine.matrices import Matrix
 from spherule.engine.monitor import Progress
 from spherule.engine.options import FitOptions
 from spherule.engine.plan import check_fit
+from spherule.engine.streaming import update
 
 __all__ = [
     "Assignment",
@@ -17,5 +18,6 @@ __all__ = [
     "check_fit",
     "choose_seeds",
     "fit",
+    "update",
     "warm_up",
 ]

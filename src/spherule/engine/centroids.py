@@ -27,13 +27,18 @@ class Assignment(NamedTuple):
 class Centroids:
     space: Space
     inner: Matrix  # The centroids in `space`.
-    _packed: dict[type[Rows], Any] = field(default_factory=dict, repr=False)
+    support: NDArray[np.float64]  # A centroid times this is the sum of the rows behind it.
+    _packed: dict[type[Rows], Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return int(self.inner.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.space, self.inner)  # The packed form suits one processor only.
+        return type(self), (
+            self.space,
+            self.inner,
+            self.support,
+        )  # The packed form suits one processor only.
 
     @cached_property
     def vectors(self) -> Matrix:
@@ -92,6 +97,7 @@ class Centroids:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` makes the same centroids."""
         arrays = {name: value for name, value in vars(self.space).items() if value is not None}
+        arrays["support"] = self.support
         if sparse.issparse(self.inner):
             arrays |= {name: getattr(self.inner, name) for name in ("data", "indices", "indptr")}
             arrays["shape"] = self.inner.shape
@@ -108,7 +114,7 @@ class Centroids:
         if "indptr" in arrays:
             parts = inner, arrays["indices"], arrays["indptr"]
             inner = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
-        return cls(Space(metric, n_columns, scale, arrays.get("columns")), inner)
+        return cls(Space(metric, n_columns, scale, arrays.get("columns")), inner, arrays["support"])
 
     def _cost_blocks(self, rows: Rows) -> Iterator[NDArray[Any]]:
         require_finite(rows.lengths())

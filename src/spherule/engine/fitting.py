@@ -1,8 +1,9 @@
 """A fit from end to end: check the rows, plan, try each start, and label every row exactly."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.centroids import Centroids
-from spherule.engine.inputs import require_finite, tidy, tidy_weights
+from spherule.engine.inputs import counted_rows, tidy, tidy_weights
 from spherule.engine.matrices import Matrix, beside, namespace, of_same_kind, replace_rows, to_host
 from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
@@ -22,7 +23,11 @@ from spherule.engine.rows import Nearest, Rows
 from spherule.engine.seeding import SEEDERS, Seeds
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
-from spherule.errors import InvalidOptionError, TooFewRowsError
+from spherule.errors import InvalidOptionError
+
+SIDE_BY_SIDE_VALUES = (
+    2**21
+)  # Passes over fewer are too short to share, so each start gets a thread.
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def fit(
     check_fit(*matrix.shape, options, matrix.nnz if sparse.issparse(matrix) else None)
     space = Space.around(matrix, options.metric, threads, *starts)
     everything = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
-    rows, counted = _counted_rows(everything)
+    rows, counted = counted_rows(everything)
     if starts:
         options, start = _adopt_start(space.rows(starts[0], threads), options)
     plan = resolve(options, rows, has_start=bool(starts))
@@ -80,7 +85,9 @@ def fit(
     if counted is not None:
         with monitor.stage("labelling"):
             nearest = _with_uncounted(everything, counted, best)
-    centroids = Centroids(space, to_host(best.centroids).astype(space.geometry.dtype))
+    centroids = Centroids(
+        space, to_host(best.centroids).astype(space.geometry.dtype), _support(rows, best)
+    )
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
         warnings.append(
@@ -125,24 +132,10 @@ def choose_seeds(
     matrix, threads = tidy(matrix), Threads(n_threads)
     weights = tidy_weights(sample_weight, matrix.shape[0])
     space = Space.around(matrix, plan.metric, threads)
-    rows, counted = _counted_rows(space.rows(matrix, threads, weights))
+    rows, counted = counted_rows(space.rows(matrix, threads, weights))
     check_fit(len(rows), 1, plan)
     seeds = SEEDERS[init](rows, n_clusters, plan, np.random.default_rng(random_state))
     return seeds if counted is None else np.flatnonzero(counted)[seeds]
-
-
-def _counted_rows(rows: Rows) -> tuple[Rows, NDArray[np.bool_] | None]:
-    """The rows with a weight and, where it matters, a direction; and their mask unless it is all."""
-    lengths = rows.lengths()
-    require_finite(lengths)
-    counted = (rows.weights > 0) & ((lengths > 0) | (not rows.geometry.unit_rows))
-    if counted.all():
-        return rows, None
-    if not counted.any():
-        raise TooFewRowsError(
-            "Every row with a weight is all zeros, so none has a direction to cluster by."
-        )
-    return rows.take(np.flatnonzero(to_host(counted))), to_host(counted)
 
 
 def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
@@ -150,7 +143,7 @@ def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
         raise InvalidOptionError(
             f"init has {len(start)} centroids, but n_clusters is {options.n_clusters}."
         )
-    if _counted_rows(start)[1] is not None:
+    if counted_rows(start)[1] is not None:
         raise InvalidOptionError("A centroid in init is all zeros, so it has no direction.")
     return options.model_copy(update={"n_clusters": len(start)}), start.vectors()
 
@@ -168,7 +161,13 @@ def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: M
         with monitor.stage("labelling"):
             return Outcome(*settle(rows, centroids), attempt)
 
-    outcomes = (attempt_once(rows, number) for number in range(n_starts))
+    if n_starts > 1 and rows.n_values <= SIDE_BY_SIDE_VALUES:
+        alone = replace(rows, threads=replace(rows.threads, limit=1))
+        outcomes: Iterable[Outcome] = rows.threads.map(
+            partial(attempt_once, alone), range(n_starts)
+        )
+    else:
+        outcomes = (attempt_once(rows, number) for number in range(n_starts))
     return min(outcomes, key=lambda outcome: outcome.cost)
 
 
@@ -189,6 +188,13 @@ def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
         else:
             centroids = centroids[beside(np.flatnonzero(chosen), centroids)]
         previous_cost = cost
+
+
+def _support(rows: Rows, best: Outcome) -> NDArray[np.float64]:
+    """The length of each cluster's sum along its centroid, or else its weight."""
+    labels, costs, _ = best.nearest
+    shares = rows.weights * (1 - costs) if rows.geometry.unit_rows else rows.weights
+    return to_host(namespace(labels).bincount(labels, shares)).clip(min=0)
 
 
 def _with_uncounted(everything: Rows, counted: NDArray[np.bool_], best: Outcome) -> Nearest:

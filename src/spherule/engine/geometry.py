@@ -8,6 +8,7 @@ so one kernel, an argmax over centroids, serves them all.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -34,12 +35,16 @@ class Planes(NamedTuple):
     centroids: Matrix
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Totals:
     """For each cluster: the weighted sum of its rows, and three sums over them."""
 
     sums: Matrix
     tallies: Array  # n_clusters x (rows, weights, weighted bases)
+
+    @cached_property
+    def lengths(self) -> Array:
+        return row_products(self.sums, self.sums) ** 0.5
 
     @property
     def sizes(self) -> Array:
@@ -78,7 +83,16 @@ class Geometry(ABC):
     def similarities(self, costs: Array) -> Array: ...
 
     def centroids(self, totals: Totals) -> Matrix:
-        return scale_rows(totals.sums, 1 / self.divisors(totals).clip(min=FLOOR))
+        divisors = self.divisors(totals)
+        return scale_rows(totals.sums, (divisors > 0) / divisors.clip(min=TINY))
+
+    def project(self, vectors: Matrix) -> Matrix:
+        """Mixtures of centroids, made fit to be centroids."""
+        return (
+            scale_rows(vectors, (row_products(vectors, vectors) + FLOOR) ** -0.5)
+            if self.unit_rows
+            else vectors
+        )
 
     def masses(self, totals: Totals) -> Array:
         """How hard each centroid is to pull.
@@ -97,6 +111,12 @@ class Geometry(ABC):
             min=0
         )
 
+    def drifts(self, before: Matrix, after: Matrix) -> Array:
+        """How far each centroid has moved, as a `distance`."""
+        shift = after - before
+        chords = row_products(shift, shift) ** 0.5
+        return 2 * namespace(chords).asin((chords / 2).clip(max=1)) if self.unit_rows else chords
+
 
 class Cosine(Geometry):
     """The cost is 1 minus the cosine."""
@@ -113,7 +133,7 @@ class Cosine(Geometry):
         return Planes(centroids, 0.0, centroids)
 
     def divisors(self, totals: Totals) -> Array:
-        return row_products(totals.sums, totals.sums) ** 0.5
+        return totals.lengths
 
     def costs(self, totals: Totals) -> Array:
         return totals.weights - self.divisors(totals)

@@ -1,6 +1,6 @@
 """Turns what a caller gives into rows, or says what is wrong with it. Nothing is written in place."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from spherule.engine.matrices import Array, Matrix, densify, map_values, row_sum
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.rows import SparseRows
 from spherule.engine.threads import Threads
-from spherule.errors import InvalidRowsError
+from spherule.errors import InvalidRowsError, TooFewRowsError
 
 MAX_LENGTH = 1e150  # The square of a longer row leaves float64's range.
 MAX_COLUMNS = 2**31 - 2
@@ -76,16 +76,27 @@ def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array
     return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
 
 
+def counted_rows(rows: Rows) -> tuple[Rows, Array | None]:
+    """The rows with a weight and, where it matters, a direction; and their mask unless it is all."""
+    lengths = rows.lengths()
+    require_finite(lengths)
+    counted = (rows.weights > 0) & ((lengths > 0) | (not rows.geometry.unit_rows))
+    if counted.all():
+        return rows, None
+    if not counted.any():
+        raise TooFewRowsError(
+            "Every row with a weight is all zeros, so none has a direction to cluster by."
+        )
+    return rows.take(np.flatnonzero(to_host(counted))), to_host(counted)
+
+
 def require_finite(measures: Array) -> None:
     """Refuse the first row whose length or cost shows that it is not finite."""
     if len(measures) and not measures.max() < MAX_LENGTH**2:
-        refuse_row(int(np.argmin(to_host(measures < MAX_LENGTH**2))))
-
-
-def refuse_row(row: int) -> NoReturn:
-    raise InvalidRowsError(
-        f"Row {row} holds NaN, infinity or a value too large to square. Mend it or leave it out."
-    )
+        row = np.argmin(to_host(measures < MAX_LENGTH**2))
+        raise InvalidRowsError(
+            f"Row {row} holds NaN, infinity or a value too large to square. Mend it or leave it out."
+        )
 
 
 def require_domain(matrix: Matrix, metric: str) -> None:

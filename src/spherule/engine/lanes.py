@@ -4,14 +4,17 @@ Loops written with it have no scalar tail and add in one fixed order, whatever t
 `+`, `-`, `*` and `/` work between two vectors of one type.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 LANES = 16
 _I32 = ir.IntType(32)
@@ -19,6 +22,14 @@ _I32 = ir.IntType(32)
 
 def padded(length: int, multiple: int = LANES) -> int:
     return -(-length // multiple) * multiple
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + 64, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 64
+    return np.ndarray(shape, dtype, memory, start)
 
 
 class Lanes(types.Type):

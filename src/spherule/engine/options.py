@@ -17,7 +17,7 @@ Metric = Literal[
     "logistic",
 ]
 Init = Literal["auto", "random", "k-means++", "mcmc", "partition"]
-Algorithm = Literal["auto", "lloyd", "hartigan", "progressive"]
+Algorithm = Literal["auto", "lloyd", "elkan", "hartigan", "progressive", "minibatch", "coreset"]
 
 
 class FitOptions(BaseModel):
@@ -33,7 +33,7 @@ class FitOptions(BaseModel):
     """How the distance from a row to a centroid is measured."""
     init: Init = "auto"
     """How the first centroids are chosen."""
-    chain_length: Count | None = None
+    chain_length: int | None = Field(None, ge=1, le=10**6)
     """Steps of the Markov chain that draws each `mcmc` seed."""
     epsilon: float | None = Field(None, ge=0.001, lt=1)
     """The error to allow, from which `chain_length` and `coreset_size` follow if not given."""
@@ -41,9 +41,15 @@ class FitOptions(BaseModel):
     """Seeding draws a row in proportion to `alpha` minus its cosine to the nearest seed."""
     algorithm: Algorithm = "auto"
     """How the centroids are refined."""
+    batch_size: Count | None = None
+    """Rows in a mini-batch. With `coreset_size`, the mini-batches are drawn from the coreset."""
+    coreset_size: Count | None = None
+    """Rows drawn for the coreset."""
+    decay: float | None = Field(None, ge=0, le=1)
+    """How much earlier rows still count after each mini-batch or streamed batch."""
     max_iter: Count = 300
-    """The most passes over the rows."""
-    tol: float = Field(1e-4, ge=0)
+    """The most iterations."""
+    tol: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
     """Stop once a pass improves the fit by less than this share. 0 runs until no row moves."""
     n_init: Count | Literal["auto"] = "auto"
     """How many starts to try. The best is kept."""

@@ -22,10 +22,14 @@ class Partition:
 
     def __init__(self, rows: Rows, n_clusters: int) -> None:
         xp, device = namespace(rows.weights), rows.weights.device
-        self.rows, self.n_clusters = rows, n_clusters
+        self.rows = rows
         self.labels = xp.full((len(rows),), UNASSIGNED, dtype=xp.int32, device=device)
         self.costs = xp.zeros(len(rows), dtype=xp.float64, device=device)
         self.totals = rows.take(slice(0)).tally(self.labels[:0], n_clusters)
+
+    @property
+    def n_clusters(self) -> int:
+        return len(self.totals.tallies)
 
     @property
     def cost(self) -> float:

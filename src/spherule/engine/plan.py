@@ -5,25 +5,29 @@ from typing import Any
 
 import psutil
 
+from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.options import FitOptions
+from spherule.engine.refinement import best_suited
+from spherule.engine.refinement.coreset import coreset_size
 from spherule.engine.rows import Rows
 from spherule.engine.seeding import chain_length
-from spherule.engine.sparse.rows import SparseRows
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
 BYTES_PER_ROW = 64
+FEW_ROWS = 5000  # Up to here a fit takes milliseconds, and is worth running to the end.
 
 
 def check_fit(
     n_rows: int, n_columns: int, options: FitOptions, n_values: int | None = None
 ) -> None:
     """Raise if rows of this shape cannot be fitted. `n_values` counts the non-zeros of CSR rows."""
+    _check_combination(options)
     n_clusters = 1 if options.n_clusters == "auto" else options.n_clusters
     if n_rows < n_clusters:
         raise TooFewRowsError(
-            f"n_clusters={n_clusters} needs at least as many rows, but n_samples={n_rows}. Add rows "
-            "or lower n_clusters."
+            f"n_clusters={n_clusters} needs at least as many rows, but there are only {n_rows} "
+            f"(n_samples={n_rows}). Add rows or lower n_clusters."
         )
     n_centroid_values = min(n_clusters * n_columns, n_values or math.inf)
     needed = BYTES_PER_CENTROID_VALUE * n_centroid_values + BYTES_PER_ROW * n_rows
@@ -34,24 +38,83 @@ def check_fit(
         )
 
 
+def _check_combination(options: FitOptions) -> None:
+    geometry, algorithm, metric = GEOMETRIES[options.metric], options.algorithm, options.metric
+    samples = algorithm in ("auto", "minibatch", "coreset")
+    conflicts = {
+        f"algorithm='elkan' needs the triangle inequality, which metric={metric!r} lacks": (
+            algorithm == "elkan" and geometry.distance is None
+        ),
+        f"algorithm='hartigan' moves rows by their cosine, which metric={metric!r} does not use": (
+            algorithm == "hartigan" and not geometry.unit_rows
+        ),
+        f"alpha weighs cosines, which metric={metric!r} does not use": (
+            options.alpha != 1 and not geometry.unit_rows
+        ),
+        f"batch_size and coreset_size have no part in algorithm={algorithm!r}": (
+            not samples and bool(options.batch_size or options.coreset_size)
+        ),
+        f"chain_length belongs to init='mcmc', not to init={options.init!r}": (
+            bool(options.chain_length) and options.init not in ("auto", "mcmc")
+        ),
+        f"coreset_size={options.coreset_size} is less than n_clusters={options.n_clusters}": (
+            isinstance(options.n_clusters, int)
+            and (options.coreset_size or math.inf) < options.n_clusters
+        ),
+    }
+    for reason, holds in conflicts.items():
+        if holds:
+            raise InvalidOptionError(f"{reason}. Change one of them, or leave it out.")
+
+
 def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
     """The options with every `auto` replaced by a choice that suits the rows."""
-    moves_fit = isinstance(rows, SparseRows) and rows.geometry.unit_rows
-    if options.algorithm == "hartigan" and not moves_fit:
-        raise InvalidOptionError(
-            "algorithm='hartigan' needs sparse rows under the cosine or inner_product metric."
-        )
-    n_clusters = options.n_clusters
-    if n_clusters == "auto":
-        n_clusters = max(round(math.sqrt(len(rows) / 2)), 1)
-    chosen: dict[str, Any] = {"n_clusters": min(n_clusters, len(rows))}
-    if options.algorithm == "auto":
-        chosen["algorithm"] = "hartigan" if moves_fit else "lloyd"
+    n_clusters = min(_n_clusters(options, rows), len(rows), options.coreset_size or len(rows))
+    algorithm = _algorithm(options, rows)
+    chosen: dict[str, Any] = {"n_clusters": n_clusters, "algorithm": algorithm}
     if options.init == "auto" and not has_start:
-        hartigan = chosen.get("algorithm", options.algorithm) == "hartigan"
-        chosen["init"] = "partition" if hartigan else "mcmc"
+        chosen["init"] = _init(options, algorithm)
     if chosen.get("init", options.init) == "mcmc":
-        chosen["chain_length"] = chain_length(options, chosen["n_clusters"])
+        chosen["chain_length"] = chain_length(options, n_clusters)
+    if algorithm == "minibatch":
+        chosen["batch_size"] = options.batch_size or max(4096, 4 * n_clusters)
+    if algorithm == "coreset":
+        chosen["coreset_size"] = coreset_size(options, n_clusters)
+    if options.tol == "auto":
+        chosen["tol"] = 0.01 if algorithm == "progressive" and len(rows) > FEW_ROWS else 1e-4
     if options.n_init == "auto" or has_start:
-        chosen["n_init"] = 1
+        chosen["n_init"] = (
+            _n_init(rows, n_clusters) if algorithm == "hartigan" and not has_start else 1
+        )
     return options.model_copy(update=chosen)
+
+
+def _n_clusters(options: FitOptions, rows: Rows) -> int:
+    if options.n_clusters != "auto":
+        return options.n_clusters
+    # Under `inner_product` the clusters serve search, where the square root balances the two steps.
+    return max(round(math.sqrt(len(rows) / (1 if options.metric == "inner_product" else 2))), 1)
+
+
+def _algorithm(options: FitOptions, rows: Rows) -> str:
+    if options.coreset_size:
+        return "coreset"
+    if options.algorithm == "auto":
+        return "minibatch" if options.batch_size else best_suited(rows)
+    if options.algorithm in ("hartigan", "progressive") and options.algorithm != best_suited(rows):
+        kind = "dense" if rows.is_sparse else "sparse"
+        raise InvalidOptionError(f"algorithm={options.algorithm!r} is for {kind} rows. Use 'auto'.")
+    return options.algorithm
+
+
+def _init(options: FitOptions, algorithm: str) -> str:
+    if options.chain_length or options.alpha != 1 or (options.epsilon and algorithm != "coreset"):
+        return "mcmc"
+    # Breathing mends random seeds for less than better ones cost. On text, a seed's own terms would
+    # shape its cluster for good, and a random partition has no such bias.
+    return {"progressive": "random", "hartigan": "partition"}.get(algorithm, "mcmc")
+
+
+def _n_init(rows: Rows, n_clusters: int) -> int:
+    """Few clusters make luck matter most, and a small problem can afford to try again."""
+    return 6 if len(rows) >= 1000 and rows.n_values * max(n_clusters, 10) <= 5e6 else 1

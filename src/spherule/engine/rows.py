@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ class Rule(NamedTuple):
     held: Array | None = None  # The rows' labels so far. They speed the search up.
     masses: Array | None = None  # If given, a row leaves its cluster by Hartigan's rule.
     hasty: bool = False  # Allows a rare miss among centroids that are nearly as near.
+    must_leave: bool = False  # Each row takes the nearest centroid other than its held one.
     runners_up: bool = False
 
 
@@ -42,6 +43,9 @@ class Rows(ABC):
     weights: Array
     bases: Array
 
+    is_sparse: ClassVar[bool] = False
+    least_batch: ClassVar[int] = 2048  # Rows. On fewer, a step's overhead outweighs its products.
+
     def __len__(self) -> int:
         return len(self.weights)
 
@@ -56,6 +60,10 @@ class Rows(ABC):
 
     @abstractmethod
     def take(self, numbers: Numbers) -> Self: ...
+
+    def like(self, vectors: Matrix) -> Self:
+        """Centroids as rows of this kind. Only kinds that `progressive` runs on need it."""
+        raise NotImplementedError
 
     @abstractmethod
     def lengths(self) -> Array:

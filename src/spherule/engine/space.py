@@ -1,6 +1,6 @@
 """The way from a caller's columns to the ones that a model's centroids live in, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -52,6 +52,18 @@ class Space:
         if self.metric == "inner_product":
             matrix = self._pad(matrix, threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
+
+    def widened(self, matrix: Matrix, centroids: Matrix) -> tuple[Self, Matrix]:
+        """A space that also holds the matrix's columns, and the centroids moved into it."""
+        if self.columns is None:
+            return self, centroids
+        columns = np.union1d(self.columns, matrix.indices)
+        n_added = len(columns) - len(self.columns)
+        others = np.arange(len(self.columns), centroids.shape[1]) + n_added
+        places = np.concatenate([np.searchsorted(columns, self.columns), others])
+        parts = centroids.data, places[centroids.indices], centroids.indptr
+        shape = centroids.shape[0], centroids.shape[1] + n_added
+        return replace(self, columns=columns), sparse.csr_array(parts, shape=shape)
 
     def outward(self, centroids: Matrix) -> Matrix:
         """Centroids in the caller's columns."""

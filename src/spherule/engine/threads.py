@@ -1,20 +1,30 @@
 """Maps a function over blocks of rows on a pool of threads. Kernels release the GIL."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from spherule.engine.jit import step
 from spherule.errors import InvalidOptionError
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
-# Block sizes in multiply-adds. A smaller block does not repay waking a thread, and a larger one
-# would hold up progress reports and cancellation.
-LEAST_WORK, MOST_WORK = 2**23, 2**30
-BLOCKS_PER_THREAD = 8
+# Amounts of work, in multiply-adds of the dense tile: about 150 to a nanosecond.
+LEAST_WORK = 2**24  # Less does not repay waking a thread.
+MOST_WORK = 2**33  # More would hold up progress reports and cancellation.
+MOST_ITEMS = 2**21  # Bounds the arrays that are made for one stretch of items.
+BLOCKS_PER_THREAD = 4
+
+Queue = NDArray[np.int64]  # The next item, and the end.
 
 
 @cache
@@ -48,17 +58,41 @@ class Threads:
     def count(self) -> int:
         return self.limit or available_threads()
 
-    def blocks(self, n_items: int, work_per_item: float, multiple: int = 1) -> list[slice]:
+    def useful(self, work: float) -> int:
+        """How many threads this much work keeps busy."""
+        return 1 if work < 2 * LEAST_WORK else min(self.count, int(work / LEAST_WORK))
+
+    def blocks(self, n_items: int, work_per_item: float) -> list[slice]:
         """Cut `n_items` into blocks, for work whose result does not depend on where the cuts are."""
         work = n_items * work_per_item
-        if work < 2 * LEAST_WORK:
-            return [slice(0, n_items)]
-        per_block = min(max(work / (self.count * BLOCKS_PER_THREAD), LEAST_WORK), MOST_WORK)
-        size = multiple * (int(per_block / work_per_item / multiple) + 1)
-        return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
+        n_threads = self.useful(work)
+        n_blocks = max(n_threads * BLOCKS_PER_THREAD if n_threads > 1 else 1, work / MOST_WORK)
+        size = math.ceil(n_items / n_blocks) or 1
+        return [slice(at, min(at + size, n_items)) for at in range(0, n_items or 1, size)]
+
+    def share(
+        self,
+        prepare: Callable[[slice], Callable[[Queue], None]],
+        n_items: int,
+        work_per_item: float,
+    ) -> None:
+        """Spread independent items over the threads, with no Python between two claims.
+
+        For each long stretch of the items, `prepare` gives a function for every thread to run, which
+        calls `claim` on the queue until it is empty. The queue counts from the stretch's start.
+        """
+        n_threads = self.useful(n_items * work_per_item)
+        n_at_once = math.ceil(min(n_threads * MOST_WORK / work_per_item, MOST_ITEMS))
+        for first in range(0, n_items, n_at_once):
+            stretch = slice(first, min(first + n_at_once, n_items))
+            queue = np.array([0, stretch.stop - first])
+            self.map(prepare(stretch), [queue] * n_threads)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in the items' order."""
+        if len(items) == 1:
+            self.heartbeat()
+            return [function(items[0])]
         pending = iter(range(len(items)))
         results: dict[int, Result] = {}
 
@@ -71,7 +105,7 @@ class Threads:
                 for _ in pending:  # After a failure, leave the other threads nothing to start.
                     pass
 
-        n_helpers = min(self.count, len(items)) - 1 if len(items) > 1 else 0
+        n_helpers = min(self.count, len(items)) - 1
         helpers = [_pool().submit(work, lambda: None) for _ in range(n_helpers)]
         try:
             work(self.heartbeat)
@@ -83,3 +117,19 @@ class Threads:
         for helper in helpers:
             helper.result()
         return [results[number] for number in range(len(items))]
+
+
+@intrinsic
+def _advance(_typer: Any, queue: Any, amount: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        counter = context.make_array(queue)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", counter, values[1], "monotonic")
+
+    return types.int64(queue, types.int64), generate
+
+
+@step
+def claim(queue: Queue, amount: int) -> tuple[int, int]:
+    """The start and end of this thread's next `amount` items. None are left once they meet."""
+    first = min(_advance(queue, amount), queue[1])
+    return first, min(first + amount, queue[1])

@@ -27,6 +27,7 @@ from spherule.engine.dense.tile import (
 from spherule.engine.jit import kernel, step
 from spherule.engine.lanes import (
     LANES,
+    aligned_zeros,
     convert,
     fill,
     load,
@@ -70,7 +71,9 @@ def pack_panels(
 ) -> Panels:
     """Code `residuals - centre`, whose rows are padded with zeros to whole lanes."""
     n_clusters, width = len(residuals), padded(len(residuals), isa.tile_width)
-    codes = np.zeros((width // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4), np.int8)
+    codes = aligned_zeros(
+        (width // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4), np.int8
+    )
     halves = np.zeros((width, 2), np.int32)
     units, padded_biases = np.zeros(width, np.float32), np.full(width, -np.inf, np.float32)
     padded_biases[:n_clusters] = biases
@@ -135,6 +138,11 @@ def encode_row(
     out_terms[1] = unit * caution * (error * panels.length + length * panels.error)
 
 
+@step
+def _address(array: Any, position: int) -> int:
+    return np.int64(array.ctypes.data) + position * array.strides[0]
+
+
 def multiplier_for(isa: InstructionSet) -> Any:
     tile, tile_width = tile_for(isa), isa.tile_width
 
@@ -145,14 +153,14 @@ def multiplier_for(isa: InstructionSet) -> Any:
             for row in range(0, n_rows, TILE_ROWS):
                 tile((
                     4 * panels.codes.shape[1],
-                    codes[row:].ctypes.data,
+                    _address(codes, row),
                     codes.strides[0],
-                    terms[row:].ctypes.data,
-                    panels.codes[first // PANEL_WIDTH :].ctypes.data,
-                    panels.starts[first:].ctypes.data,
-                    panels.units[first:].ctypes.data,
-                    panels.biases[first:].ctypes.data,
-                    out_scores[row, first:].ctypes.data,
+                    _address(terms, row),
+                    _address(panels.codes, first // PANEL_WIDTH),
+                    _address(panels.starts, first),
+                    _address(panels.units, first),
+                    _address(panels.biases, first),
+                    _address(out_scores, row) + 4 * first,
                     out_scores.strides[0],
                 ))  # fmt: skip
 

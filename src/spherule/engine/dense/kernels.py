@@ -22,7 +22,9 @@ from spherule.engine.lanes import (
     total,
 )
 from spherule.engine.rows import UNASSIGNED
+from spherule.engine.threads import Queue, claim
 
+LOOKAHEAD = 6  # Rows between asking memory for one and reading it.
 WIDE = np.zeros(1)  # Names float64 to `fill` and `convert`.
 
 
@@ -68,9 +70,7 @@ def dot(left: Any, right: Any) -> float:
 
 
 @step
-def _length(block: Block, row: int) -> float:
-    values = block.matrix[block.numbers[row]]
-    upcoming = block.matrix[block.numbers[min(row + 4, len(block.numbers) - 1)]]
+def _length(values: Any, upcoming: Any) -> float:
     whole = len(values) - len(values) % LANES
     tail = convert(load_tail(values, whole), WIDE)
     squares = tail * tail
@@ -86,7 +86,13 @@ def _length(block: Block, row: int) -> float:
 @step
 def read_row(block: Block, row: int, out_row: Any) -> float:
     """Copy a row, at unit length if the geometry wants that. Give its length as it was."""
-    values, length = block.matrix[block.numbers[row]], _length(block, row)
+    return _read(block, row, min(row + LOOKAHEAD, len(block.numbers) - 1), out_row)
+
+
+@step
+def _read(block: Block, row: int, upcoming: int, out_row: Any) -> float:
+    values = block.matrix[block.numbers[row]]
+    length = _length(values, block.matrix[block.numbers[upcoming]])
     factor = 1 / length if block.unit_rows and length > 0 else 1.0
     if 1e-30 < factor < 1e30:
         scale, last = fill(out_row, factor), len(out_row) - LANES
@@ -101,8 +107,9 @@ def read_row(block: Block, row: int, out_row: Any) -> float:
 
 @kernel
 def measure_rows(block: Block, out_lengths: Any) -> None:
-    for row in range(len(block.numbers)):
-        out_lengths[row] = _length(block, row)
+    for row, number in enumerate(block.numbers):
+        upcoming = block.numbers[min(row + LOOKAHEAD, len(block.numbers) - 1)]
+        out_lengths[row] = _length(block.matrix[number], block.matrix[upcoming])
 
 
 @kernel
@@ -123,7 +130,8 @@ def choose(
     """Label a strip of rows, scoring in floats each centroid that its bound does not rule out.
 
     Invariant: with infinite `masses` the label is the float argmax, the lowest on a tie, whatever
-    label the row held. With finite ones a row leaves only if that lowers the total cost.
+    label the row held. With finite ones a row leaves only if that lowers the total cost, and
+    from a mass of zero it always leaves.
     """
     labels, costs, runners_up = out
     for row in range(first, first + n_rows):
@@ -139,7 +147,7 @@ def choose(
         held = min(held, len(masses) - 1)
         held_score = _score(vector, targets, held)
         share = block.weights[row] / masses[held]
-        leaving = max(base - held_score, 0.0) / max(1 - share, 1e-9)
+        leaving = np.inf if masses[held] == 0 else (base - held_score) / max(1 - share, 0.1)
         best, best_score = held, held_score if share == 0 else base - leaving * (1 + share)
 
         bounds[held] = -np.inf
@@ -157,9 +165,8 @@ def choose(
                 if score > best_score or (score == best_score and rival < best):
                     best, best_score, bar = rival, score, np.float32(score - offset)
 
-        if best == held or (
-            share > 0 and base - best_score >= leaving * (1 + block.weights[row] / masses[best])
-        ):
+        joining = (base - best_score) / (1 + block.weights[row] / masses[best])
+        if best == held or (share > 0 and joining >= leaving):
             best, best_score = held, held_score
         labels[row], costs[row] = best, base - best_score
         if len(runners_up):
@@ -168,6 +175,7 @@ def choose(
 
 @kernel
 def scan_by_tiles(
+    queue: Queue,
     block: Block,
     strip: Strip,
     targets: Targets,
@@ -176,34 +184,55 @@ def scan_by_tiles(
     masses: Any,
     out: Any,
 ) -> None:
-    for first in range(0, len(block.numbers), len(strip.rows)):
-        n_rows = min(len(strip.rows), len(block.numbers) - first)
-        for slot in range(n_rows):
+    while True:
+        first, end = claim(queue, len(strip.rows))
+        if first == end:
+            return
+        for slot in range(end - first):
             strip.lengths[slot] = read_row(block, first + slot, strip.rows[slot])
-        for slot in range(n_rows):
+        for slot in range(end - first):
             vector, codes = strip.rows[slot], strip.codes[slot]
             encode_row(vector, targets.row_centre, panels, caution, codes, strip.terms[slot])
-        multiply(strip.codes, strip.terms, n_rows, panels, strip.bounds)
-        choose(block, first, n_rows, strip, targets, masses, out)
+        multiply(strip.codes, strip.terms, end - first, panels, strip.bounds)
+        choose(block, first, end - first, strip, targets, masses, out)
 
 
 @kernel
 def move_rows(
-    block: Block, sources: Any, targets: Any, clusters: tuple[int, int], vector: Any, out: Any
+    block: Block,
+    sources: Any,
+    targets: Any,
+    low: int,
+    high: int,
+    vector: Any,
+    movers: Any,
+    out: Any,
 ) -> None:
-    """Take each row out of its source's totals and into its target's, for a range of clusters."""
+    """Take each row out of its source's totals and into its target's, for the clusters low:high."""
     sums, tallies = out
-    for row in range(len(block.numbers)):
-        source, target = sources[row], targets[row]
-        leaves, joins = clusters[0] <= source < clusters[1], clusters[0] <= target < clusters[1]
-        if not (leaves or joins):
-            continue
-        read_row(block, row, vector)
-        for cluster, sign, applies in ((source, -1.0, leaves), (target, 1.0, joins)):
-            if applies:
-                weight, cluster_sum = sign * block.weights[row], sums[cluster]
-                for column in range(len(cluster_sum)):
-                    cluster_sum[column] += weight * vector[column]
-                tallies[cluster, 0] += sign
-                tallies[cluster, 1] += weight
-                tallies[cluster, 2] += weight * block.bases[row]
+    for first in range(0, len(sources), len(movers)):
+        n_movers = 0
+        for row in range(first, min(first + len(movers), len(sources))):
+            source, target = sources[row], targets[row]
+            movers[n_movers] = row
+            ours = ((low <= source) & (source < high)) | ((low <= target) & (target < high))
+            n_movers += ours & (source != target)
+        for position in range(n_movers):
+            row, upcoming = movers[position], movers[min(position + LOOKAHEAD, n_movers - 1)]
+            _read(block, row, upcoming, vector)
+            for cluster, sign in ((sources[row], -1.0), (targets[row], 1.0)):
+                if low <= cluster < high:
+                    weight = sign * block.weights[row]
+                    _add(sums[cluster], weight, vector)
+                    tallies[cluster, 0] += sign
+                    tallies[cluster, 1] += weight
+                    tallies[cluster, 2] += weight * block.bases[row]
+
+
+@step
+def _add(out_sum: Any, weight: float, vector: Any) -> None:
+    whole, factor = len(out_sum) - len(out_sum) % LANES, fill(out_sum, weight)
+    for at in range(0, whole, LANES):
+        store(out_sum, at, load(out_sum, at) + factor * convert(load(vector, at), out_sum))
+    for column in range(whole, len(out_sum)):
+        out_sum[column] += weight * vector[column]

@@ -1,8 +1,9 @@
 """Dense rows in memory or in a mapped file. They are read where they lie, and never copied."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from spherule.engine.dense.kernels import Block, Strip, Targets
 from spherule.engine.dense.tile import TILE_ROWS
 from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.jit import frozen
-from spherule.engine.lanes import padded
+from spherule.engine.lanes import aligned_zeros, padded
 from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.threads import Queue, Threads
 
 STRIP_BYTES = 2**18  # Half of a small level 2 cache.
 READING = 64  # Reading a value from memory takes as long as this many multiply-adds in the tile.
@@ -31,10 +33,10 @@ class Packed(NamedTuple):
 def pack_dense(centroids: Matrix, geometry: Geometry, *, tiled: bool) -> Packed:
     planes = geometry.planes(centroids)
     (n_clusters, n_columns), dtype = centroids.shape, geometry.dtype
-    normals = np.zeros((n_clusters, padded(n_columns)), dtype)
+    normals = aligned_zeros((n_clusters, padded(n_columns)), dtype)
     normals[:, :n_columns] = planes.normals
     biases = np.full(n_clusters, planes.biases, np.float64)
-    row_centre, normal_centre = np.zeros((2, padded(n_columns)), dtype)
+    row_centre, normal_centre = aligned_zeros((2, padded(n_columns)), dtype)
     if tiled:
         some = slice(
             None, None, 1 + n_clusters // 256
@@ -84,6 +86,14 @@ class DenseRows(Rows):
         weights, bases = select(self.weights, numbers), select(self.bases, numbers)
         return replace(self, numbers=chosen, weights=weights, bases=bases)
 
+    def like(self, vectors: Matrix) -> Self:
+        ones = np.ones(len(vectors))
+        matrix, bases = (
+            frozen(vectors.astype(self.matrix.dtype)),
+            self.geometry.bases(vectors) * ones,
+        )
+        return replace(self, matrix=matrix, numbers=range(len(ones)), weights=ones, bases=bases)
+
     def lengths(self) -> Array:
         lengths = np.empty(len(self))
         self.threads.map(
@@ -104,48 +114,64 @@ class DenseRows(Rows):
     def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
         targets, panels = packed
         n_clusters = len(targets.biases)
-        masses = np.full(n_clusters, np.inf) if rule.masses is None else rule.masses
+        masses = rule.masses
+        if masses is None:
+            masses = np.full(n_clusters, 0.0 if rule.must_leave else np.inf)
         # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
-        caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1) if rule.hasty else 1
+        caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1.0) if rule.hasty else 1.0
         nearest = blank_nearest(len(self), rule)
 
-        def scan_block(part: slice) -> None:
-            block, out = self._block(part), tuple(array[part] for array in nearest)
-            if panels is None:
-                _scan_by_floats(block, targets, masses, out)
-            else:
-                strip = _strip(len(block.numbers), targets, len(panels.units))
-                kernels.scan_by_tiles(block, strip, targets, panels, float(caution), masses, out)
+        def prepare(stretch: slice) -> Callable[[Queue], None]:
+            block, out = self._block(stretch), tuple(array[stretch] for array in nearest)
+            n_rows = len(block.numbers)
+            assert panels
+            return lambda queue: kernels.scan_by_tiles(
+                queue,
+                block,
+                _strip(n_rows, targets, len(panels.units)),
+                *packed,
+                caution,
+                masses,
+                out,
+            )
+
+        def scan_by_floats(part: slice) -> None:
+            _scan_by_floats(self._block(part), targets, masses, tuple(a[part] for a in nearest))
 
         work = (n_clusters + 2 * READING) * (self.n_columns + 32)
-        with nullcontext() if panels else _one_blas_thread():
-            self.threads.map(scan_block, self.threads.blocks(len(self), work, 8 * TILE_ROWS))
+        if panels:
+            self.threads.share(prepare, len(self), work)
+        else:
+            with _one_blas_thread():
+                self.threads.map(scan_by_floats, self.threads.blocks(len(self), 4 * work))
         return nearest
 
     def tally(self, labels: Array, n_clusters: int) -> Totals:
-        totals = Totals(np.zeros((n_clusters, self.n_columns)), np.zeros((n_clusters, 3)))
+        totals = Totals(
+            aligned_zeros((n_clusters, self.n_columns), float), np.zeros((n_clusters, 3))
+        )
         return self.retally(totals, labels, slice(None), np.full_like(labels, UNASSIGNED))
 
     def retally(self, totals: Totals, labels: Array, part: slice, before: Array) -> Totals:
-        after = labels[part]
-        moved = np.flatnonzero(after != before)
-        movers, sources, targets = self.take(part).take(moved), before[moved], after[moved]
+        rows, after, out = self.take(part), labels[part], (totals.sums, totals.tallies)
+        work = 2 * READING * (self.n_columns + 32)
         # A thread owns a range of clusters and meets their rows in order, so no sum depends on how
         # many threads there are.
-        n_owners = len(self.threads.blocks(len(movers), READING * self.n_columns))
-        edges = np.linspace(0, len(totals.tallies), min(n_owners, self.threads.count) + 1)
-        owned = [(int(low), int(high)) for low, high in zip(edges, edges[1:], strict=False)]
-        n_at_once = 1 + 2**27 // self.n_columns
-        for first in range(0, len(movers), n_at_once):
-            some = slice(first, first + n_at_once)
-            block, out = movers._block(some), (totals.sums, totals.tallies)
+        n_owners = self.threads.useful(np.count_nonzero(after != before) * work)
+        loads = np.cumsum(totals.sizes + 1)
+        edges = np.searchsorted(loads, loads[-1] * np.arange(n_owners + 1) / n_owners, "right")
 
-            def move(clusters: tuple[int, int], block: Block = block, some: slice = some) -> None:
-                vector = np.empty(padded(self.n_columns), self.geometry.dtype)
-                kernels.move_rows(block, sources[some], targets[some], clusters, vector, out)
+        def move(stretch: slice, block: Block, owner: int) -> None:
+            scratch = (
+                np.empty(padded(self.n_columns), self.geometry.dtype),
+                np.empty(1024, np.int64),
+            )
+            clusters = edges[owner : owner + 2]
+            kernels.move_rows(block, before[stretch], after[stretch], *clusters, *scratch, out)
 
-            self.threads.map(move, owned)
-        return totals
+        for stretch in Threads(1).blocks(len(rows), work / n_owners):
+            self.threads.map(partial(move, stretch, rows._block(stretch)), range(n_owners))
+        return Totals(*out)
 
     def _block(self, part: slice) -> Block:
         numbers = self.numbers[part]
@@ -160,9 +186,9 @@ def _strip(n_rows: int, targets: Targets, width: int, n_bytes: int = STRIP_BYTES
     fitting = max(n_bytes // (4 * width + 5 * n_columns), 4 * TILE_ROWS)
     height = padded(max(min(n_rows, fitting, n_bytes // 2**12), 1), TILE_ROWS)
     return Strip(
-        rows=np.empty((height, n_columns), dtype),
+        rows=aligned_zeros((height, n_columns), dtype),
         lengths=np.empty(height),
-        bounds=np.empty((height, width), np.float32),
+        bounds=aligned_zeros((height, width), np.float32),
         codes=np.empty((height, n_columns), np.uint8),
         terms=np.zeros((height, 2), np.float32),
     )

@@ -106,6 +106,8 @@ def emit_tile(builder: Any, isa: InstructionSet, n_columns: ir.Value, *addresses
             spread = broadcast(builder, four, isa.register_width)
             for panel, total in zip(centroids, row_totals, strict=True):
                 builder.store(isa.multiply_add(builder, builder.load(total), spread, panel), total)
+        body = builder.block
+    _forbid_unrolling(body.terminator)
 
     for row, row_totals in enumerate(totals):
         unit, slack = (
@@ -117,6 +119,14 @@ def emit_tile(builder: Any, isa: InstructionSet, n_columns: ir.Value, *addresses
             terms = (read(address, floats, offset) for address in (units, biases))
             score = multiply_add(multiply_add(product, unit, slack), *terms)
             builder.store(score, at(stepped(out, out_stride, I64(row)), floats, offset), align=1)
+
+
+def _forbid_unrolling(back_edge: ir.Instruction) -> None:
+    # The totals fill the registers. Unrolled, the loop spills them and runs at half the speed.
+    module = back_edge.module
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, module.add_metadata(["llvm.loop.unroll.disable"])
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 def tile_for(isa: InstructionSet) -> Any:

@@ -3,14 +3,33 @@
 from collections.abc import Callable
 
 from spherule.engine.matrices import Matrix
+from spherule.engine.refinement import elkan, hartigan, lloyd, minibatch, progressive
 from spherule.engine.refinement.attempt import Attempt
-from spherule.engine.refinement.hartigan import hartigan
-from spherule.engine.refinement.lloyd import lloyd
-from spherule.engine.refinement.progressive import progressive
+from spherule.engine.refinement.coreset import coreset_size, draw_coreset
 from spherule.engine.rows import Rows
 
+
+def best_suited(rows: Rows) -> str:
+    """The algorithm that reaches a given cost soonest on this kind of rows."""
+    if not rows.is_sparse:
+        return "progressive"
+    return "hartigan" if rows.geometry.unit_rows else "lloyd"
+
+
+def on_coreset(rows: Rows, attempt: Attempt) -> Matrix:
+    size = coreset_size(attempt.options, attempt.n_clusters)
+    with attempt.monitor.stage("sampling"):
+        coreset = draw_coreset(rows, attempt.n_clusters, size, attempt.rng)
+    return REFINERS["minibatch" if attempt.options.batch_size else best_suited(rows)](
+        coreset, attempt
+    )
+
+
 REFINERS: dict[str, Callable[[Rows, Attempt], Matrix]] = {
-    "lloyd": lloyd,
-    "hartigan": hartigan,
-    "progressive": progressive,
+    "lloyd": lloyd.refine,
+    "elkan": elkan.refine,
+    "hartigan": hartigan.refine,
+    "progressive": progressive.refine,
+    "minibatch": minibatch.refine,
+    "coreset": on_coreset,
 }

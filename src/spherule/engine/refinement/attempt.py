@@ -23,20 +23,25 @@ class Attempt:
     history: list[float] = field(default_factory=list)  # The cost after each pass.
     statistics: dict[str, float] = field(default_factory=dict)
 
-    def first_centroids(self, rows: Rows) -> Matrix:
+    def first_centroids(self, rows: Rows, n_extra: int = 0) -> Matrix:
         if self.start is not None:
             return self.start
         with self.monitor.stage("seeding"):
             if self.options.init == "partition":
-                labels = beside(self.first_labels(rows), rows.weights)
-                return centroids_of(rows.tally(labels, self.n_clusters), rows)
-            seeds = SEEDERS[self.options.init](rows, self.n_clusters, self.options, self.rng)
+                labels = beside(self._deal(rows, self.n_clusters + n_extra), rows.weights)
+                return centroids_of(rows.tally(labels, self.n_clusters + n_extra), rows)
+            seeds = SEEDERS[self.options.init](
+                rows, self.n_clusters + n_extra, self.options, self.rng
+            )
             return rows.take(seeds).vectors()
 
     def first_labels(self, rows: Rows) -> Array:
         if self.start is None and self.options.init == "partition":
-            return (self.rng.permutation(len(rows)) % self.n_clusters).astype(np.int32)
+            return self._deal(rows, self.n_clusters)
         return to_host(rows.nearest(self.first_centroids(rows)).labels)
+
+    def _deal(self, rows: Rows, n_clusters: int) -> Array:
+        return (self.rng.permutation(len(rows)) % n_clusters).astype(np.int32)
 
     def record(self, cost: float, fraction: float | None = None) -> None:
         """Note a pass. Without a `fraction`, assume that most fits end within 30."""
@@ -46,6 +51,10 @@ class Attempt:
             fraction = max(n_passes / (n_passes + 10), n_passes / self.options.max_iter)
         low, high = self.span
         self.monitor.advance(low + (high - low) * fraction, n_passes, cost)
+
+    @property
+    def tol(self) -> float:
+        return float(self.options.tol)
 
     @property
     def spent(self) -> bool:

@@ -8,7 +8,7 @@ from spherule.engine.sparse.moves import Mover
 from spherule.engine.sparse.rows import SparseRows
 
 
-def hartigan(rows: Rows, attempt: Attempt) -> Matrix:
+def refine(rows: Rows, attempt: Attempt) -> Matrix:
     """Stops when a pass raises the total cosine by less than `tol` of itself."""
     assert isinstance(rows, SparseRows)
     mover = Mover(rows, attempt.first_labels(rows), attempt.n_clusters)
@@ -17,6 +17,6 @@ def hartigan(rows: Rows, attempt: Attempt) -> Matrix:
         n_moved = mover.sweep()
         gain, cost = cost - mover.cost, mover.cost
         attempt.record(cost)
-        if not n_moved or gain < attempt.options.tol * abs(weight - cost):
+        if not n_moved or gain < attempt.tol * abs(weight - cost):
             break
     return centroids_of(rows.tally(mover.labels, attempt.n_clusters), rows)

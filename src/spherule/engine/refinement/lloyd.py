@@ -6,7 +6,7 @@ from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
 
 
-def lloyd(rows: Rows, attempt: Attempt) -> Matrix:
+def refine(rows: Rows, attempt: Attempt) -> Matrix:
     return iterate(Partition(rows, attempt.n_clusters), attempt)
 
 
@@ -20,7 +20,7 @@ def iterate(partition: Partition, attempt: Attempt) -> Matrix:
         previous, centroids = centroids, partition.centroids()
         attempt.record(partition.cost)
         if least_shift is None:
-            least_shift = attempt.options.tol * partition.spread / rows.n_columns
+            least_shift = attempt.tol * partition.spread / rows.n_columns
         if not n_moved or rows.geometry.between(centroids, previous).sum() <= least_shift:
             break
     return centroids

@@ -6,16 +6,18 @@ own terms hold it wherever it is.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from spherule.engine.decision import first_highest, row_terms
-from spherule.engine.jit import kernel, step
-from spherule.engine.lanes import LANES, fill, load, maximum, padded, root, store
+from spherule.engine.decision import first_highest
+from spherule.engine.jit import frozen, kernel, step
+from spherule.engine.lanes import LANES, aligned_zeros, fill, load, maximum, padded, root, store
 from spherule.engine.matrices import Array
 from spherule.engine.sparse.rows import SparseRows
 from spherule.engine.sparse.table import Csr, Table, add_products, build_table
+from spherule.engine.threads import LEAST_WORK, MOST_WORK, Queue, claim
 
 N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
 LEAST_GAIN = 1e-6  # Float32 noise, for each unit of weight.
@@ -26,7 +28,8 @@ class Mover:
 
     def __init__(self, rows: SparseRows, labels: Array, n_clusters: int) -> None:
         self.rows, self.labels = rows, labels
-        self.weights = row_terms(rows, slice(None))[0]
+        self.unit = float(rows.weights.mean())  # Keeps the float32 sums in range.
+        self.weights = frozen(rows.weights / self.unit)
         self.table = build_table(rows.csr, rows.n_columns, labels, self.weights, n_clusters)
         self.sizes = np.bincount(labels, minlength=n_clusters)
         self.squares = np.zeros(n_clusters)
@@ -34,7 +37,7 @@ class Mover:
 
     @property
     def cost(self) -> float:
-        return float(self.weights.sum() - np.sqrt(self.squares).sum())
+        return self.unit * float(len(self.rows) - np.sqrt(self.squares).sum())
 
     def sweep(self) -> int:
         """Offer every row a move, and give the number that moved.
@@ -42,9 +45,10 @@ class Mover:
         Threads propose against frozen sums. One then checks each proposal against the sums as they
         stand and commits it, in row order, so the cost only falls and no thread count changes it.
         """
-        size = -(-len(self.rows) // N_BATCHES)
-        size = min(size, 1 + int(2**32 / self.rows.work_per_row(len(self.sizes))))
-        return sum(self._sweep_batch(first, size) for first in range(0, len(self.rows), size))
+        n_rows, work = len(self.rows), self.rows.work_per_row(len(self.sizes))
+        n_batches = min(N_BATCHES, 1 + n_rows * work // (4 * LEAST_WORK))
+        size = math.ceil(min(n_rows / n_batches, MOST_WORK / work))
+        return sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
 
     def _sweep_batch(self, first: int, size: int) -> int:
         rows, n_clusters = self.rows, len(self.sizes)
@@ -53,11 +57,19 @@ class Mover:
         lengths[:n_clusters] = np.sqrt(self.squares)
         shared = rows.csr, self.weights, self.table
 
-        def propose(block: slice) -> None:
-            gains = np.empty_like(lengths)
-            _propose(*shared, first + block.start, lengths, n_clusters, gains, wishes[block])
+        def prepare(stretch: slice) -> Callable[[Queue], None]:
+            at, out = first + stretch.start, wishes[stretch]
+            return lambda queue: _propose(
+                queue,
+                *shared,
+                at,
+                lengths,
+                n_clusters,
+                aligned_zeros(lengths.shape, np.float32),
+                out,
+            )
 
-        rows.threads.map(propose, rows.threads.blocks(len(wishes), rows.work_per_row(n_clusters)))
+        rows.threads.share(prepare, len(wishes), rows.work_per_row(n_clusters))
         return _commit(*shared, first, wishes, self.sizes, self.squares)
 
 
@@ -68,8 +80,29 @@ def _growth(square: float, product: float, weight: float) -> float:
     return (2 * product + weight) / max(after + math.sqrt(square), 1e-30)
 
 
+@step
+def _wish(
+    rows: Csr, row: int, weight: float, table: Table, lengths: Any, n_clusters: int, gains: Any
+) -> int:
+    zero, held, weights = fill(gains, 0), table.owners[row], fill(gains, weight)
+    for at in range(0, len(gains), LANES):
+        store(gains, at, zero)
+    add_products(rows, row, table, gains)
+    loss = _growth(np.float64(lengths[held]) ** 2, gains[held], -weight)
+    for at in range(0, len(gains), LANES):  # `_growth`, for 16 clusters at once.
+        length, rise = load(lengths, at), fill(gains, 2) * load(gains, at) + weights
+        after = root(maximum(length * length + weights * rise, zero))
+        store(gains, at, rise / (after + length))
+    gains[held] = -np.inf
+    for padding in range(n_clusters, len(gains)):
+        gains[padding] = -np.inf
+    best = min(first_highest(gains), n_clusters - 1)
+    return best if gains[best] > loss + LEAST_GAIN else int(held)
+
+
 @kernel
 def _propose(
+    queue: Queue,
     rows: Csr,
     weights: Any,
     table: Table,
@@ -79,22 +112,14 @@ def _propose(
     gains: Any,
     out_wishes: Any,
 ) -> None:
-    zero = fill(gains, 0)
-    for row in range(first, first + len(out_wishes)):
-        for at in range(0, len(gains), LANES):
-            store(gains, at, zero)
-        add_products(rows, row, table, gains)
-        held, weight = table.owners[row], fill(gains, weights[row])
-        loss = _growth(np.float64(lengths[held]) ** 2, gains[held], -weights[row])
-        for at in range(0, len(gains), LANES):  # `_growth`, for 16 clusters at once.
-            length, rise = load(lengths, at), fill(gains, 2) * load(gains, at) + weight
-            after = root(maximum(length * length + weight * rise, zero))
-            store(gains, at, rise / (after + length))
-        gains[held] = -np.inf
-        for padding in range(n_clusters, len(gains)):
-            gains[padding] = -np.inf
-        best = min(first_highest(gains), n_clusters - 1)
-        out_wishes[row - first] = best if gains[best] > loss + LEAST_GAIN else held
+    while True:
+        start, end = claim(queue, 32)
+        if start == end:
+            return
+        for row in range(first + start, first + end):
+            out_wishes[row - first] = _wish(
+                rows, row, weights[row], table, lengths, n_clusters, gains
+            )
 
 
 @kernel

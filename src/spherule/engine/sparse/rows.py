@@ -29,6 +29,8 @@ class SparseRows(Rows):
     matrix: sparse.csr_array  # At unit length, if the geometry wants that.
     given_lengths: Array
 
+    is_sparse = True
+
     @classmethod
     def of(cls, matrix: Matrix, geometry: Geometry, threads: Threads, *terms: Array) -> Self:
         given = Csr.of(matrix, matrix.dtype)

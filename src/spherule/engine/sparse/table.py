@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.jit import frozen, kernel, step
-from spherule.engine.lanes import LANES, fill, load, padded, prefetch, store
+from spherule.engine.lanes import LANES, aligned_zeros, fill, load, padded, prefetch, store
 
 DENSITY = 16
 
@@ -54,7 +54,7 @@ def build_table(
     table = Table(
         owners,
         places,
-        runs=np.zeros((np.count_nonzero(common), width), dtype),
+        runs=aligned_zeros((int(common.sum()), width), dtype),
         list_starts=ends,
         list_sources=np.empty(ends[-1], np.uint32),
         list_values=np.empty(ends[-1], dtype),

@@ -1,0 +1,78 @@
+"""Mini-batch k-means (Sculley, 2010), and the step that it shares with streaming."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spherule.engine.geometry import Totals
+from spherule.engine.matrices import (
+    Array,
+    Matrix,
+    beside,
+    namespace,
+    replace_rows,
+    scale_rows,
+    to_host,
+)
+from spherule.engine.partition import worst_served
+from spherule.engine.refinement.attempt import Attempt
+from spherule.engine.rows import Nearest, Rows
+
+ROUND = 16  # The most batches in an iteration.
+PATIENCE = 3  # Iterations without a gain of `tol` before the fit stops.
+FAIR_SHARE = 16  # A cluster is starved if it got no row while the average one got this many.
+
+
+class Absorbed(NamedTuple):
+    centroids: Matrix
+    support: Array
+    nearest: Nearest  # Of the batch, before the centroids moved.
+    sizes: Array
+
+
+def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
+    """Move each centroid towards its rows in the batch.
+
+    A centroid times its support is the sum of the rows behind it, so the learning rate is the
+    batch's share of the two together.
+    """
+    nearest = batch.nearest(centroids)
+    fresh = batch.tally(nearest.labels, centroids.shape[0])
+    support = support.clip(min=1e-9 * float(batch.weights.max()))  # Or an idle centroid is lost.
+    tallies = fresh.tallies + 0
+    tallies[:, 1] += support
+    totals = Totals(fresh.sums + scale_rows(centroids, support), tallies)
+    geometry = batch.geometry
+    return Absorbed(geometry.centroids(totals), geometry.divisors(totals), nearest, fresh.sizes)
+
+
+def refine(rows: Rows, attempt: Attempt) -> Matrix:
+    options, weight = attempt.options, float(rows.weights.sum())
+    batch_size = min(options.batch_size or len(rows), len(rows))
+    centroids = attempt.first_centroids(rows)
+    support = beside(np.zeros(attempt.n_clusters), centroids)
+    n_met, n_steps, n_idle, best = support + 0, 0, 0, math.inf
+    while n_idle < PATIENCE and not attempt.spent:
+        cost = batch_weight = 0.0
+        for _ in range(min(math.ceil(len(rows) / batch_size), ROUND)):
+            n_steps += 1
+            # By default batch t counts t ** 2 times, so those met by rough centroids soon fade.
+            decay = (1 - 1 / n_steps) ** 2 if options.decay is None else options.decay
+            batch = rows.take(np.sort(attempt.rng.choice(len(rows), batch_size, replace=False)))
+            centroids, support, nearest, sizes = absorb(batch, centroids, decay * support)
+            cost += float((batch.weights * nearest.costs).sum())
+            batch_weight += float(batch.weights.sum())
+            n_met += sizes
+
+        cost *= weight / batch_weight
+        attempt.record(cost)
+        n_idle, best = (0, cost) if cost < best * (1 - attempt.tol) else (n_idle + 1, best)
+        if n_met.sum() >= FAIR_SHARE * len(n_met):
+            starved = np.flatnonzero(to_host(n_met) == 0)
+            if starved.size and (strays := worst_served(batch, nearest.costs, len(starved))).size:
+                starved = starved[: len(strays)]
+                centroids = replace_rows(centroids, starved, batch.take(strays).vectors())
+                support[beside(starved, support)] = 0
+            n_met = namespace(n_met).zeros_like(n_met)
+    return centroids

@@ -104,6 +104,11 @@ def test_a_list_is_cut_only_between_documents(read, small_batches, texts, indent
     assert read(content, "a.json").texts == texts
 
 
+def test_json_and_json_lines_are_read_under_each_others_names(read):
+    assert read('[\n{"text": "a"},\n"b"\n]', "a.jsonl").texts == ["a", "b"]
+    assert read('{"text": "a"}\n"b"', "a.json").texts == ["a", "b"]
+
+
 def test_faults_in_later_batches_are_placed_in_the_whole_file(read, small_batches):
     with pytest.raises(InputError, match=r"row 30 .* 3 numbers"):
         read(json.dumps([[1, 2]] * 30 + [[1, 2, 3]]), "a.json")

@@ -55,9 +55,14 @@ def test_a_sheet_gives_the_same_and_names_the_sheets_left_out(read):
 
 
 def test_nothing_is_dropped_silently(read):
-    found = read("Export\nid,text\na,one\n\nb,\nc,three\n", "a.csv")
-    assert found.ids == ["a", "b", "c"]
-    for named in ("header (1): line 1", "skipped (1): line 4", "row 1 (line 5) with id 'b'"):
+    found = read("Export\nid,text\na,one\n\nb,\nTotal,three\n", "a.csv")
+    assert found.ids == ["a", "b", "Total"]
+    for named in (
+        "totals (1): line 6",
+        "header (1): line 1",
+        "skipped (1): line 4",
+        "row 1 (line 5) with id 'b'",
+    ):
         assert named in found.warnings
 
 
@@ -90,6 +95,7 @@ def test_numbers_that_read_two_ways_are_named(read):
         "1.5,2\n3,4\n",
         "1,5;2\n3;4\n",
         ",0,1\n0,1.5,2\n1,3,4\n",
+        "x,y\n\uff11.5,2\n3,4\n",
         "x,y\n1.5,2\n3,4\n",
         "cat,1.5,2\ndog,3,4\n",
         "id,d0,d1,label\na,1.5,2,0\nb,3,4,1\n",
@@ -101,7 +107,7 @@ def test_vectors_in_a_table(content, read):
     assert read(content, "a.csv").vectors == [[1.5, 2], [3, 4]]
 
 
-@pytest.mark.parametrize("cell", ["NaN", "", "oops", "1e39"])
+@pytest.mark.parametrize("cell", ["NaN", "", "about 2", "1e39"])
 def test_a_bad_number_in_a_vector_is_refused_by_line(cell, read):
     with pytest.raises(InputError, match="line 3"):
         read(f"d0,d1,d2\n1,2,3\n1,{cell},3\n", "a.csv")

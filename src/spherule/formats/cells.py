@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = ["", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
-GROUPING = "' \u00a0\u202f"
+GROUPING = "' "
 
 
 @dataclass(frozen=True)
@@ -76,4 +76,6 @@ def _blank_as_null(cells: pa.Array) -> pa.Array:
 
 def _values(column: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(column)
+    if pc.all(pc.string_is_ascii(cells)).as_py() is False:
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 Kind = Literal["text", "dense", "sparse"]
-Vectors = NDArray[np.float32] | csr_array
-Column = list[Any] | pa.Array
+Vectors: TypeAlias = NDArray[np.float32] | csr_array
+Column: TypeAlias = list[Any] | pa.Array
 """Parsed JSON values, or a typed column of a table."""
 
 

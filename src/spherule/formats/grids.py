@@ -18,6 +18,7 @@ Line = tuple[int, list[str]]
 N_HEAD_ROWS = 100
 BYTES_PER_CELL = 16
 MAX_HEADING_WORDS = 4
+TOTALS = frozenset({"Total", "TOTAL", "Grand Total", "Sum", "Summe", "Gesamt"})
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
@@ -106,6 +107,8 @@ def _rectangular(
 ) -> Iterator[Line]:
     repeats_header = not _is_data(header) and width > 1
     for number, cells in lines:
+        if cells[0] in TOTALS:
+            source.warnings.add("Rows kept that look like totals", [number], "line {}".format)
         if repeats_header and cells == header:
             source.warnings.add("Repeated headers skipped", [number], "line {}".format)
         elif len(cells) == width:

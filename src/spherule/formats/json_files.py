@@ -36,6 +36,12 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
 
 
 def read_json_lines(source: Source) -> Iterator[Batch]:
+    if re.match(rb"\s*\[\s*(\n|\{)", source.head()):  # One JSON list, by the wrong name.
+        return read_json(source)
+    return _read_lines(source)
+
+
+def _read_lines(source: Source) -> Iterator[Batch]:
     for lines, numbers in source.line_batches():
         yield _batch(list(map(parse_json, lines, numbers)), source, source.on_lines(numbers))
 
@@ -69,7 +75,7 @@ def read_json(source: Source) -> Iterator[Batch]:
 def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
     """JSON Lines by the wrong name, or an object with the list of documents somewhere in it."""
     if _is_json_lines(head):
-        yield from read_json_lines(source)
+        yield from _read_lines(source)
         return
     if source.path.stat().st_size > MAX_RECORD_BYTES:
         raise LimitExceededError(

@@ -10,7 +10,7 @@ from spherule.formats.documents import Column, Documents
 from spherule.formats.metadata import check_field_count
 from spherule.formats.places import Places, Warnings
 
-BARE = {str: "text", list: "vector"}
+BARE: dict[type, str] = {str: "text", list: "vector"}
 RESERVED = frozenset({"id", "text", "vector", "sparse", "weight"})
 SHADOWED = "metadata."
 """Marks a metadata field, until the roles are taken, whose name a role has too."""

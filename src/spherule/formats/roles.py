@@ -70,7 +70,8 @@ def _find_content(columns: Mapping[str, Column], fields: Fields) -> Roles:
     samples.pop(vector or "", None)
     series = [] if vector else _series(samples)
     if not texts:
-        text = _first_named(["text"], samples) or _evident_text(samples, bool(vector or series))
+        others = {name: values for name, values in samples.items() if name not in series}
+        text = _first_named(["text"], samples) or _evident_text(others, bool(vector or series))
         texts = [text] if text else []
     if texts and not _is_embedding(series, samples):
         series = []

@@ -39,7 +39,7 @@ class Vocabulary:
         """Give the vocabulary and the texts' rows. A text with no term has a zero row."""
         counts, spellings = count_words(as_arrow(texts))
         words = fold(spellings)
-        uses = np.bincount(counts.indices, counts.data, len(words))
+        uses = counts.sum(axis=0, dtype=np.float64)
         chosen = Language.detect(words, uses) if language == "auto" else Language.named(language)
 
         numbers: dict[str | None, int] = {None: -1}

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.matrices import Matrix
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
-Matrix = NDArray[Any] | sparse.csr_array
 Ranks = NDArray[np.int64]
 
 QUERIES_PER_BLOCK = 256
@@ -97,7 +97,7 @@ def _score(block: Matrix, queries: Matrix, cosine: bool) -> NDArray[np.float64]:
     """Queries x rows. Under cosine a zero row scores 0."""
     block = block.astype(np.float64)
     if sparse.issparse(block):
-        columns = np.unique(queries.indices)  # type: ignore[union-attr]
+        columns = np.unique(queries.indices)
         scores = _dense(_select(block, columns) @ _select(queries, columns).T).T
     else:
         scores = queries @ block.T

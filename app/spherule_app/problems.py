@@ -16,12 +16,15 @@ from spherule_app.replies import Json
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES: dict[type, int] = {
+    errors.UnauthorizedError: 401,
+    errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
     errors.InUseError: 409,
     errors.UnknownVersionError: 409,
     errors.BodyTooLargeError: 413,
     errors.UnsupportedFormatError: 415,
     errors.InputError: 422,
+    errors.QueueFullError: 429,
     errors.UnavailableError: 503,
     errors.DiskFullError: 507,
     errors.SpheruleError: 500,
@@ -63,7 +66,9 @@ def _problem(status: int, failure: Failure, headers: Mapping[str, str] | None = 
 
 async def _on_ours(request: Request, error: errors.SpheruleError) -> Response:
     status = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
-    return _problem(status, Failure.of(error), {"Retry-After": "1"} if status == 503 else None)
+    return _problem(
+        status, Failure.of(error), {"Retry-After": "1"} if status in (429, 503) else None
+    )
 
 
 async def _on_invalid(request: Request, error: RequestValidationError) -> Response:

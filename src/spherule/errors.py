@@ -63,6 +63,18 @@ class InUseError(SpheruleError):
     code = "in_use"
 
 
+class UnauthorizedError(SpheruleError):
+    code = "unauthorized"
+
+
+class ForbiddenError(SpheruleError):
+    code = "forbidden"
+
+
+class QueueFullError(SpheruleError):
+    code = "queue_full"
+
+
 class UnavailableError(SpheruleError):
     """A part of the service is away, and the same request may succeed later."""
 

@@ -34,6 +34,22 @@ class Settings(BaseSettings):
     """The largest uploaded file."""
     max_reply_values: int = Field(default=20_000_000, ge=1)
     """The most hits, ids or centroid values in one reply that is built in memory."""
+    max_top_k: int = Field(default=100_000, ge=1)
+    """The most hits that one query may ask for."""
+    max_queries: int = Field(default=100_000, ge=1)
+    """The most documents or queries in one assign or search."""
+    max_clusters: int = Field(default=1 << 20, ge=1)
+    """The largest `n_clusters`."""
+    max_columns: int = Field(default=65_536, ge=1)
+    """The longest dense vector."""
+    max_queued_jobs: int = Field(default=1_000, ge=1)
+    """The most jobs that may wait for a worker."""
+    max_fit_bytes: int = Field(default=256 << 30, ge=1)
+    """The most memory that a fit may need, by an estimate made before it is queued."""
+    job_retention_seconds: int = Field(default=7 * 24 * 3600, ge=1)
+    """How long a finished job can still be read. Its model stays."""
+    encoder: str = "Xenova/all-MiniLM-L6-v2"
+    """The sentence encoder behind `features: embedding`: a name on the hub, or a folder."""
 
     @property
     def redis_socket(self) -> Path:

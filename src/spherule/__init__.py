@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spherule.engine import choose_seeds as choose_seeds
+    from spherule.engine.search import Index as Index
     from spherule.estimators import BregmanKMeans as BregmanKMeans
     from spherule.estimators import SphericalKMeans as SphericalKMeans
     from spherule.vectorizer import TextVectorizer as TextVectorizer
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that the command line starts without Numba or scikit-learn.
 _HOMES = {
     "BregmanKMeans": "estimators",
+    "Index": "engine.search",
     "SphericalKMeans": "estimators",
     "TextVectorizer": "vectorizer",
     "choose_seeds": "engine",

@@ -1,5 +1,6 @@
 """Search by scoring every row. It is the truth that an index's recall is measured against."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ def search_exactly(
     *,
     cosine: bool = False,
     mask: NDArray[np.bool_] | None = None,
+    exclude: Sequence[Sequence[int]] | None = None,
+    n_threads: int | None = None,
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """Give each query's best scores and their row numbers, best first, ties to the lowest row.
 
@@ -38,6 +41,16 @@ def search_exactly(
     rows = sparse.csr_array(rows) if sparse.issparse(rows) else rows
     queries = _prepare_queries(queries, rows, cosine)
     top_k = min(top_k, rows.shape[0] if mask is None else int(np.count_nonzero(mask)))
+
+    if exclude is not None:
+        scores = np.full((len(exclude), top_k), -np.inf, np.float32)
+        found = np.full(scores.shape, -1)
+        for query, numbers in enumerate(exclude if top_k else ()):
+            allowed = np.ones(rows.shape[0], bool) if mask is None else mask.copy()
+            allowed[np.asarray(numbers, int)] = False
+            best = search_exactly(rows, queries[[query]], top_k, cosine=cosine, mask=allowed)
+            scores[query, : best[0].size], found[query, : best[0].size] = best[0][0], best[1][0]
+        return scores, found
 
     ranks = np.empty((queries.shape[0], top_k), np.int64)
     for start in range(0, len(ranks) if top_k else 0, QUERIES_PER_BLOCK):

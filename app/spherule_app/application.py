@@ -1,6 +1,7 @@
 """The FastAPI application. `python -m spherule_app.application` prints its OpenAPI file."""
 
 import json
+from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -8,6 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from spherule_app import problems
 from spherule_app.bodies import body_schemas
+from spherule_app.idempotency import KEY_PARAMETER, effect_of
 from spherule_app.routes import aliases, corpora, health, jobs, models, queries
 
 
@@ -26,13 +28,19 @@ def create_app() -> FastAPI:
         app.include_router(module.router, responses=problems.RESPONSES)
     describe = app.openapi
 
-    def describe_with_bodies() -> dict[str, object]:
+    @cache
+    def describe_in_full() -> dict[str, object]:
         description = describe()
         schemas = description["components"]["schemas"]
         schemas |= body_schemas() | schemas
+        description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        description["security"] = [{"key": []}, {}]  # On loopback, none may be needed.
+        for path, operations in description["paths"].items():
+            if effect_of("POST", path) and "post" in operations:
+                operations["post"].setdefault("parameters", []).append(KEY_PARAMETER)
         return description
 
-    app.openapi = describe_with_bodies  # type: ignore[method-assign]
+    app.openapi = describe_in_full  # type: ignore[method-assign]
     return app
 
 

@@ -6,11 +6,14 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from redis import ConnectionError as RedisConnectionError
 from redis import RedisError
+from redis import TimeoutError as RedisTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from spherule import errors
+from spherule.service.logs import log
 from spherule.service.records import Failure
 from spherule_app.replies import Json
 
@@ -20,6 +23,7 @@ STATUSES: dict[type, int] = {
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
     errors.InUseError: 409,
+    errors.AlreadyAppliedError: 409,
     errors.UnknownVersionError: 409,
     errors.BodyTooLargeError: 413,
     errors.UnsupportedFormatError: 415,
@@ -28,6 +32,11 @@ STATUSES: dict[type, int] = {
     errors.UnavailableError: 503,
     errors.DiskFullError: 507,
     errors.SpheruleError: 500,
+}
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "1"},
 }
 
 
@@ -64,19 +73,32 @@ def _problem(status: int, failure: Failure, headers: Mapping[str, str] | None = 
     return Json(problem.model_dump(), status, headers, MEDIA_TYPE)
 
 
-async def _on_ours(request: Request, error: errors.SpheruleError) -> Response:
-    status = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
-    return _problem(
-        status, Failure.of(error), {"Retry-After": "1"} if status in (429, 503) else None
-    )
+def reply_to(error: Exception) -> Response:
+    ours = _as_ours(error)
+    status = next(STATUSES[kind] for kind in type(ours).__mro__ if kind in STATUSES)
+    return _problem(status, Failure.of(ours), HEADERS.get(status))
 
 
-async def _on_invalid(request: Request, error: RequestValidationError) -> Response:
-    return await _on_ours(request, invalid(error.errors()))
+def _as_ours(error: Exception) -> errors.SpheruleError:
+    match error:
+        case errors.SpheruleError():
+            return error
+        case RequestValidationError():
+            return invalid(error.errors())
+        case ClientDisconnect():
+            return errors.UnreadableFileError("The body was cut short.")
+        case RedisConnectionError() | RedisTimeoutError():
+            return errors.UnavailableError("Redis is away. Try again shortly.")
+        case RedisError():
+            log.error("Redis refused a command.", exc_info=error)
+            return errors.UnavailableError("Redis refused this. The server's log has the cause.")
+        case MemoryError():
+            return errors.UnavailableError("The server is short of memory. Send less at a time.")
+    return errors.InternalError("The server's log has the cause.")
 
 
-async def _on_redis(request: Request, error: RedisError) -> Response:
-    return await _on_ours(request, errors.UnavailableError("Redis is away. Try again shortly."))
+async def _on_error(request: Request, error: Exception) -> Response:
+    return reply_to(error)
 
 
 async def _on_http(request: Request, error: HTTPException) -> Response:
@@ -85,18 +107,9 @@ async def _on_http(request: Request, error: HTTPException) -> Response:
     return _problem(error.status_code, Failure(code=code, detail=detail), error.headers)
 
 
-async def _on_disconnect(request: Request, error: ClientDisconnect) -> Response:
-    return _problem(400, Failure(code="bad_request", detail="The body was cut short."))
-
-
-async def _on_bug(request: Request, error: Exception) -> Response:
-    return await _on_ours(request, errors.InternalError("The server's log has the cause."))
-
-
 def install(app: FastAPI) -> None:
-    app.exception_handler(errors.SpheruleError)(_on_ours)
-    app.exception_handler(RequestValidationError)(_on_invalid)
-    app.exception_handler(RedisError)(_on_redis)
+    expected = (errors.SpheruleError, RequestValidationError, ClientDisconnect, RedisError)
+    # Starlette goes on to log only what reaches the handler for `Exception`.
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, _on_error)
     app.exception_handler(HTTPException)(_on_http)
-    app.exception_handler(ClientDisconnect)(_on_disconnect)
-    app.exception_handler(Exception)(_on_bug)

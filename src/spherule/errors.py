@@ -51,6 +51,14 @@ class LimitExceededError(InputError):
     code = "limit_exceeded"
 
 
+class KeyReusedError(InputError):
+    code = "idempotency_key_reused"
+
+
+class AlreadyAppliedError(SpheruleError):
+    code = "already_applied"
+
+
 class DeviceUnavailableError(SpheruleError):
     code = "device_unavailable"
 

@@ -1,14 +1,15 @@
 """Run one worker, with its settings from the environment."""
 
 import signal
-import sys
 
 from numba.core import event
 
+from spherule.service import logs
 from spherule.service.fitting import prepare_to_fork
+from spherule.service.logs import log
 from spherule.service.settings import Settings
-from spherule.service.startup import announce, open_store
-from spherule_worker.worker import LeasingWorker
+from spherule.service.startup import open_store
+from spherule_worker.worker import work_until_stopped
 
 
 class CompileNotice(event.Listener):
@@ -16,7 +17,7 @@ class CompileNotice(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.was_given:
-            announce("The worker is compiling kernels for this processor, once. Jobs wait for it.")
+            log.info("The worker is compiling kernels for this processor, once. Jobs wait for it.")
         self.was_given = True
 
     def on_end(self, _: event.Event) -> None:
@@ -25,14 +26,13 @@ class CompileNotice(event.Listener):
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until RQ takes over, there is nothing to tidy.
-    store = open_store(Settings())
+    settings = Settings()
+    logs.configure(settings.log_level)
+    store = open_store(settings)
     with event.install_listener("numba:compile", CompileNotice()):
         prepare_to_fork()
-    announce("A worker is ready.")
-    worker = LeasingWorker.on(store)
-    worker.work(logging_level="WARNING")
-    # RQ also returns after an error, which whatever restarts us should see as one.
-    sys.exit(0 if worker.was_asked_to_stop else 1)
+    log.info("A worker is ready.")
+    work_until_stopped(store)
 
 
 if __name__ == "__main__":

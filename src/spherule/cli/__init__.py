@@ -2,15 +2,18 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spherule.errors import InvalidOptionError, SpheruleError
+from spherule.errors import InstallationError, InUseError, InvalidOptionError, SpheruleError
 
 if TYPE_CHECKING:
     from spherule.service.settings import Settings
+    from spherule.service.store import Store
 
 app = typer.Typer(
     help="Group documents or embeddings by cosine, and serve the result.",
@@ -36,13 +39,19 @@ def serve(
     port: Annotated[int | None, _option("The port to listen on.", "8000")] = None,
     data_dir: DataDir = None,
     workers: Annotated[int | None, _option("How many jobs run at once.", "1")] = None,
+    api_processes: Annotated[int | None, _option("How many processes answer.", "1")] = None,
     redis_url: RedisUrl = None,
 ) -> None:
     """Run the API, its workers and Redis, until Ctrl-C."""
     from spherule.cli.supervisor import supervise
 
     settings = _settings(
-        host=host, port=port, data_dir=data_dir, workers=workers, redis_url=redis_url
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        workers=workers,
+        api_processes=api_processes,
+        redis_url=redis_url,
     )
     raise typer.Exit(supervise(settings))
 
@@ -56,16 +65,67 @@ def worker(data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
     os.execve(sys.executable, WORKER, os.environ | settings.to_environment())
 
 
+@app.command()
+def backup(
+    file: Annotated[Path, typer.Argument(help="The zip file to write.")],
+    data_dir: DataDir = None,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Copy every corpus, job, model and alias into one file. The service may be running."""
+    from spherule.service.backup import back_up
+
+    settings = _settings(data_dir=data_dir, redis_url=redis_url)
+    if not (settings.data_dir / "installation").is_dir():
+        raise InstallationError(f"{settings.data_dir} is no data directory. Pass --data-dir.")
+    with _opened(settings) as store:
+        back_up(store, file)
+    print(f"Wrote {file} ({file.stat().st_size:,} bytes).")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup.", exists=True, dir_okay=False)],
+    data_dir: DataDir = None,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Fill an empty installation from a backup. The service may be running."""
+    from spherule.service import backup
+
+    with _opened(_settings(data_dir=data_dir, redis_url=redis_url)) as store:
+        backup.restore(store, file)
+    print(f"Restored {file} into {store.data_dir}.")
+
+
+@contextmanager
+def _opened(settings: "Settings") -> Iterator["Store"]:
+    """The store of a running service, or else of a stopped one, whose Redis runs meanwhile."""
+    from redis import RedisError
+
+    from spherule.cli.own_redis import claimed, own_redis
+    from spherule.service.startup import open_store
+
+    with ExitStack() as stack:
+        with suppress(InUseError):
+            stack.enter_context(own_redis(settings, stack.enter_context(claimed(settings))))
+        try:
+            yield open_store(settings)
+        except RedisError as error:
+            raise InstallationError(f"Redis broke off. Try again. {error}") from error
+
+
 def _settings(**given: Any) -> "Settings":
     from pydantic import ValidationError
 
+    from spherule.service import logs
     from spherule.service.settings import Settings
 
     try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
+        settings = Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidOptionError(f"{problem['loc'][0]}: {problem['msg']}.") from None
+    logs.configure(settings.log_level)
+    return settings
 
 
 def main() -> None:

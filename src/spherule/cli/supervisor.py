@@ -1,115 +1,57 @@
 """`spherule serve`: Redis, the API and the workers as child processes that live and end as one."""
 
-import fcntl
 import os
-import shutil
 import signal
-import subprocess
+import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Any
 
+from spherule.cli.children import Child, running
+from spherule.cli.own_redis import claimed, own_redis
 from spherule.errors import InstallationError
-from spherule.service.processes import end_with_parent
+from spherule.service.keys import with_api_key
+from spherule.service.logs import log
 from spherule.service.settings import Settings
 
 # -P keeps the working directory off the import path.
 API = [sys.executable, "-P", "-m", "spherule_app"]
 WORKER = [sys.executable, "-P", "-m", "spherule_worker"]
-GRACE_SECONDS = 10
+EXIT_SECONDS = 3
+BACKLOG = 2048
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-Children = dict[str, subprocess.Popen[bytes]]
 
 
 def supervise(settings: Settings) -> int:
-    """Run until a signal arrives or a child ends, and return the exit status."""
+    """Run until a signal arrives, or a child refuses to start. Returns the exit status."""
     received: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda number, _: received.append(number))
-    environment = os.environ | settings.to_environment()
-    commands = {"The API": API} | {f"Worker {n + 1}": WORKER for n in range(settings.workers)}
-    with ExitStack() as stack:
-        children = {} if settings.redis_url else stack.enter_context(_own_redis(settings))
-        children = children | stack.enter_context(_running(commands, env=environment))
-        while not received:
-            for name, child in children.items():
-                if child.poll() is not None:
-                    print(f"spherule: {name} ended, so the service stops.", file=sys.stderr)
-                    return 1
-            time.sleep(0.05)
+    with claimed(settings) as lock, _listen(settings) as port, own_redis(settings, lock) as redis:
+        children = _api_and_workers(with_api_key(settings), lock, port.fileno())
+        # The port closes first, so that a client who comes during the drain is refused at once.
+        with running(children, settings.drain_seconds + EXIT_SECONDS), port:
+            while not received:
+                for child in (*redis, *children):
+                    if not child.keep_running():
+                        log.error("%s could not start, so the service stops.", child.name)
+                        return 1
+                time.sleep(0.05)
+            log.info("Stopping.")
     return 0
 
 
-@contextmanager
-def _running(commands: dict[str, list[str]], **options: Any) -> Iterator[Children]:
-    children: Children = {}
+def _listen(settings: Settings) -> socket.socket:
+    """The port is ours and not an API process's, so clients wait while one is started again."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        for name, command in commands.items():
-            # In a session of its own a child misses Ctrl-C, which lets us stop Redis last.
-            children[name] = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-                preexec_fn=lambda: end_with_parent(signal.SIGKILL),
-                **options,
-            )
-        yield children
-    finally:
-        for child in children.values():
-            child.terminate()
-        for child in children.values():
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE_SECONDS)
-            child.kill()
-            child.wait()
+        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise InstallationError(f"{error.strerror}. Pass another --host or --port.") from None
 
 
-@contextmanager
-def _own_redis(settings: Settings) -> Iterator[Children]:
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
-    if not program:
-        raise InstallationError(
-            "Neither redis-server nor valkey-server is on PATH. Install one (`apt install "
-            "redis-server`, `brew install redis`), or pass --redis-url."
-        )
-    folder, socket = settings.data_dir / "redis", settings.redis_socket
-    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(exist_ok=True)
-    options = {
-        "dir": folder.resolve(),
-        "port": 0,
-        "unixsocket": socket,
-        "unixsocketperm": 600,
-        "appendonly": "yes",
-        "appendfsync": "always",
-        "save": "",
-        "logfile": "redis.log",
-    }
-    command = [program]
-    for name, value in options.items():
-        command += [f"--{name}", str(value)]
-    with (folder / "lock").open("w") as lock:
-        _claim(lock, settings)
-        # Made anew, so that it cannot be a folder that another user has put in our way.
-        shutil.rmtree(socket.parent, ignore_errors=True)
-        socket.parent.mkdir(mode=0o700)
-        try:
-            # Redis inherits the lock, so no second one can open its files while it lives.
-            name = f"Redis (see {folder / 'redis.log'})"
-            with _running({name: command}, pass_fds=[lock.fileno()]) as children:
-                yield children
-        finally:
-            shutil.rmtree(socket.parent, ignore_errors=True)
-
-
-def _claim(lock: IO[str], settings: Settings) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InstallationError(
-            f"Another `spherule serve` is using {settings.data_dir}. Stop it, or pass another "
-            "--data-dir."
-        ) from None
+def _api_and_workers(settings: Settings, lock: int, port: int) -> list[Child]:
+    environment = os.environ | settings.to_environment()
+    return [
+        Child(f"API process {n + 1}", [*API, str(port)], environment, [lock, port], ["--again"])
+        for n in range(settings.api_processes)
+    ] + [Child(f"Worker {n + 1}", WORKER, environment, [lock]) for n in range(settings.workers)]

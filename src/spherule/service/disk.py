@@ -20,9 +20,12 @@ from spherule.errors import DiskFullError, UnknownVersionError
 from spherule.service.records import new_id
 
 FORMAT_VERSION = 1
-STAGING_SECONDS = 24 * 3600
+STAGING_SECONDS = 10  # Far longer than passes between making a folder and locking it.
+# Redis exits when it cannot append to its file, and then nothing could be deleted to make room.
+RESERVED_BYTES = 16 << 20
 # A mapping holds a file descriptor open, which a thousand small segments would run out of.
 SMALLEST_MAPPED_BYTES = 4 << 20
+FULL = "The data directory's disk is full, and nothing was stored. Delete a corpus, or add room."
 
 
 def versioned(content: dict[str, Any]) -> bytes:
@@ -54,30 +57,52 @@ def staging(data_dir: Path) -> Iterator[Path]:
     """Lend an empty folder, which is removed afterwards unless it has been published."""
     folder = data_dir / "staging" / new_id("staged")
     try:
+        require_room(data_dir)
         folder.mkdir(parents=True)
-        yield folder
+        with locked(folder, shared=True):
+            yield folder
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise DiskFullError("The data directory's disk is full. Free some of it.") from error
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError(FULL) from error
+        require_room(data_dir)  # NumPy reports a short write without its errno.
+        raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def require_room(folder: Path, n_bytes: int = 0) -> None:
+    if shutil.disk_usage(folder).free < n_bytes + RESERVED_BYTES:
+        raise DiskFullError(FULL)
 
 
 def sweep_staging(data_dir: Path) -> None:
     """Remove what killed processes left behind."""
     for folder in data_dir.glob("staging/*"):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, BlockingIOError):
             if folder.stat().st_mtime < time.time() - STAGING_SECONDS:
-                shutil.rmtree(folder)
+                with locked(folder, wait=False):
+                    shutil.rmtree(folder)
 
 
 def publish(folder: Path, target: Path) -> None:
     """Move a staged folder into place, so that it survives a loss of power."""
     sync(*folder.iterdir(), folder)
+    require_room(folder)
     target.parent.mkdir(exist_ok=True)
     folder.rename(target)
     sync(target.parent, target.parent.parent)
+
+
+def publish_tree(folder: Path, root: Path) -> None:
+    """Move every file under a staged folder to the same place under `root`."""
+    staged = sorted(folder.rglob("*"))
+    targets = [root / path.relative_to(folder) for path in staged]
+    for path, target in zip(staged, targets, strict=True):
+        if path.is_dir():
+            target.mkdir(exist_ok=True)
+        else:
+            path.replace(target)
+    sync(*targets, root)
 
 
 def sync(*paths: Path) -> None:
@@ -87,10 +112,14 @@ def sync(*paths: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Wait for a lock that holds across threads and processes, and that dies with its owner."""
+def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """A lock that holds across threads and processes, and that dies with its owner.
+
+    Without `wait`, a lock that is taken raises `BlockingIOError`.
+    """
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     with _opened(folder) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, mode)
         yield
 
 

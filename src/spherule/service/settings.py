@@ -4,8 +4,9 @@ import hashlib
 import os
 import tempfile
 from pathlib import Path
+from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -24,6 +25,16 @@ class Settings(BaseSettings):
     """The Redis to use. Without one, `spherule serve` runs its own."""
     workers: int = Field(default=1, ge=0)
     """How many workers `spherule serve` starts. Each runs one job at a time, on all cores."""
+    api_processes: int = Field(default=1, ge=1)
+    """How many API processes `spherule serve` starts. They share its port."""
+    api_key: SecretStr | None = None
+    """The bearer key that can do everything. Off loopback, one is generated if none is given."""
+    query_key: SecretStr | None = None
+    """A bearer key that can only assign and search."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """With `debug`, successful reads and queries are logged too."""
+    drain_seconds: int = Field(default=20, ge=0)
+    """How long requests that are under way at SIGTERM may take to finish."""
     lease_seconds: int = Field(default=10, ge=3)
     """How long a worker may stay silent before its job goes to another."""
     cache_bytes: int = Field(default=2 << 30, ge=0)
@@ -51,6 +62,16 @@ class Settings(BaseSettings):
     encoder: str = "Xenova/all-MiniLM-L6-v2"
     """The sentence encoder behind `features: embedding`: a name on the hub, or a folder."""
 
+    @field_validator("api_key", "query_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
+        if key is None:
+            return None
+        key = SecretStr(key.get_secret_value().strip())  # A secret's file ends in a newline.
+        if not key or key == given.data.get("api_key"):
+            raise ValueError("a key cannot be blank, and the two keys must differ")
+        return key
+
     @property
     def redis_socket(self) -> Path:
         """Where our own Redis listens: not in the data directory, whose path may be too long."""
@@ -63,5 +84,9 @@ class Settings(BaseSettings):
 
     def to_environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings."""
-        values = self.model_dump(exclude_none=True)
-        return {f"SPHERULE_{name.upper()}": str(value) for name, value in values.items()}
+        return {
+            f"SPHERULE_{name.upper()}": (
+                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            )
+            for name, value in self.model_dump(exclude_none=True).items()
+        }

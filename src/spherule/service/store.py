@@ -5,7 +5,7 @@ A write lands on disk first. One transaction then makes it visible, by changing 
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,14 +14,15 @@ from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.retry import Retry
 
-from spherule.errors import InstallationError, NotFoundError
-from spherule.service import disk
-from spherule.service.records import Job, Record, new_id
+from spherule.errors import InstallationError, NotFoundError, UnavailableError
+from spherule.service import disk, receipts
+from spherule.service.records import Corpus, Job, Record, new_id
 from spherule.service.settings import Settings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
+PREFIX = "spherule:"
 INSTALLATION = "spherule:installation"
 EPOCH = "spherule:epoch"  # Moves on whenever a corpus, model or alias changes.
 TRASH = "spherule:trash"
@@ -69,6 +70,10 @@ class Reader:
     def every(self, kind: type[R]) -> list[R]:
         return self.page(kind)[0]
 
+    def is_empty(self) -> bool:
+        """Models and aliases cannot be without a corpus."""
+        return not any(self.page(kind, limit=1)[0] for kind in (Corpus, Job))
+
     def members(self, key: str) -> list[str]:
         return sorted(member.decode() for member in self.redis.smembers(self._reading(key)))
 
@@ -78,6 +83,12 @@ class Reader:
 
 class Transaction(Reader):
     """Reads come first. The writes then happen all at once, if nothing read has changed."""
+
+    def __init__(self, redis: Pipeline, data_dir: Path) -> None:
+        super().__init__(redis)
+        self._data_dir = data_dir
+        self._receipt = receipts.owed.get()
+        self._claimant = self._receipt and redis.hget(self._reading(self._receipt.key), "owner")
 
     def _reading(self, key: str) -> str:
         self.redis.watch(key)
@@ -93,6 +104,8 @@ class Transaction(Reader):
         kind = type(record)
         self.writes.set(_key(kind, record.id), disk.versioned(record.model_dump(mode="json")))
         self.writes.zadd(_index(kind), {record.id: 0})
+        if self._receipt and kind is self._receipt.kind:
+            self._receipt.store(self.writes, record, self._claimant)
         if kind is not Job:
             self.writes.incr(EPOCH)
         return record
@@ -105,7 +118,7 @@ class Transaction(Reader):
 
     def discard(self, folder: Path) -> None:
         """Leave a folder for `Store.sweep` to remove."""
-        self.writes.sadd(TRASH, f"{folder.parent.name}/{folder.name}")
+        self.writes.sadd(TRASH, str(folder.relative_to(self._data_dir)))
 
     def put_blob(self, key: str, blob: memoryview) -> None:
         for start in range(0, len(blob), CHUNK_BYTES):
@@ -123,6 +136,11 @@ class Store(Reader):
         super().__init__(redis)
         self.settings = settings
         self.data_dir = settings.data_dir.resolve()
+        self._identity = self.data_dir / "installation"
+
+    @property
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.data_dir).free
 
     def corpus_folder(self, corpus_id: str) -> Path:
         return self.data_dir / "corpora" / corpus_id
@@ -133,7 +151,7 @@ class Store(Reader):
     def transact(self, change: Callable[[Transaction], T]) -> T:
         """Run `change`, again if need be, until it commits without a rival's write in between."""
         return self.redis.transaction(
-            lambda pipeline: change(Transaction(pipeline)), value_from_callable=True
+            lambda pipeline: change(Transaction(pipeline, self.data_dir)), value_from_callable=True
         )
 
     @contextmanager
@@ -150,25 +168,36 @@ class Store(Reader):
 
     def sweep(self) -> None:
         """Remove recorded deletions and expired staging folders, and nothing else."""
-        for folder in self.members(TRASH):
-            shutil.rmtree(self.data_dir / folder, ignore_errors=True)
-            self.redis.srem(TRASH, folder)
+        with suppress(BlockingIOError), disk.locked(self._identity, shared=True, wait=False):
+            for folder in self.members(TRASH):
+                shutil.rmtree(self.data_dir / folder, ignore_errors=True)
+                self.redis.srem(TRASH, folder)
         disk.sweep_staging(self.data_dir)
+
+    def keeping_files(self) -> AbstractContextManager[None]:
+        """Leave what is deleted meanwhile for a later sweep."""
+        return disk.locked(self._identity)
+
+    def require_ready(self) -> None:
+        if not self.redis.exists(INSTALLATION):
+            raise UnavailableError("Redis has lost its data. Start it from its append-only file.")
 
     def check_installation(self) -> None:
         """Pair a new Redis with a new data directory, and refuse two that are not a pair."""
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = self.data_dir / "installation"
+        folder = self._identity
         with disk.locked(self.data_dir):
             in_redis = (self.redis.get(INSTALLATION) or b"").decode()
-            if not in_redis and not folder.exists():
-                with disk.staging(self.data_dir) as staged:
-                    disk.write_manifest(staged, id=new_id("installation"))
-                    disk.publish(staged, folder)
-            on_disk = disk.read_manifest(folder)["id"] if folder.exists() else None
             if not in_redis and not any(self.data_dir.glob("corpora/*")):
-                self.redis.set(INSTALLATION, on_disk, nx=True)
+                # A new id each time, so that a Redis that it was paired with before is refused.
+                fresh = new_id("installation")
+                shutil.rmtree(folder, ignore_errors=True)
+                with disk.staging(self.data_dir) as staged:
+                    disk.write_manifest(staged, id=fresh)
+                    disk.publish(staged, folder)
+                self.redis.set(INSTALLATION, fresh, nx=True)
                 in_redis = self.redis.get(INSTALLATION).decode()
+            on_disk = disk.read_manifest(folder)["id"] if folder.exists() else None
         if in_redis != on_disk:
             raise InstallationError(
                 f"The data directory {self.data_dir} belongs to {on_disk or 'no installation'}, "

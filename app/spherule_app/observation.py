@@ -1,0 +1,56 @@
+"""Give each request an id, and count, time and log it."""
+
+import logging
+import random
+import re
+import time
+from http import HTTPMethod
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spherule.service import logs, metrics
+
+GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
+METHODS = frozenset(HTTPMethod)
+# At thousands a second, a line for each of these would cost more than it tells.
+FREQUENT = ("/assign", "/search", "/candidates", "/transform")
+
+
+class Observation:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        request_id = dict(scope["headers"]).get(b"x-request-id", b"")
+        if not GIVEN_ID.fullmatch(request_id):
+            request_id = b"%016x" % random.getrandbits(64)
+        logs.serving.set({"request": request_id.decode()})
+        start: Message = {"status": 500, "headers": []}
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal start
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+                start = message
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        finally:
+            _record(scope, start, time.perf_counter() - started)
+
+
+def _record(scope: Scope, start: Message, seconds: float) -> None:
+    """Only words of our own are recorded: a path or a query may hold a document's id, or a key."""
+    method = scope["method"] if scope["method"] in METHODS else "other"
+    route, status = getattr(scope.get("route"), "path", "other"), start["status"]
+    metrics.REQUESTS.add(method, route, str(status))
+    metrics.REQUEST_SECONDS.observe(seconds, method, route)
+    is_routine = status < 400 and (method == "GET" or route.endswith(FREQUENT))
+    level = logging.DEBUG if is_routine else logging.INFO
+    if logs.log.isEnabledFor(level):
+        told = {"status": status, "seconds": round(seconds, 4)}
+        if status < 300 and (location := dict(start["headers"]).get(b"location")):
+            told["created"] = location.rpartition(b"/")[2].decode()
+        logs.log.log(level, "%s %s", method, route, extra=logs.fields(**told))

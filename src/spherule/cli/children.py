@@ -1,0 +1,90 @@
+"""Child processes that are started again when they die, and that never outlive us."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from spherule.service.logs import log
+from spherule.service.processes import end_with_parent
+
+SETTLING_SECONDS = 60
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 4.0
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str]
+    environment: dict[str, str]
+    descriptors: Sequence[int]
+    again: Sequence[str] = ()
+    """Further arguments, for every start but the first."""
+    must_start: bool = True
+    """Whether an error soon after its first start is taken for a mistake in the set-up."""
+    process: subprocess.Popen[bytes] = field(init=False)
+    _n_starts: int = 0
+    _started: float = 0.0
+    _pause: float = 0.0
+    _due: float | None = None
+
+    def start(self) -> None:
+        # In a session of its own a child misses Ctrl-C, which lets us stop Redis last.
+        self.process = subprocess.Popen(
+            [*self.command, *(self.again if self._n_starts else ())],
+            env=self.environment,
+            pass_fds=self.descriptors,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=partial(end_with_parent, os.getpid()),
+        )
+        self._n_starts += 1
+        self._started, self._due = time.monotonic(), None
+
+    def keep_running(self) -> bool:
+        """Start it again if it has ended. False means that it refused its very first start."""
+        status, now = self.process.poll(), time.monotonic()
+        if status is not None and self._due is None:
+            self._kill_group()
+            gave_up = status > 0 and now - self._started < SETTLING_SECONDS
+            if gave_up and self._n_starts == 1 and self.must_start:
+                return False
+            longer = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+            self._pause = longer if gave_up else 0
+            self._due = now + self._pause
+            log.warning("%s ended with status %d, and is started again.", self.name, status)
+        if self._due is not None and now >= self._due:
+            self.start()
+        return True
+
+    def finish(self, deadline: float) -> None:
+        if self.process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(max(deadline - time.monotonic(), 0))
+            self._kill_group()
+            self.process.wait()
+
+    def _kill_group(self) -> None:
+        """Its own children too, such as the one that rewrites Redis's append-only file."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def running(children: Sequence[Child], grace_seconds: float) -> Iterator[None]:
+    started = []
+    try:
+        for child in children:
+            child.start()
+            started.append(child)
+        yield
+    finally:
+        for child in started:
+            child.process.terminate()
+        deadline = time.monotonic() + grace_seconds
+        for child in started:
+            child.finish(deadline)

@@ -1,0 +1,51 @@
+"""Log lines: one JSON object each, or a plain sentence where a person is watching."""
+
+import logging
+import sys
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+log = logging.getLogger("spherule")
+# The request or job that the running code serves. Every line that it logs names it.
+serving: ContextVar[dict[str, str] | None] = ContextVar("serving", default=None)
+
+
+def fields(**values: Any) -> dict[str, Any]:
+    """What to pass as a logging call's `extra`."""
+    return {"fields": values}
+
+
+def _fields_of(record: logging.LogRecord) -> dict[str, Any]:
+    return (serving.get() or {}) | getattr(record, "fields", {})
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "pid": record.process,
+            "message": record.getMessage(),
+            **_fields_of(record),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return orjson.dumps(line).decode()
+
+
+class PlainFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        pairs = (f"{name}={value}" for name, value in _fields_of(record).items())
+        return " ".join(["spherule:", record.message, *pairs])
+
+
+def configure(level: str) -> None:
+    """Log to standard error: ours from `level` up, and only the warnings of libraries."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(PlainFormatter() if sys.stderr.isatty() else JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
+    log.setLevel(level.upper())

@@ -14,7 +14,9 @@ Ranks = NDArray[np.int64]
 
 QUERIES_PER_BLOCK = 256
 SCORES_PER_BLOCK = 1 << 20
-VALUES_PER_BLOCK = 1 << 17  # Dense rows are widened to float64 inside the cache.
+# For one query, dense rows are widened to float64 inside the cache. Many queries get larger blocks,
+# since on a busy machine each call of BLAS waits for its threads.
+VALUES_PER_BLOCK = 1 << 17
 LAST_ROW = (1 << 32) - 1
 
 
@@ -91,7 +93,7 @@ def _best_ranks(
     n_rows, n_queries = rows.shape[0], queries.shape[0]
     step = SCORES_PER_BLOCK // n_queries
     if not sparse.issparse(rows):
-        step = min(step, max(VALUES_PER_BLOCK // rows.shape[1], 1))
+        step = min(step, max(VALUES_PER_BLOCK * min(n_queries, 16) // rows.shape[1], 1))
     kept: list[Ranks] = []
     n_kept = 0
     for start in range(0, n_rows, step):

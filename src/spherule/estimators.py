@@ -18,6 +18,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spherule import engine
+from spherule.engine.devices import Device, is_on_gpu
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import tidy_weights
 from spherule.engine.options import Algorithm, Init, Metric
@@ -44,6 +45,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     n_init: int | Literal["auto"] = "auto"
     random_state: int | np.random.RandomState | None = None
     n_threads: int | None = None
+    device: Device = "cpu"
 
     _unit_rows: ClassVar[bool]
 
@@ -52,7 +54,12 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         options, start = self._options()
         rows = self._rows(X, reset=True)
         fit = engine.fit(
-            rows, options, weights=sample_weight, start=start, n_threads=self.n_threads
+            rows,
+            options,
+            weights=sample_weight,
+            start=start,
+            n_threads=self.n_threads,
+            device=self.device,
         )
         self.centroids_, self.options_ = fit.centroids, fit.options
         self.labels_, self.similarities_ = fit.labels, fit.similarities
@@ -79,9 +86,14 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             return self.fit(X, sample_weight=sample_weight)
         rows = self._rows(X)
         self.centroids_ = engine.update(
-            self.centroids_, rows, weights=sample_weight, decay=self.decay, n_threads=self.n_threads
+            self.centroids_,
+            rows,
+            weights=sample_weight,
+            decay=self.decay,
+            n_threads=self.n_threads,
+            device=self.device,
         )
-        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads)
+        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads, self.device)
         self.inertia_, self.mean_similarity_ = self._summary(
             self.labels_, self.similarities_, sample_weight
         )
@@ -89,7 +101,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def predict(self, X: Any) -> NDArray[np.int32]:
         """Each row's nearest cluster."""
-        return self._fitted.assign(self._rows(X), self.n_threads).labels
+        return self._fitted.assign(self._rows(X), self.n_threads, self.device).labels
 
     def transform(self, X: Any) -> NDArray[Any]:
         """The cost of each row at each centroid: 1 minus the cosine, or the divergence."""
@@ -101,7 +113,9 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the total cost of the rows at their nearest centroids."""
-        return -self._summary(*self._fitted.assign(self._rows(X), self.n_threads), sample_weight)[0]
+        return -self._summary(
+            *self._fitted.assign(self._rows(X), self.n_threads, self.device), sample_weight
+        )[0]
 
     @property
     def cluster_centers_(self) -> Any:
@@ -141,6 +155,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def _rows(self, X: Any, *, reset: bool = False) -> Any:
         # The engine finds rows that are not finite by itself, in a pass that it makes anyway.
+        if is_on_gpu(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def __sklearn_tags__(self) -> Tags:
@@ -156,7 +172,7 @@ class SphericalKMeans(_KMeans):
     """K-means by cosine, on dense or sparse rows. Rows need not have unit length.
 
     The options are those of `spherule.engine.FitOptions`; `init` also takes an array of centroids,
-    and `n_threads` defaults to every core. After `fit`:
+    `n_threads` defaults to every core, and `device="cuda"` fits dense rows on a GPU. After `fit`:
 
     - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows.
     - `similarities_`, `mean_similarity_`, `inertia_`: each row's cosine to its centroid, their

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from spherule.engine.devices import Device
 from spherule.engine.inputs import require_finite, tidy
-from spherule.engine.matrices import Matrix, densify, of_same_kind
+from spherule.engine.matrices import Matrix, cast, densify, of_same_kind, to_host
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
@@ -28,7 +29,7 @@ class Centroids:
     space: Space
     inner: Matrix  # The centroids in `space`.
     support: NDArray[np.float64]  # A centroid times this is the sum of the rows behind it.
-    _packed: dict[type[Rows], Any] = field(default_factory=dict, init=False, repr=False)
+    _packed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return int(self.inner.shape[0])
@@ -45,19 +46,21 @@ class Centroids:
         """One centroid a row, in the columns of the fitted rows: CSR if those were sparse."""
         return self.space.outward(self.inner)
 
-    def assign(self, matrix: Any, n_threads: int | None = None) -> Assignment:
+    def assign(
+        self, matrix: Any, n_threads: int | None = None, device: Device = "cpu"
+    ) -> Assignment:
         """Each row's nearest centroid, and the lowest on a tie."""
-        rows = self.rows(matrix, n_threads)
-        if type(rows) not in self._packed:
-            self._packed[type(rows)] = rows.pack(self.inner)
-        nearest = rows.scan(self._packed[type(rows)])
+        rows = self.rows(matrix, n_threads, device)
+        if (place := rows.weights.device) not in self._packed:
+            self._packed[place] = rows.pack(self.inner)
+        nearest = rows.scan(self._packed[place])
         require_finite(nearest.costs)
         return self.assignment(nearest)
 
     def assignment(self, nearest: Nearest) -> Assignment:
         geometry = self.space.geometry
-        similarities = geometry.similarities(nearest.costs.clip(min=0))
-        return Assignment(nearest.labels, similarities.astype(geometry.dtype))
+        similarities = cast(geometry.similarities(nearest.costs.clip(min=0)), geometry.dtype)
+        return Assignment(to_host(nearest.labels), to_host(similarities))
 
     def costs(self, matrix: Any) -> NDArray[Any]:
         """The cost of every row at every centroid."""
@@ -86,13 +89,20 @@ class Centroids:
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
         """
         require_finite(self.rows(matrix).lengths())
-        rows = of_same_kind(tidy(matrix), self.inner)
+        rows = of_same_kind(to_host(tidy(matrix)), self.inner)
         return densify(rows @ self.vectors.astype(np.float64).T) @ self._inverse_gram
 
-    def rows(self, matrix: Any, n_threads: int | None = None, *, queries: bool = False) -> Rows:
+    def rows(
+        self,
+        matrix: Any,
+        n_threads: int | None = None,
+        device: Device = "cpu",
+        *,
+        queries: bool = False,
+    ) -> Rows:
         """A caller's matrix as rows that these centroids can serve."""
         matrix = of_same_kind(tidy(matrix), self.inner)
-        return self.space.rows(matrix, Threads(n_threads), queries=queries)
+        return self.space.rows(matrix, Threads(n_threads, device=device), queries=queries)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` makes the same centroids."""

@@ -11,8 +11,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.centroids import Centroids
+from spherule.engine.devices import Device
 from spherule.engine.inputs import counted_rows, tidy, tidy_weights
-from spherule.engine.matrices import Matrix, beside, namespace, of_same_kind, replace_rows, to_host
+from spherule.engine.matrices import (
+    Matrix,
+    beside,
+    cast,
+    namespace,
+    of_same_kind,
+    replace_rows,
+    to_host,
+)
 from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
 from spherule.engine.partition import worst_served
@@ -25,9 +34,8 @@ from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError
 
-SIDE_BY_SIDE_VALUES = (
-    2**21
-)  # Passes over fewer are too short to share, so each start gets a thread.
+# Passes over fewer values are too short to share, so each start gets a thread instead.
+SIDE_BY_SIDE_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ def fit(
     weights: Any = None,
     start: Any = None,
     n_threads: int | None = None,
+    device: Device = "cpu",
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Fit:
     """Cluster the rows of a dense or sparse matrix, from the centroids `start` if they are given.
@@ -69,7 +78,7 @@ def fit(
     `on_progress` is called from this thread several times a second, and may raise to cancel.
     """
     monitor = Monitor(on_progress)
-    threads = Threads(n_threads, monitor.heartbeat)
+    threads = Threads(n_threads, monitor.heartbeat, device)
     matrix = tidy(matrix)
     starts = [] if start is None else [of_same_kind(tidy(start), matrix)]
     check_fit(*matrix.shape, options, matrix.nnz if sparse.issparse(matrix) else None)
@@ -86,7 +95,7 @@ def fit(
         with monitor.stage("labelling"):
             nearest = _with_uncounted(everything, counted, best)
     centroids = Centroids(
-        space, to_host(best.centroids).astype(space.geometry.dtype), _support(rows, best)
+        space, to_host(cast(best.centroids, space.geometry.dtype)), _support(rows, best)
     )
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
@@ -97,7 +106,7 @@ def fit(
         )
     return Fit(
         centroids,
-        *centroids.assignment(Nearest(*(to_host(array) for array in nearest))),
+        *centroids.assignment(nearest),
         cost=best.cost,
         mean_similarity=rows.geometry.similarities(best.cost / float(rows.weights.sum())),
         options=plan.model_copy(update={"n_clusters": len(centroids)}),
@@ -161,7 +170,7 @@ def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: M
         with monitor.stage("labelling"):
             return Outcome(*settle(rows, centroids), attempt)
 
-    if n_starts > 1 and rows.n_values <= SIDE_BY_SIDE_VALUES:
+    if n_starts > 1 and rows.threads.device == "cpu" and rows.n_values <= SIDE_BY_SIDE_VALUES:
         alone = replace(rows, threads=replace(rows.threads, limit=1))
         outcomes: Iterable[Outcome] = rows.threads.map(
             partial(attempt_once, alone), range(n_starts)

@@ -1,4 +1,4 @@
-"""Turns what a caller gives into rows, or says what is wrong with it. Nothing is written in place."""
+"""Turns what a caller gives into rows, or says what is wrong with it. It is never written to."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from spherule.engine.dense.rows import DenseRows
+from spherule.engine.devices import is_on_gpu
 from spherule.engine.geometry import GEOMETRIES, Bregman, Geometry
 from spherule.engine.jit import frozen
 from spherule.engine.matrices import Array, Matrix, densify, map_values, row_sums, to_host
@@ -19,9 +20,9 @@ MAX_COLUMNS = 2**31 - 2
 
 
 def tidy(given: Any) -> Matrix:
-    """A C-ordered array or a canonical CSR array, of float32 or float64. Tidy input is not copied."""
+    """A C-ordered array, canonical CSR or CUDA tensor, of floats. Tidy input is not copied."""
     try:
-        matrix = given if sparse.issparse(given) else np.asarray(given)
+        matrix = given if sparse.issparse(given) or is_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:
@@ -29,6 +30,8 @@ def tidy(given: Any) -> Matrix:
             f"Rows must form a 2-d array with 1 to {MAX_COLUMNS:,} columns, not one of shape "
             f"{matrix.shape}."
         )
+    if is_on_gpu(matrix):
+        return (matrix if matrix.is_floating_point() else matrix.float()).detach().contiguous()
     if matrix.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Rows must hold real numbers, not {matrix.dtype}.")
     dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
@@ -48,12 +51,12 @@ def tidy(given: Any) -> Matrix:
 def tidy_weights(given: Any, n_rows: int) -> Array:
     if given is None:
         return np.broadcast_to(1.0, n_rows)
-    weights = np.asarray(given, np.float64)
+    weights = np.asarray(to_host(given) if is_on_gpu(given) else given, np.float64)
     if weights.shape != (n_rows,):
         raise InvalidRowsError(f"{n_rows} rows need {n_rows} weights, not shape {weights.shape}.")
     if (bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))).size:
         raise InvalidRowsError(
-            f"Row {bad[0]} has the weight {weights[bad[0]]}. A weight must be finite, and 0 or more."
+            f"Row {bad[0]} has the weight {weights[bad[0]]}. Weights must be finite and 0 or more."
         )
     if not weights.any():
         raise InvalidRowsError("Every weight is zero. Give at least one row a weight above zero.")
@@ -62,7 +65,11 @@ def tidy_weights(given: Any, n_rows: int) -> Array:
 
 def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array = None) -> Rows:
     """Rows over a tidy matrix."""
-    n_rows = matrix.shape[0]
+    if threads.device == "cuda" and not sparse.issparse(matrix):
+        from spherule.engine.cuda.streamed import rows_on_gpu
+
+        return rows_on_gpu(matrix, geometry, threads, weights)
+    matrix, n_rows = to_host(matrix), matrix.shape[0]
     weights = np.broadcast_to(1.0, n_rows) if weights is None else weights
     if geometry.unit_rows:
         bases = np.broadcast_to(1.0, n_rows)
@@ -77,7 +84,7 @@ def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array
 
 
 def counted_rows(rows: Rows) -> tuple[Rows, Array | None]:
-    """The rows with a weight and, where it matters, a direction; and their mask unless it is all."""
+    """The rows with a weight and, where it matters, a direction; and a mask, unless all are."""
     lengths = rows.lengths()
     require_finite(lengths)
     counted = (rows.weights > 0) & ((lengths > 0) | (not rows.geometry.unit_rows))
@@ -95,7 +102,7 @@ def require_finite(measures: Array) -> None:
     if len(measures) and not measures.max() < MAX_LENGTH**2:
         row = np.argmin(to_host(measures < MAX_LENGTH**2))
         raise InvalidRowsError(
-            f"Row {row} holds NaN, infinity or a value too large to square. Mend it or leave it out."
+            f"Row {row} holds NaN, infinity or a value too large to square. Mend or remove it."
         )
 
 
@@ -103,6 +110,7 @@ def require_domain(matrix: Matrix, metric: str) -> None:
     geometry = GEOMETRIES[metric]
     if not isinstance(geometry, Bregman) or geometry.domain == "finite":
         return
+    matrix = to_host(matrix)
     n_inside = row_sums(map_values(matrix, geometry.allows))
     n_needed = matrix.shape[1]
     if sparse.issparse(matrix) and geometry.allows(np.zeros(1))[0]:

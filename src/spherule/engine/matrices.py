@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace, to_device
+from array_api_compat import array_namespace
 from scipy import sparse
 
 Array: TypeAlias = Any  # A NumPy array, or a tensor where the rows are on a GPU.
@@ -19,7 +19,9 @@ def namespace(array: Array) -> Any:
 def to_host(array: Array) -> Any:
     if isinstance(array, np.ndarray) or sparse.issparse(array):
         return array
-    return np.asarray(to_device(array, "cpu"))
+    if array.dtype == namespace(array).bfloat16:  # NumPy has no such type.
+        array = array.float()
+    return array.numpy(force=True)
 
 
 def beside(values: Any, matrix: Matrix) -> Array:
@@ -27,6 +29,13 @@ def beside(values: Any, matrix: Matrix) -> Array:
     if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
         return values
     return namespace(matrix).asarray(values, device=matrix.device)
+
+
+def cast(matrix: Matrix, dtype: type[np.generic]) -> Matrix:
+    """`matrix` with a NumPy type's values, wherever it lies."""
+    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+        return matrix.astype(dtype, copy=False)
+    return matrix.to(getattr(namespace(matrix), dtype.__name__))
 
 
 def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
@@ -83,4 +92,4 @@ def densify(matrix: Matrix) -> Array:
 
 def of_same_kind(matrix: Matrix, like: Matrix) -> Matrix:
     """`matrix` as CSR if `like` is, and otherwise dense."""
-    return sparse.csr_array(matrix) if sparse.issparse(like) else densify(matrix)
+    return sparse.csr_array(to_host(matrix)) if sparse.issparse(like) else densify(matrix)

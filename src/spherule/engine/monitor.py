@@ -18,7 +18,7 @@ class Progress(NamedTuple):
 
 
 class Monitor:
-    """The listener is only called from the thread that made the monitor, and may raise to cancel."""
+    """Only the thread that made the monitor calls the listener, which may raise to cancel."""
 
     def __init__(self, listener: Callable[[Progress], None] | None = None) -> None:
         self.timings: dict[str, float] = defaultdict(float)

@@ -34,7 +34,7 @@ def check_fit(
     if needed > 2**28 and needed > (present := psutil.virtual_memory().total):
         raise LimitExceededError(
             f"{n_clusters:,} clusters of {n_rows:,} x {n_columns:,} rows need about "
-            f"{needed / 1e9:,.1f} GB, but this machine has {present / 1e9:,.1f} GB. Lower n_clusters."
+            f"{needed / 1e9:,.1f} GB, but this machine has {present / 1e9:,.1f}. Lower n_clusters."
         )
 
 
@@ -117,4 +117,4 @@ def _init(options: FitOptions, algorithm: str) -> str:
 
 def _n_init(rows: Rows, n_clusters: int) -> int:
     """Few clusters make luck matter most, and a small problem can afford to try again."""
-    return 6 if len(rows) >= 1000 and rows.n_values * max(n_clusters, 10) <= 5e6 else 1
+    return 6 if rows.n_values * max(n_clusters, 10) <= 5e6 else 1

@@ -44,7 +44,6 @@ class Rows(ABC):
     bases: Array
 
     is_sparse: ClassVar[bool] = False
-    least_batch: ClassVar[int] = 2048  # Rows. On fewer, a step's overhead outweighs its products.
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -57,6 +56,10 @@ class Rows(ABC):
     @abstractmethod
     def n_values(self) -> int:
         """How many values a pass reads."""
+
+    def least_batch(self, n_clusters: int) -> int:
+        """On fewer rows than this, the overhead of a step outweighs its products."""
+        return 2048
 
     @abstractmethod
     def take(self, numbers: Numbers) -> Self: ...

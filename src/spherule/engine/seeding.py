@@ -57,7 +57,7 @@ def seed_kmeanspp(rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.
 def seed_by_chains(
     rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator
 ) -> Seeds:
-    """Algorithm 1: one pass in all, then a Metropolis-Hastings chain that mimics each SPKM++ draw."""
+    """Algorithm 1: one pass in all, then a Metropolis-Hastings chain for each SPKM++ draw."""
     weights, length = to_host(rows.weights), chain_length(options, n_seeds)
     seeds = list(draw(weights, 1, rng))
     first_appeal = _appeal(rows, _vectors(rows, seeds), options)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from spherule.engine.geometry import GEOMETRIES, Geometry
-from spherule.engine.inputs import require_domain, require_finite, rows_of
-from spherule.engine.matrices import Array, Matrix, row_sums, scale_rows
+from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
+from spherule.engine.matrices import Array, Matrix, row_sums, scale_rows, to_host
 from spherule.engine.rows import Rows
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
@@ -45,12 +45,13 @@ class Space:
             )
         require_domain(matrix, self.metric)
         if self.metric == "kl":
-            sums = row_sums(matrix.astype(np.float64, copy=False))
+            matrix = to_host(matrix).astype(np.float64, copy=False)
+            sums = row_sums(matrix)
             matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
         if self.columns is not None:
             matrix = self._narrow(matrix)
         if self.metric == "inner_product":
-            matrix = self._pad(matrix, threads, queries=queries)
+            matrix = self._pad(tidy(to_host(matrix)), threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
 
     def widened(self, matrix: Matrix, centroids: Matrix) -> tuple[Self, Matrix]:
@@ -103,4 +104,4 @@ class Space:
 def _lengths(matrix: Matrix, threads: Threads) -> Array:
     lengths = rows_of(matrix, GEOMETRIES["cosine"], threads).lengths()
     require_finite(lengths)
-    return lengths
+    return to_host(lengths)

@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from spherule.engine.devices import Device, require_device
 from spherule.engine.jit import step
 from spherule.errors import InvalidOptionError
 
@@ -45,12 +46,17 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 @dataclass(frozen=True)
 class Threads:
-    """Up to `limit` threads, the caller's among them. It calls `heartbeat` between its blocks."""
+    """What passes run on: up to `limit` threads, or for dense rows a `device` that they drive.
+
+    The caller's thread is one of them, and calls `heartbeat` between its blocks.
+    """
 
     limit: int | None = None
     heartbeat: Callable[[], None] = lambda: None
+    device: Device = "cpu"
 
     def __post_init__(self) -> None:
+        require_device(self.device)
         if self.limit is not None and not (hasattr(self.limit, "__index__") and self.limit >= 1):
             raise InvalidOptionError(f"n_threads={self.limit!r} is not valid. Give 1 or more.")
 
@@ -63,7 +69,7 @@ class Threads:
         return 1 if work < 2 * LEAST_WORK else min(self.count, int(work / LEAST_WORK))
 
     def blocks(self, n_items: int, work_per_item: float) -> list[slice]:
-        """Cut `n_items` into blocks, for work whose result does not depend on where the cuts are."""
+        """Cut `n_items` into blocks, for work whose result does not depend on the cuts."""
         work = n_items * work_per_item
         n_threads = self.useful(work)
         n_blocks = max(n_threads * BLOCKS_PER_THREAD if n_threads > 1 else 1, work / MOST_WORK)
@@ -78,8 +84,8 @@ class Threads:
     ) -> None:
         """Spread independent items over the threads, with no Python between two claims.
 
-        For each long stretch of the items, `prepare` gives a function for every thread to run, which
-        calls `claim` on the queue until it is empty. The queue counts from the stretch's start.
+        For each long stretch of the items, `prepare` gives a function for every thread to run. It
+        calls `claim` on the queue, which counts from the stretch's start, until nothing is left.
         """
         n_threads = self.useful(n_items * work_per_item)
         n_at_once = math.ceil(min(n_threads * MOST_WORK / work_per_item, MOST_ITEMS))

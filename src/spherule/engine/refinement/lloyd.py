@@ -1,4 +1,4 @@
-"""Lloyd's iteration: every row takes its nearest centroid, then every centroid moves to its rows."""
+"""Lloyd's iteration: each row takes its nearest centroid, then each centroid moves to its rows."""
 
 from spherule.engine.matrices import Matrix
 from spherule.engine.partition import Partition

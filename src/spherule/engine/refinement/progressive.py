@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, namespace
+from spherule.engine.matrices import Array, Matrix, cast, namespace
 from spherule.engine.partition import Partition
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.breathing import merge, split
 from spherule.engine.rows import Rows, Rule
 
 FIRST_SAMPLE, LAST_SAMPLE = 16, 1024  # Rows a cluster. More than the last moves no centroid far.
-LEAST_SAMPLE = 1024  # Rows. On fewer, a pass is all overhead.
 STAGE_WORK = 0.35  # A stage repeats its pass until it has read this share of the rows,
 MOST_PASSES = 4  # but no more often than this.
 BREATH = 0.25  # The share of extra clusters while breathing in.
@@ -33,7 +32,7 @@ class Stage(NamedTuple):
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
     n_clusters = attempt.n_clusters
-    stages = _stages(len(rows), n_clusters, attempt)
+    stages = _stages(len(rows), rows.least_batch(n_clusters) // 2, attempt)
     sample = rows.take(_spread_out(rows, stages[-1].n_rows, attempt.rng))
     n_extra = min(math.ceil(BREATH * n_clusters), stages[0].n_rows - n_clusters)
 
@@ -86,7 +85,9 @@ class Descent:
     def sweep(self, n_rows: int) -> int:
         """Pass over the first `n_rows`, and count those that moved."""
         partition, attempt = self.partition, self.attempt
-        n_batches = n_rows // max(BATCH_ROWS * attempt.n_clusters, partition.rows.least_batch)
+        n_batches = n_rows // max(
+            BATCH_ROWS * attempt.n_clusters, partition.rows.least_batch(attempt.n_clusters)
+        )
         n_batches = min(max(n_batches, 1), self.most_batches)
         if self.trail is None and (partition.totals.sizes == 0).any():
             n_batches = 1  # A cluster has no mean until it has met all of its rows.
@@ -108,9 +109,7 @@ class Descent:
         rule = Rule(held=partition.labels[part], masses=masses, hasty=True)
         n_moved = partition.accept(partition.rows.take(part).nearest(self.centroids, rule), part)
 
-        self.centroids = means = xp.astype(
-            partition.centroids(), getattr(xp, geometry.dtype.__name__)
-        )
+        self.centroids = means = cast(partition.centroids(), geometry.dtype)
         if self.trail is None or geometry.distance is None:  # Overshooting could leave the domain.
             self.trail = means
         else:
@@ -120,9 +119,10 @@ class Descent:
         return n_moved
 
 
-def _stages(n_rows: int, n_clusters: int, attempt: Attempt) -> list[Stage]:
-    largest = max(LAST_SAMPLE * n_clusters, 16 * LEAST_SAMPLE)
-    smallest = max(min(FIRST_SAMPLE * n_clusters, n_rows / 4), 4 * n_clusters, LEAST_SAMPLE)
+def _stages(n_rows: int, least_rows: int, attempt: Attempt) -> list[Stage]:
+    n_clusters = attempt.n_clusters
+    largest = max(LAST_SAMPLE * n_clusters, 16 * least_rows)
+    smallest = max(min(FIRST_SAMPLE * n_clusters, n_rows / 4), 4 * n_clusters, least_rows)
     sizes = [n_rows if n_rows < 2 * largest else largest]
     if attempt.start is not None:  # Given centroids are worth more than a small sample's.
         return [Stage(sizes[0], 1, breathes=False)]
@@ -141,7 +141,7 @@ def _stages(n_rows: int, n_clusters: int, attempt: Attempt) -> list[Stage]:
 
 
 def _spread_out(rows: Rows, n_wanted: int, rng: np.random.Generator) -> Array:
-    """Distinct row numbers, every prefix of which covers the rows evenly, however they are sorted."""
+    """Distinct row numbers. Every prefix covers the rows evenly, however they are sorted."""
     stride = round(len(rows) * (math.sqrt(5) - 1) / 2)
     while math.gcd(stride, len(rows)) != 1:
         stride += 1

@@ -91,7 +91,15 @@ async def read_upload(
             options = _validate(options.model_dump() | _options(fields, schema), schema)
         else:
             await _save(stream, path)
-        yield options, formats.read(path, media_type or None, name, options.to_fields())
+        batches = formats.read(
+            path,
+            media_type or None,
+            name,
+            options.to_fields(),
+            scratch=folder,
+            max_unpacked_bytes=settings.max_unpacked_bytes,
+        )
+        yield options, batches
 
 
 def _media_type(request: Request) -> str:

@@ -1,6 +1,8 @@
 """Read a file of any known format in batches of bounded size."""
 
+import errno
 import lzma
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -45,14 +47,18 @@ def read(
     media_type: str | None = None,
     name: str | None = None,
     fields: Fields | None = None,
+    *,
+    scratch: Path | None = None,
+    max_unpacked_bytes: int = sys.maxsize,
 ) -> Iterator[Documents]:
     """Read the documents of a file or a folder. The last batch carries all the warnings.
 
     A fault may be found after some batches were given, so keep none until the last has come.
     """
     path = Path(path)
-    with TemporaryDirectory(prefix="spherule-") as scratch:
-        source = Source(path, fields or Fields(), Path(scratch), unpacked_limit(path))
+    limit = min(unpacked_limit(path), max_unpacked_bytes)
+    with TemporaryDirectory(prefix="spherule-", dir=scratch) as folder:
+        source = Source(path, fields or Fields(), Path(folder), limit)
         label = "a packed file"
         try:
             name = unpack(source, name or path.name)
@@ -61,6 +67,8 @@ def read(
         except SpheruleError:
             raise
         except DAMAGE as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise  # The fault is the disk's, not the file's.
             raise UnreadableFileError(f"The file cannot be read as {label}: {error}") from error
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.metadata import TOO_DEEP
 from spherule.formats.objects import to_columns, unshadow
 from spherule.formats.places import Places
 from spherule.formats.source import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Source
@@ -30,7 +31,9 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
         return json.loads(data)
     except json.JSONDecodeError as error:
         line, reason = error.lineno, error.msg
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise LimitExceededError(TOO_DEEP) from None
+    except ValueError:
         pass
     raise UnreadableFileError(f"The JSON is broken on line {first_line + line - 1}: {reason}.")
 

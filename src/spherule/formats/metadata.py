@@ -12,6 +12,7 @@ from spherule.formats.documents import Column
 from spherule.formats.places import Places
 
 MAX_FIELDS = 1000
+TOO_DEEP = "A value nests deeper than the limit of 254 levels. Flatten it."  # That of orjson.
 
 
 def as_metadata(columns: dict[str, Column], places: Places) -> pa.Table | None:
@@ -55,6 +56,8 @@ def _as_text(value: Any, row: int, places: Places) -> str | None:
     try:
         return orjson.dumps(value, default=str).decode()
     except orjson.JSONEncodeError as error:
+        if "Recursion" in str(error):
+            raise LimitExceededError(TOO_DEEP) from None
         raise places.refuse(row, f"has metadata that cannot be stored: {error}.") from None
 
 

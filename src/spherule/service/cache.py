@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
+from spherule.service.metrics import CACHE_EVENTS
+
 
 class Sized(Protocol):
     @property
@@ -29,16 +31,20 @@ class Cache(Generic[T]):
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
+                CACHE_EVENTS.add("hit")
             return self._entries.get(key)
 
     def update(self, key: str, refresh: Callable[[T | None], T]) -> T:
         """Replace an entry by `refresh` of it. Callers take turns, so that only one loads it."""
         with self._loading[hash(key) % MAX_ENTRIES]:
-            entry = refresh(self.peek(key))
+            entry = refresh(known := self.peek(key))
+            if entry is not known:
+                CACHE_EVENTS.add("load")
             with self._lock:
                 self._entries[key] = entry
                 while len(self._entries) > 1 and self._is_over():
                     self._entries.popitem(last=False)
+                    CACHE_EVENTS.add("eviction")
             return entry
 
     def drop(self, key: str) -> None:

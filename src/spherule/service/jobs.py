@@ -12,6 +12,7 @@ from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
 
+from redis import RedisError
 from rq import Queue
 from rq.serializers import JSONSerializer
 
@@ -119,7 +120,8 @@ class Attempt:
         self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
 
     def report(self, progress: Progress) -> None:
-        self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
+        with suppress(RedisError):  # Hours of work should not be lost to a restart of Redis.
+            self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
 
     def fail(self, error: SpheruleError) -> None:
         self.step(

@@ -43,6 +43,8 @@ class Settings(BaseSettings):
     """The largest body that is read into memory: any but an uploaded file."""
     max_upload_bytes: int = Field(default=64 << 30, ge=1)
     """The largest uploaded file."""
+    max_unpacked_bytes: int = Field(default=256 << 30, ge=1)
+    """The most that a packed upload may unpack to."""
     max_reply_values: int = Field(default=20_000_000, ge=1)
     """The most hits, ids or centroid values in one reply that is built in memory."""
     max_top_k: int = Field(default=100_000, ge=1)

@@ -12,6 +12,7 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
+    clone,
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
@@ -21,6 +22,7 @@ from spherule import engine
 from spherule.engine.devices import Device, is_on_gpu
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import tidy_weights
+from spherule.engine.insights import Lineage, refit
 from spherule.engine.options import Algorithm, Init, Metric
 from spherule.errors import InvalidOptionError
 
@@ -43,6 +45,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     max_iter: int = 300
     tol: float | Literal["auto"] = "auto"
     n_init: int | Literal["auto"] = "auto"
+    max_cluster_size: int | None = None
     random_state: int | np.random.RandomState | None = None
     n_threads: int | None = None
     device: Device = "cpu"
@@ -61,20 +64,27 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             n_threads=self.n_threads,
             device=self.device,
         )
-        self.centroids_, self.options_ = fit.centroids, fit.options
-        self.labels_, self.similarities_ = fit.labels, fit.similarities
-        self.inertia_, self.mean_similarity_ = fit.cost, fit.mean_similarity
-        self.n_iter_, self.history_ = fit.n_iter, fit.history
-        self.statistics_, self.timings_ = fit.statistics, fit.timings
-        for warning in fit.warnings:
-            warnings.warn(warning, ConvergenceWarning, stacklevel=2)
-        if fit.labels.min() < 0:
-            zeros = np.flatnonzero(fit.labels < 0)
-            message = (
-                f"{len(zeros)} row(s) are all zeros and get the label -1, first row {zeros[0]}."
-            )
-            warnings.warn(message, stacklevel=2)
-        return self
+        return self._adopt(fit, Lineage.first(len(fit.centroids)))
+
+    def refit(self, X: Any, sample_weight: Any = None, columns: Any = None, **params: Any) -> Self:
+        """A new estimator, fitted from these centroids, whose lasting clusters keep their ids.
+
+        It has this one's number of clusters and other parameters, except for those in `params`.
+        If the columns have changed, `columns` has the new place of each previous one, or else -1.
+        """
+        inherited = {"n_clusters": len(self._fitted), "init": "auto"}
+        heir = clone(self).set_params(**inherited | params)
+        fit, lineage = refit(
+            heir._rows(X, reset=True),
+            heir._options()[0],
+            self._fitted,
+            self.lineage_,
+            columns=None if columns is None else np.asarray(columns),
+            weights=sample_weight,
+            n_threads=heir.n_threads,
+            device=heir.device,
+        )
+        return heir._adopt(fit, lineage)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the first batch of a stream, and move the centroids with each later one.
@@ -82,6 +92,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         Clusters keep their numbers. With `decay` below 1 they forget, and so follow a drift. The
         attributes that describe rows then describe the latest batch.
         """
+        if self.max_cluster_size:
+            raise InvalidOptionError("A stream has no sizes to cap. Leave max_cluster_size out.")
         if not hasattr(self, "centroids_"):
             return self.fit(X, sample_weight=sample_weight)
         rows = self._rows(X)
@@ -94,6 +106,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             device=self.device,
         )
         self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads, self.device)
+        self.moved_ = np.zeros(len(self.labels_), np.bool_)
         self.inertia_, self.mean_similarity_ = self._summary(
             self.labels_, self.similarities_, sample_weight
         )
@@ -133,6 +146,24 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     @property
     def _n_features_out(self) -> int:
         return len(self._fitted)
+
+    def _adopt(self, fit: engine.Fit, lineage: Lineage) -> Self:
+        self.lineage_, self.moved_ = lineage, fit.moved
+        self.n_clusters_, self.n_clusters_scores_ = len(fit.centroids), fit.n_clusters_scores
+        self.centroids_, self.options_ = fit.centroids, fit.options
+        self.labels_, self.similarities_ = fit.labels, fit.similarities
+        self.inertia_, self.mean_similarity_ = fit.cost, fit.mean_similarity
+        self.n_iter_, self.history_ = fit.n_iter, fit.history
+        self.statistics_, self.timings_ = fit.statistics, fit.timings
+        for warning in fit.warnings:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        if fit.labels.min() < 0:
+            zeros = np.flatnonzero(fit.labels < 0)
+            message = (
+                f"{len(zeros)} row(s) are all zeros and get the label -1, first row {zeros[0]}."
+            )
+            warnings.warn(message, stacklevel=3)
+        return self
 
     def _summary(self, labels: Any, similarities: Any, sample_weight: Any) -> tuple[float, float]:
         """The total cost and the mean similarity of the rows that have a cluster."""
@@ -174,7 +205,10 @@ class SphericalKMeans(_KMeans):
     The options are those of `spherule.engine.FitOptions`; `init` also takes an array of centroids,
     `n_threads` defaults to every core, and `device="cuda"` fits dense rows on a GPU. After `fit`:
 
-    - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows.
+    - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows,
+      except where `moved_` says that `max_cluster_size` has moved one.
+    - `n_clusters_`, `n_clusters_scores_`: how many there are, and the evidence if `auto` chose.
+    - `lineage_`: each cluster's lasting id (`ids`), and those that `refit` kept, made and retired.
     - `similarities_`, `mean_similarity_`, `inertia_`: each row's cosine to its centroid, their
       weighted mean, and the weighted sum of 1 minus each.
     - `cluster_centers_`: the centroids, at unit length.

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.capacity import hold_to_size
 from spherule.engine.centroids import Centroids
+from spherule.engine.choice import choose_n_clusters
 from spherule.engine.devices import Device
 from spherule.engine.inputs import counted_rows, tidy, tidy_weights
 from spherule.engine.matrices import (
@@ -50,6 +52,8 @@ class Fit:
     statistics: dict[str, float]
     timings: dict[str, float]
     warnings: list[str]
+    n_clusters_scores: dict[int, float]  # The evidence for `auto`: the best number scores 1.
+    moved: NDArray[np.bool_]  # The rows that `max_cluster_size` keeps from their nearest centroid.
 
     @property
     def n_iter(self) -> int:
@@ -87,11 +91,16 @@ def fit(
     rows, counted = counted_rows(everything)
     if starts:
         options, start = _adopt_start(space.rows(starts[0], threads), options)
-    plan = resolve(options, rows, has_start=bool(starts))
+    n_clusters, scores = choose_n_clusters(rows, options, monitor)
+    plan = options.model_copy(update={"n_clusters": n_clusters})
+    plan = resolve(plan, rows, has_start=bool(starts))
 
     best = _best_outcome(rows, plan, start, monitor)
-    nearest = best.nearest
-    if counted is not None:
+    nearest, moved = best.nearest, np.zeros(len(everything), np.bool_)
+    if plan.max_cluster_size:
+        with monitor.stage("capping"):
+            best, nearest, moved = _capped(everything, counted, best, plan)
+    elif counted is not None:
         with monitor.stage("labelling"):
             nearest = _with_uncounted(everything, counted, best)
     centroids = Centroids(
@@ -114,6 +123,8 @@ def fit(
         statistics=best.attempt.statistics,
         timings=dict(monitor.timings),
         warnings=warnings,
+        n_clusters_scores=scores,
+        moved=moved,
     )
 
 
@@ -203,7 +214,18 @@ def _support(rows: Rows, best: Outcome) -> NDArray[np.float64]:
     """The length of each cluster's sum along its centroid, or else its weight."""
     labels, costs, _ = best.nearest
     shares = rows.weights * (1 - costs) if rows.geometry.unit_rows else rows.weights
-    return to_host(namespace(labels).bincount(labels, shares)).clip(min=0)
+    return to_host(namespace(labels).bincount(labels, shares, best.centroids.shape[0])).clip(min=0)
+
+
+def _capped(
+    everything: Rows, counted: NDArray[np.bool_] | None, best: Outcome, plan: FitOptions
+) -> tuple[Outcome, Nearest, NDArray[np.bool_]]:
+    cost, centroids, nearest, moved = hold_to_size(
+        everything, best.centroids, int(plan.n_clusters), plan.max_cluster_size or len(everything)
+    )
+    part = slice(None) if counted is None else counted
+    labels, costs = (beside(array[part], everything.weights) for array in nearest[:2])
+    return Outcome(cost, centroids, Nearest(labels, costs, None), best.attempt), nearest, moved
 
 
 def _with_uncounted(everything: Rows, counted: NDArray[np.bool_], best: Outcome) -> Nearest:
@@ -218,4 +240,4 @@ def warm_up() -> None:
     """Compile or load the kernels that float32 rows need under the cosine. Starts no thread."""
     matrix = np.random.default_rng(0).random((64, 8), np.float32)
     for rows in (matrix, sparse.csr_array(matrix)):
-        fit(rows, FitOptions(n_clusters=2), n_threads=1).centroids.rank(rows, 1)
+        fit(rows, FitOptions(), n_threads=1).centroids.rank(rows, 1)

@@ -11,7 +11,7 @@ REPORT_SECONDS = 0.2
 
 
 class Progress(NamedTuple):
-    stage: str  # checking, sampling, seeding, refining or labelling
+    stage: str  # checking, choosing, sampling, seeding, refining, capping or labelling
     fraction: float  # An estimate that never falls.
     iteration: int
     cost: float | None

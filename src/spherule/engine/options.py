@@ -53,6 +53,8 @@ class FitOptions(BaseModel):
     """Stop once a pass improves the fit by less than this share. 0 runs until no row moves."""
     n_init: Count | Literal["auto"] = "auto"
     """How many starts to try. The best is kept."""
+    max_cluster_size: Count | None = None
+    """No cluster gets more rows than this. Rows that it moves from their nearest are flagged."""
     random_state: int = Field(0, ge=0, le=2**63 - 1)
     """The same rows, options and seed give the same model."""
 

@@ -29,6 +29,12 @@ def check_fit(
             f"n_clusters={n_clusters} needs at least as many rows, but there are only {n_rows} "
             f"(n_samples={n_rows}). Add rows or lower n_clusters."
         )
+    cap = options.max_cluster_size
+    if cap and options.n_clusters != "auto" and n_clusters * cap < n_rows:
+        raise InvalidOptionError(
+            f"{n_clusters} clusters of max_cluster_size={cap} hold {n_clusters * cap} rows, but "
+            f"there are {n_rows}. Raise it to {math.ceil(n_rows / n_clusters)}, or add clusters."
+        )
     n_centroid_values = min(n_clusters * n_columns, n_values or math.inf)
     needed = BYTES_PER_CENTROID_VALUE * n_centroid_values + BYTES_PER_ROW * n_rows
     if needed > 2**28 and needed > (present := psutil.virtual_memory().total):
@@ -68,8 +74,8 @@ def _check_combination(options: FitOptions) -> None:
 
 
 def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
-    """The options with every `auto` replaced by a choice that suits the rows."""
-    n_clusters = min(_n_clusters(options, rows), len(rows), options.coreset_size or len(rows))
+    """The options with every other `auto` than `n_clusters` replaced to suit the rows."""
+    n_clusters = min(int(options.n_clusters), len(rows), options.coreset_size or len(rows))
     algorithm = _algorithm(options, rows)
     chosen: dict[str, Any] = {"n_clusters": n_clusters, "algorithm": algorithm}
     if options.init == "auto" and not has_start:
@@ -87,13 +93,6 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
             _n_init(rows, n_clusters) if algorithm == "hartigan" and not has_start else 1
         )
     return options.model_copy(update=chosen)
-
-
-def _n_clusters(options: FitOptions, rows: Rows) -> int:
-    if options.n_clusters != "auto":
-        return options.n_clusters
-    # Under `inner_product` the clusters serve search, where the square root balances the two steps.
-    return max(round(math.sqrt(len(rows) / (1 if options.metric == "inner_product" else 2))), 1)
 
 
 def _algorithm(options: FitOptions, rows: Rows) -> str:

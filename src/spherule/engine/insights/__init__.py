@@ -1,0 +1,50 @@
+"""What a fit means: functions of arrays and `Centroids` that give plain, storable data.
+
+Everywhere, `labels` holds each row's position among the centroids, and -1 leaves a row out.
+"""
+
+from spherule.engine.insights.drift import Drift, measure_drift
+from spherule.engine.insights.duplicates import Duplicates, duplicate_groups
+from spherule.engine.insights.hierarchy import cut_tree, merge_tree
+from spherule.engine.insights.layout import ClusterMap, draw_map
+from spherule.engine.insights.lineage import Lineage, refit
+from spherule.engine.insights.members import (
+    Balance,
+    cluster_sizes,
+    cohesions,
+    draw_sample,
+    exemplars,
+    nearest_clusters,
+)
+from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline, calibrate
+from spherule.engine.insights.pairs import DUPLICATE_THRESHOLD, Pairs, similar_pairs
+from spherule.engine.insights.quality import Agreement, Silhouette, agreement, silhouette
+
+__all__ = [
+    "DUPLICATE_THRESHOLD",
+    "OUTLIER_RATE",
+    "Agreement",
+    "Balance",
+    "Baseline",
+    "ClusterMap",
+    "Drift",
+    "Duplicates",
+    "Lineage",
+    "Pairs",
+    "Silhouette",
+    "agreement",
+    "calibrate",
+    "cluster_sizes",
+    "cohesions",
+    "cut_tree",
+    "draw_map",
+    "draw_sample",
+    "duplicate_groups",
+    "exemplars",
+    "measure_drift",
+    "merge_tree",
+    "nearest_clusters",
+    "refit",
+    "silhouette",
+    "similar_pairs",
+]

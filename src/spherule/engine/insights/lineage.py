@@ -1,0 +1,161 @@
+"""Refits that keep the ids of the clusters that persist."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from spherule.engine.centroids import Centroids
+from spherule.engine.devices import Device
+from spherule.engine.fitting import Fit, fit
+from spherule.engine.inputs import tidy, tidy_weights
+from spherule.engine.insights.hierarchy import require_few_clusters
+from spherule.engine.matrices import Matrix, of_same_kind, row_products, stack, to_host
+from spherule.engine.merging import merge_all, separations
+from spherule.engine.monitor import Progress
+from spherule.engine.options import FitOptions
+from spherule.engine.space import Space
+from spherule.engine.threads import Threads
+from spherule.errors import InvalidOptionError, InvalidRowsError
+
+Ids = NDArray[np.int64]
+
+REACH = 0.7  # A centroid may move this share of the way to its neighbour, and keep its id.
+MOST_COSINE_COST = 0.6
+GOOD_ENOUGH = 0.9  # Under `auto` the number of clusters stays, if it scores this share of the best.
+
+
+class Lineage(NamedTuple):
+    ids: Ids  # Of the cluster at each position among the centroids.
+    next_id: int  # Above every id that this model or an ancestor has used.
+    kept: Ids
+    new: Ids
+    gone: Ids
+
+    @classmethod
+    def first(cls, n_clusters: int) -> Self:
+        """That of a model with no ancestor."""
+        ids = np.arange(n_clusters)
+        return cls(ids, n_clusters, kept=ids[:0], new=ids, gone=ids[:0])
+
+
+def refit(
+    matrix: Matrix,
+    options: FitOptions,
+    previous: Centroids,
+    lineage: Lineage,
+    *,
+    columns: NDArray[np.integer[Any]] | None = None,
+    weights: Any = None,
+    n_threads: int | None = None,
+    device: Device = "cpu",
+    on_progress: Callable[[Progress], None] | None = None,
+) -> tuple[Fit, Lineage]:
+    """Fit from the previous centroids, and give each cluster that persists its previous id.
+
+    If the columns have changed, `columns` has the new place of each previous one, or else -1.
+    """
+    require_few_clusters(previous, "refit")
+    if options.metric != previous.space.metric:
+        raise InvalidOptionError(
+            f"A refit keeps its metric, {previous.space.metric!r}. Fit a new model to change it."
+        )
+    matrix = to_host(tidy(matrix))
+    vectors = of_same_kind(_in_new_columns(previous, columns, matrix.shape[1]), matrix)
+    alive = np.flatnonzero(
+        (row_products(vectors, vectors) > 0) | (not previous.space.geometry.unit_rows)
+    )
+    vectors = tidy(vectors[alive])
+
+    def run(n_clusters: Any, start: Matrix | None = None) -> Fit:
+        chosen = options.model_copy(update={"n_clusters": n_clusters})
+        return fit(
+            matrix,
+            chosen,
+            weights=weights,
+            start=start,
+            n_threads=n_threads,
+            device=device,
+            on_progress=on_progress,
+        )
+
+    if not alive.size:
+        result = run(options.n_clusters)
+    elif options.n_clusters == len(alive):
+        result = run(len(alive), vectors)
+    else:
+        fresh = run(options.n_clusters)
+        suits = fresh.n_clusters_scores.get(len(alive), 0) >= GOOD_ENOUGH
+        n_clusters = len(alive) if suits else len(fresh.centroids)
+        start = _resized(vectors, n_clusters, fresh, matrix, weights, Threads(n_threads))
+        result = replace(run(n_clusters, start), n_clusters_scores=fresh.n_clusters_scores)
+
+    ancestors, heirs = _match(vectors, result)
+    ids = np.full(len(result.centroids), -1)
+    ids[heirs] = kept = lineage.ids[alive[ancestors]]
+    ids[ids < 0] = new = lineage.next_id + np.arange(len(ids) - len(kept))
+    gone = np.setdiff1d(lineage.ids, kept)
+    return result, Lineage(ids, lineage.next_id + len(new), np.sort(kept), new, gone)
+
+
+def _as_documents(centroids: Centroids) -> Matrix:
+    """Rows that would each be their own centroid."""
+    return centroids.vectors * (centroids.space.scale or 1)
+
+
+def _in_new_columns(previous: Centroids, columns: Any, n_columns: int) -> Matrix:
+    vectors = _as_documents(previous)
+    if columns is None:
+        if vectors.shape[1] != n_columns:
+            raise InvalidRowsError(
+                f"The rows have {n_columns} columns, but the model had {vectors.shape[1]}. "
+                "Say in `columns` where each has gone."
+            )
+        return vectors
+    if len(columns) != vectors.shape[1] or columns.max() >= n_columns:
+        raise InvalidOptionError(
+            f"`columns` must give each of the {vectors.shape[1]} previous columns a place "
+            f"below {n_columns}, or -1."
+        )
+    entries = sparse.coo_array(vectors)
+    stays = columns[entries.col] >= 0
+    places = entries.row[stays], columns[entries.col[stays]]
+    return sparse.csr_array((entries.data[stays], places), (vectors.shape[0], n_columns))
+
+
+def _resized(
+    vectors: Matrix, n_clusters: int, fresh: Fit, matrix: Matrix, weights: Any, threads: Threads
+) -> Matrix:
+    """Drop the centroids that are cheapest to merge, or add the fresh ones that gain most."""
+    space = Space.around(matrix, fresh.options.metric, threads, vectors)
+    inner, n_previous = space.rows(vectors, threads).vectors(), vectors.shape[0]
+    labels, costs, _ = space.rows(matrix, threads).nearest(inner)
+    weights = tidy_weights(weights, len(labels))
+    if n_clusters >= n_previous:
+        gains = weights * (fresh.similarities - space.geometry.similarities(costs))
+        best = np.argsort(-np.bincount(fresh.labels + 1, gains)[1:], kind="stable")
+        return stack([vectors, _as_documents(fresh.centroids)[best[: n_clusters - n_previous]]])
+    loads = np.bincount(labels + 1, weights, n_previous + 1)[1:]
+    heaviest_first = np.argsort(-loads, kind="stable")  # A merge keeps the earlier of the two.
+    merges = merge_all(inner[heaviest_first], loads[heaviest_first], space.geometry)
+    return vectors[np.sort(np.delete(heaviest_first, merges.gone[: n_previous - n_clusters]))]
+
+
+def _match(vectors: Matrix, result: Fit) -> tuple[Ids, Ids]:
+    """Pair previous centroids with new ones that are near, for the gaps between the previous."""
+    centroids, n_previous = result.centroids, vectors.shape[0]
+    if not n_previous:
+        return np.arange(0), np.arange(0)
+    geometry = centroids.space.geometry
+    table = separations(stack([centroids.rows(vectors).vectors(), centroids.inner]), geometry)
+    np.fill_diagonal(table, np.inf)
+    gaps, moves = table[:n_previous, :n_previous].min(axis=1), table[:n_previous, n_previous:]
+    reach = REACH * np.maximum(gaps, np.median(gaps))[:, None] + geometry.resolution
+    if geometry.unit_rows:
+        reach = reach.clip(max=MOST_COSINE_COST)
+    ancestors, heirs = optimize.linear_sum_assignment((moves / reach).clip(max=1))
+    near = (moves < reach)[ancestors, heirs]
+    return ancestors[near], heirs[near]

@@ -1,0 +1,137 @@
+"""Who is in each cluster, which of them stand for it, and which clusters lie next to it."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.centroids import BLOCK_VALUES, Centroids
+from spherule.engine.matrices import Matrix, densify, stack
+from spherule.engine.merging import products
+from spherule.engine.rows import Rows
+from spherule.errors import InvalidOptionError, InvalidRowsError
+
+Labels = NDArray[np.integer[Any]]
+RowNumbers = NDArray[np.int64]
+Balance = Literal["equal", "proportional"]
+
+COPY_SHARE = 0.3  # Two rows are copies if they differ by less than this share of the mean cost.
+FIRST_CANDIDATES, MOST_CANDIDATES = 16, 4096
+
+
+def cluster_sizes(labels: Labels, n_clusters: int = 0) -> NDArray[np.int64]:
+    return np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
+
+
+def members_of(labels: Labels, n_clusters: int = 0) -> list[RowNumbers]:
+    """Each cluster's rows, in order."""
+    ends = np.cumsum(np.bincount(labels + 1, minlength=n_clusters + 1))
+    keys = (labels + 1).astype(np.min_scalar_type(len(ends)))  # Short keys sort in linear time.
+    return np.split(np.argsort(keys, kind="stable"), ends[:-1])[1:]
+
+
+def cohesions(labels: Labels, values: NDArray[Any], n_clusters: int) -> NDArray[np.float64]:
+    """The mean of each cluster's values, such as its similarities. NaN for an empty cluster."""
+    sizes = cluster_sizes(labels, n_clusters)
+    return np.bincount(labels + 1, values, n_clusters + 1)[1:] / np.where(sizes, sizes, np.nan)
+
+
+def require_one_each(labels: Labels, n_rows: int) -> None:
+    if len(labels) != n_rows:
+        raise InvalidRowsError(
+            f"There are {n_rows} rows but {len(labels)} labels. Give the rows that were labelled."
+        )
+
+
+def exemplars(
+    centroids: Centroids,
+    matrix: Matrix,
+    labels: Labels,
+    similarities: NDArray[Any],
+    n_exemplars: int = 3,
+) -> list[RowNumbers]:
+    """For each cluster, the rows nearest its centroid that are not copies of a nearer one."""
+    rows, geometry = centroids.rows(matrix), centroids.space.geometry
+    require_one_each(labels, len(rows))
+    costs = geometry.similarities(0.0) - similarities
+    usual = costs.sum(where=labels >= 0, dtype=np.float64) / max(np.sum(labels >= 0), 1)
+    return [
+        _distinct(rows, members[np.argsort(costs[members], kind="stable")], n_exemplars, usual)
+        for members in members_of(labels, len(centroids))
+    ]
+
+
+def _distinct(rows: Rows, ranked: RowNumbers, n_wanted: int, usual_cost: float) -> RowNumbers:
+    chosen: list[int] = []
+    vectors: list[Matrix] = []
+    n_candidates = FIRST_CANDIDATES
+    while len(ranked) and len(chosen) < n_wanted:
+        numbers, ranked = np.split(ranked, [n_candidates])
+        candidates, n_candidates = rows.take(numbers), min(4 * n_candidates, MOST_CANDIDATES)
+        points, bases = candidates.vectors(), candidates.bases[:, None]
+        least = COPY_SHARE * usual_cost + 4 * rows.geometry.resolution * abs(bases)
+        while len(chosen) < n_wanted:
+            apart = np.ones(len(numbers), bool)
+            if vectors:
+                normals, biases, _ = rows.geometry.planes(stack(vectors))
+                apart = (bases - densify(points @ normals.T) - biases > least).all(axis=1)
+            if not apart.any():
+                break
+            chosen.append(numbers[apart.argmax()])
+            vectors.append(points[[apart.argmax()]])
+    return np.array(chosen, np.int64)
+
+
+def nearest_clusters(
+    centroids: Centroids, n_nearest: int = 3
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """For each cluster, the nearest others, best first, and its centroid's similarity to theirs."""
+    geometry, points = centroids.space.geometry, centroids.inner.astype(np.float64)
+    normals, biases, _ = geometry.planes(points)
+    n_nearest = max(min(n_nearest, len(centroids) - 1), 0)
+    found, costs = [], []
+    for own in np.array_split(np.arange(len(centroids)), 1 + len(centroids) ** 2 // BLOCK_VALUES):
+        bases = np.reshape(geometry.bases(points[own]), (-1, 1))
+        table = (bases - products(points[own], normals) - biases).clip(min=0)
+        table[np.arange(len(own)), own] = np.inf
+        some = np.argpartition(table, n_nearest)[:, :n_nearest]
+        order = np.lexsort((some, np.take_along_axis(table, some, 1)))
+        found.append(np.take_along_axis(some, order, 1))
+        costs.append(np.take_along_axis(table, found[-1], 1))
+    return np.concatenate(found), geometry.similarities(np.concatenate(costs))
+
+
+def _equal_quotas(sizes: NDArray[np.int64], n_rows: int, rng: np.random.Generator) -> Any:
+    """Each cluster gives the same number, or all it has."""
+    quotas = np.zeros_like(sizes)
+    for n_served, cluster in enumerate(np.lexsort((rng.random(len(sizes)), sizes))):
+        quotas[cluster] = min(sizes[cluster], n_rows // (len(sizes) - n_served))
+        n_rows -= quotas[cluster]
+    return quotas
+
+
+def _proportional_quotas(sizes: NDArray[np.int64], n_rows: int, rng: np.random.Generator) -> Any:
+    """Each cluster gives its share, rounded at random so that every row has the same chance."""
+    total = max(int(sizes.sum()), 1)
+    return np.diff((np.cumsum(sizes) * n_rows + rng.integers(total)) // total, prepend=0)
+
+
+QUOTAS: dict[str, Callable[[NDArray[np.int64], int, np.random.Generator], Any]] = {
+    "equal": _equal_quotas,
+    "proportional": _proportional_quotas,
+}
+
+
+def draw_sample(
+    labels: Labels, n_rows: int, balance: Balance = "equal", random_state: int = 0
+) -> RowNumbers:
+    """`n_rows` distinct rows across the clusters, in order; or all of them if there are fewer."""
+    if balance not in QUOTAS:
+        raise InvalidOptionError(f"balance={balance!r} is not known. Use {' or '.join(QUOTAS)}.")
+    if n_rows < 0:
+        raise InvalidOptionError(f"A sample cannot have {n_rows} rows. Ask for 0 or more.")
+    rng, sizes = np.random.default_rng(random_state), cluster_sizes(labels, 1)
+    quotas = QUOTAS[balance](sizes, min(n_rows, int(sizes.sum())), rng)
+    groups = zip(members_of(labels, 1), quotas, strict=True)
+    return np.sort(np.concatenate([rng.choice(*group, replace=False) for group in groups]))

@@ -1,0 +1,88 @@
+"""What ordinary new rows look like to a model, and so which rows are outliers."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.centroids import Centroids
+from spherule.engine.inputs import tidy, tidy_weights
+from spherule.engine.insights.members import Labels, require_one_each
+from spherule.engine.matrices import Matrix, with_values
+from spherule.errors import InvalidOptionError, TooFewRowsError
+
+OUTLIER_RATE = 0.05
+MOST_HELD_OUT = 8000  # The rate is then right to a quarter of a percentage point.
+FOLD_SHARE = 0.05  # Of the rows. Without more, the centroids would be noticeably worse.
+
+
+class Baseline(NamedTuple):
+    """How a sample of the fitted rows was assigned by centroids that were made without them."""
+
+    labels: NDArray[np.int32]
+    similarities: NDArray[Any]
+
+    def threshold(self, rate: float = OUTLIER_RATE) -> float:
+        """The similarity that about `rate` of ordinary new rows fall below."""
+        if not 0 <= rate < 1:
+            raise InvalidOptionError(f"outlier_rate={rate} is not valid. Give 0 or more, below 1.")
+        if rate == 0:
+            return -math.inf
+        quantile = float(np.quantile(self.similarities, rate, method="weibull"))
+        return quantile - 4 * float(np.finfo(np.float32).eps) * abs(quantile)
+
+    def outliers(
+        self, labels: Labels, similarities: NDArray[Any], rate: float = OUTLIER_RATE
+    ) -> NDArray[np.bool_]:
+        """Which assigned rows fit no cluster. A row without a cluster is one of them."""
+        return (labels < 0) | (similarities < self.threshold(rate))
+
+
+def calibrate(
+    centroids: Centroids,
+    matrix: Matrix,
+    labels: Labels,
+    *,
+    weights: Any = None,
+    learned_columns: bool = False,
+    random_state: int = 0,
+    n_threads: int | None = None,
+) -> Baseline:
+    """Hold out folds of the fitted rows, and assign each by the centroids of all other rows.
+
+    A fitted row is part of its own centroid, which on sparse rows makes up much of its similarity.
+    Set `learned_columns` if the columns are a vocabulary that was learned from these rows: a row
+    then also loses the terms that the vocabulary would not have had without its fold.
+    """
+    matrix = tidy(matrix)
+    require_one_each(labels, matrix.shape[0])
+    rows = centroids.rows(matrix, n_threads).weighted(tidy_weights(weights, len(labels)))
+    counted = (labels >= 0) & (rows.weights > 0)
+    if not (numbers := np.flatnonzero(counted)).size:
+        raise TooFewRowsError("No row has a cluster, so there is nothing to calibrate on.")
+    held_out = np.random.default_rng(random_state).permutation(numbers)[:MOST_HELD_OUT]
+    n_folds = min(math.ceil(len(held_out) / (FOLD_SHARE * len(numbers)) - 1e-9), len(held_out))
+    uses = np.bincount(matrix.indices, minlength=matrix.shape[1]) if learned_columns else None
+
+    found, similarities = [], []
+    for fold in np.array_split(held_out, n_folds):
+        others = counted.copy()
+        others[fold] = len(numbers) == 1
+        totals = rows.take(np.flatnonzero(others)).tally(
+            labels[others].astype(np.int32), len(centroids)
+        )
+        filled = np.flatnonzero(totals.sizes)
+        without = replace(centroids, inner=rows.geometry.centroids(totals)[filled])
+        fresh = matrix[fold] if uses is None else _known_terms(matrix[fold], uses)
+        assigned = without.assign(fresh, n_threads)
+        found.append(np.append(filled, -1)[assigned.labels])
+        similarities.append(assigned.similarities)
+    return Baseline(np.concatenate(found).astype(np.int32), np.concatenate(similarities))
+
+
+def _known_terms(fold: Matrix, uses: NDArray[np.int64]) -> Matrix:
+    """The fold without the terms that other rows use less than the vocabulary's rarest."""
+    elsewhere = uses - np.bincount(fold.indices, minlength=len(uses))
+    return with_values(fold, fold.data * (elsewhere[fold.indices] >= uses[uses > 0].min()))

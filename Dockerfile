@@ -6,11 +6,13 @@ RUN /opt/spherule/bin/pip install --no-cache-dir --constraint requirements.lock 
 
 FROM python:3.12-slim
 # With Redis in the image, one container is a whole service. Compose runs Redis apart instead.
+# The base image comes without the standard library's bytecode, and our user could not write it.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends redis-server \
     && rm -rf /var/lib/apt/lists/* \
+    && python -m compileall -q -x site-packages /usr/local/lib/python3.12 \
     && useradd --uid 10001 --create-home spherule \
-    && install --directory --owner spherule --group spherule /data /cache
+    && install --directory --mode 700 --owner spherule --group spherule /data /cache
 COPY --from=build /opt/spherule /opt/spherule
 ENV PATH=/opt/spherule/bin:$PATH \
     NUMBA_CACHE_DIR=/cache \

@@ -5,8 +5,9 @@ x-spherule: &spherule
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
-  environment:
+  environment: &environment
     SPHERULE_REDIS_URL: redis://redis:6379
+  networks: [default, private]
   volumes:
     - data:/data
     - kernels:/cache
@@ -18,6 +19,11 @@ services:
   api:
     <<: *spherule
     command: [spherule, serve, --workers, "0"]
+    environment:
+      <<: *environment
+      # Without one, a key is generated: `docker compose exec api cat /data/api-key` prints it.
+      SPHERULE_API_KEY: ${SPHERULE_API_KEY:-}
+      SPHERULE_QUERY_KEY: ${SPHERULE_QUERY_KEY:-}
     ports:
       # Only this machine can reach it, unless SPHERULE_PUBLISH names another address.
       - "${SPHERULE_PUBLISH:-127.0.0.1:8000}:8000"
@@ -46,11 +52,16 @@ services:
     image: redis:8-alpine
     restart: unless-stopped
     command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, ""]
+    networks: [private]
     volumes:
       - redis:/data
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s
+
+networks:
+  private:
+    internal: true
 
 volumes:
   data:

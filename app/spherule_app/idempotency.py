@@ -8,10 +8,10 @@ from contextlib import suppress
 from fastapi import Request, Response
 from python_multipart.multipart import parse_options_header
 from redis import RedisError
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from spherule.errors import AlreadyAppliedError, KeyReusedError, SpheruleError
+from spherule.errors import AlreadyAppliedError, KeyReusedError
+from spherule.service.logs import log
 from spherule.service.receipts import Receipt, owed, receipt_key
 from spherule.service.records import Corpus, Job, Record
 from spherule.service.store import Store
@@ -52,8 +52,10 @@ class Idempotency:
         request = Request(scope, _digesting(Request(scope, receive), receipt))
         try:
             reply = await self._answer(request, receipt)
-        except (SpheruleError, RedisError, ClientDisconnect) as error:
+        except Exception as error:
             reply = problems.reply_to(error)
+            if reply.status_code == 500:
+                log.exception("The request failed.")
         return await reply(scope, receive, send)
 
     async def _answer(self, request: Request, receipt: Receipt) -> Response:

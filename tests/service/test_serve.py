@@ -6,15 +6,11 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from bench import parts
+from bench.parts import redis_of
 from bench.service import Service, free_port, wait_until
-from redis import Redis, RedisError
+from redis import RedisError
 from tests.service.support import NPY, TICKETS, assert_problem, corpus_of, npy, random_rows
-
-from spherule.service.settings import Settings
-
-
-def redis_of(service):
-    return Redis.from_url(Settings(data_dir=service.data_dir, redis_url=None).redis_address)
 
 
 def run_again(service):
@@ -24,9 +20,9 @@ def run_again(service):
 def test_everything_is_there_after_a_restart_but_only_with_its_own_redis(tmp_path):
     def everything():
         lists = ["/v1/corpora", "/v1/jobs", "/v1/models", "/v1/aliases"]
-        parts = [f"{model}/{part}" for part in ("clusters", "assignments", "centroids")]
+        reads = [f"{model}/{part}" for part in ("clusters", "assignments", "centroids")]
         return [
-            *map(service.get, lists + parts),
+            *map(service.get, lists + reads),
             service.post("/v1/models/live/assign", documents=[t["text"] for t in TICKETS]),
             service.post("/v1/models/live/search", queries=["parcel"]),
         ]
@@ -66,8 +62,11 @@ def test_requests_get_503_while_a_given_redis_is_away(tmp_path):
     redis = subprocess.Popen(command, cwd=tmp_path)
     try:
         url = f"redis://127.0.0.1:{port}"
-        with Service(tmp_path, "--workers", "0", "--redis-url", url) as service:
-            corpus = service.post("/v1/corpora", documents=["text"])
+        with Service(tmp_path, "--redis-url", url) as service:
+            assert "appendfsync always" in wait_until(service.log.read_text)
+            corpus = service.post("/v1/corpora", documents=TICKETS)
+            service.fit(corpus=corpus["id"], n_clusters=2)
+            [worker] = parts.find(service, "worker")
             redis.terminate()
             redis.wait()
             for path in ("/readyz", "/v1/corpora", "/v1/models/any/clusters"):
@@ -76,6 +75,8 @@ def test_requests_get_503_while_a_given_redis_is_away(tmp_path):
             redis = subprocess.Popen(command, cwd=tmp_path)
             wait_until(lambda: service.http.get("/readyz").is_success)
             assert list(service.items("/v1/corpora")) == [corpus]
+            service.fit(corpus=corpus["id"], n_clusters=2)
+            assert parts.find(service, "worker") == [worker]
     finally:
         redis.kill()
         redis.wait()
@@ -85,6 +86,12 @@ def test_a_data_directory_serves_one_service(service):
     refused = run_again(service)
     assert (refused.returncode, "is using" in refused.stderr) == (1, True)
     service.get("/readyz")
+
+
+def test_a_port_that_is_taken_is_named(service, tmp_path):
+    command = [*service.command, "--data-dir", tmp_path]
+    refused = subprocess.run(command, env=service.environment, capture_output=True, text=True)
+    assert (refused.returncode, "--port" in refused.stderr) == (1, True)
 
 
 def test_centroids_are_in_redis_in_chunks(service):
@@ -107,8 +114,9 @@ def test_an_unknown_format_version_is_refused_by_name(service):
     redis.set(key, record)
     assert_problem(response, 409, "unknown_version", "99")
     manifest.write_bytes(future)
-    response = service.http.get(f"/v1/corpora/{corpus}/documents/0")
-    assert_problem(response, 409, "unknown_version", "99")
+    error = service.wait(service.post("/v1/jobs", corpus=corpus, n_clusters=1))["error"]
+    assert (error["code"], "99" in error["detail"]) == ("unknown_version", True)
+    service.http.delete(f"/v1/corpora/{corpus}").raise_for_status()
 
 
 def test_help_loads_no_heavy_library():

@@ -114,7 +114,8 @@ class Transaction(Reader):
         kind = type(record)
         self.writes.delete(_key(kind, record.id))
         self.writes.zrem(_index(kind), record.id)
-        self.writes.incr(EPOCH)
+        if kind is not Job:
+            self.writes.incr(EPOCH)
 
     def discard(self, folder: Path) -> None:
         """Leave a folder for `Store.sweep` to remove."""

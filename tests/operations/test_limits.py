@@ -1,0 +1,45 @@
+import gzip
+import io
+
+import numpy as np
+import pytest
+from tests.service.support import NPY, assert_problem
+
+NDJSON = "application/x-ndjson"
+
+
+def nested(depth):
+    return "[" * depth + "]" * depth
+
+
+@pytest.mark.parametrize("depth", [300, 2_000, 200_000])
+@pytest.mark.parametrize(
+    ("path", "media_type", "template"),
+    [
+        ("/v1/corpora", NDJSON, '{"text": "a", "notes": %s}'),
+        ("/v1/corpora", "application/json", '{"documents": [{"text": "a", "notes": %s}]}'),
+        ("/v1/jobs", "application/json", '{"documents": [{"text": "a", "metadata": {"a": %s}}]}'),
+    ],
+)
+def test_deep_nesting_is_refused_by_name(service, path, media_type, template, depth):
+    body, headers = template % nested(depth), {"Content-Type": media_type}
+    response = service.http.post(path, content=body, headers=headers)
+    assert_problem(response, 422, "limit_exceeded", "nest")
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_large_body_is_refused_by_name(service, is_declared):
+    chunks = [b" " * (1 << 19)] * 3
+    response = service.http.post("/v1/jobs", content=chunks[0] * 3 if is_declared else iter(chunks))
+    assert_problem(response, 413, "body_too_large", "max_json_bytes")
+
+
+def test_a_small_file_cannot_declare_or_unpack_to_a_huge_one(service):
+    header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 10**3)}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    response = service.http.post(
+        "/v1/corpora", content=file.getvalue() + bytes(64), headers={"Content-Type": NPY}
+    )
+    assert_problem(response, 422, "unreadable_file")
+    bomb = gzip.compress(b"a\n" * (1 << 23)) * 20
+    assert_problem(service.http.post("/v1/corpora", content=bomb), 422, "limit_exceeded", "unpacks")

@@ -6,7 +6,7 @@ routes read their own, and `takes` tells the OpenAPI file what they expect.
 
 import asyncio
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sized
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from spherule import formats
 from spherule.errors import BodyTooLargeError, InvalidOptionError, UnreadableFileError
 from spherule.service import disk
+from spherule.service.limits import require_within
 from spherule_app.npy import from_npy
 from spherule_app.problems import Problem, invalid
 from spherule_app.replies import JSON, NPY
@@ -61,16 +62,24 @@ async def read_json(request: Request, schema: type[S]) -> S:
     return await off_loop(len(body) > SMALL_BODY_BYTES, lambda: _from_json(body, schema))
 
 
-async def read_batch(request: Request, schema: type[S], key: str) -> tuple[S, formats.Documents]:
-    """Options, and the documents under `key`. A `.npy` body has its options in the query string."""
-    body = await _read(request)
-    options = _options(request.query_params.multi_items(), schema)
+async def read_batch(
+    request: Request, schema: type[S], key: str, read_items: Callable[[list[Any]], T]
+) -> tuple[S, T | formats.Documents]:
+    """Options, and the items under `key`. A `.npy` body has its options in the query string."""
+    body, limit = await _read(request), request.app.state.service.settings.max_queries
+    given = request.query_params.multi_items() if request.scope["query_string"] else []
+    options = _options(given, schema)
 
-    def parse() -> tuple[S, formats.Documents]:
+    def require_few(items: Sized) -> None:
+        require_within(len(items), limit, "max_queries", f"The count of {key}", "Send it in parts.")
+
+    def parse() -> tuple[S, T | formats.Documents]:
         if _media_type(request) == NPY:
-            return _validate(options | {key: [None]}, schema), from_npy(body)
+            require_few(documents := from_npy(body))
+            return _validate(options | {key: [None]}, schema), documents
         parsed = _from_json(body, schema, options)
-        return parsed, formats.from_objects(getattr(parsed, key))
+        require_few(items := getattr(parsed, key))
+        return parsed, read_items(items)
 
     return await off_loop(len(body) > SMALL_BODY_BYTES, parse)
 

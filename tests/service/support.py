@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+from bench.service import wait_until
 
 NPY = "application/x-npy"
 TICKETS = [
@@ -33,6 +34,18 @@ def corpus_of(service, model):
 def found_ids(service, model, query, **options):
     [hits] = service.post(f"{model}/search", queries=[query], **options)["results"]
     return [hit["id"] for hit in hits]
+
+
+def settled(service, model):
+    """Wait for a model's index, and give the model."""
+    return wait_until(lambda: (found := service.get(model))["index"] == "ready" and found)
+
+
+def sparse_documents(rows):
+    return [
+        {"sparse": {"indices": np.flatnonzero(row).tolist(), "values": row[row != 0].tolist()}}
+        for row in rows
+    ]
 
 
 def assert_problem(response, status, code, mentioning=""):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from tests.service.support import assert_problem
 
-from spherule.engine.options import FitOptions
+from spherule.service.options import ModelOptions
 from spherule_app.application import openapi_file
 
 OPENAPI = Path(__file__).parents[2] / "openapi" / "openapi.json"
@@ -19,7 +19,7 @@ def test_the_served_schema_is_whole_and_has_every_fit_option(service):
     response = service.http.get("/openapi.json")
     schemas = response.json()["components"]["schemas"]
     assert set(re.findall(r'#/components/schemas/([^"]+)', response.text)) <= set(schemas)
-    assert set(FitOptions.model_fields) < set(schemas["FitRequest"]["properties"])
+    assert set(ModelOptions.model_fields) < set(schemas["FitRequest"]["properties"])
 
 
 def test_the_docs_page_loads_nothing_from_elsewhere(service):

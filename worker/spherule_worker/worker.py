@@ -13,7 +13,7 @@ from rq import Queue
 from rq.job import Job as Delivery
 
 from spherule.errors import OutOfMemoryError
-from spherule.service import jobs, logs, metrics, processes
+from spherule.service import jobs, logs, metrics, processes, runner
 from spherule.service.logs import log
 from spherule.service.records import Job
 from spherule.service.store import Store
@@ -124,6 +124,7 @@ class LeasingWorker(Worker):
                 self._stop_horse()
         if time.monotonic() >= self._recovery_due:
             self._suspects = jobs.recover(self.store, self._suspects)
+            runner.do_chores(self.store)
             self._recovery_due = time.monotonic() + HEARTBEAT_SECONDS
 
     def run_maintenance_tasks(self) -> None:

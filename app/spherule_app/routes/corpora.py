@@ -14,9 +14,10 @@ from spherule_app.schemas.requests import (
     DocumentsRequest,
     ListQuery,
     NewCorpusOptions,
+    PatchRequest,
     UploadOptions,
 )
-from spherule_app.schemas.responses import Added, Deleted, Page
+from spherule_app.schemas.responses import Added, Deleted, Page, Patched
 from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
@@ -65,6 +66,14 @@ async def add_documents(
     return await run_in_threadpool(Json, added)
 
 
+@router.patch("/{corpus}/documents", response_model=Patched, openapi_extra=takes(PatchRequest))
+async def change_metadata(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
+    """Merge fields into the metadata of stored documents. Their texts and vectors stay."""
+    body = await read_json(request, PatchRequest)
+    changes = ((change.id, change.metadata) for change in body.documents)
+    return Json({"n_changed": await run_in_threadpool(service.corpora.patch, corpus, changes)})
+
+
 @router.get("/{corpus}/documents/{document:path}", response_model=Document)
 def get_document(corpus: CorpusName, document: str, service: ServiceDep) -> Json:
     return Json(service.corpora.document(corpus, document))
@@ -77,6 +86,7 @@ def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> N
 
 @router.post("/{corpus}/delete", response_model=Deleted, openapi_extra=takes(DeleteRequest))
 async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
-    """Delete documents by id. An id that the corpus does not have is passed over."""
+    """Delete documents by id or by filter. An id that the corpus does not have is passed over."""
     body = await read_json(request, DeleteRequest)
-    return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, body.ids)})
+    which = body.filter or body.ids or []
+    return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, which)})

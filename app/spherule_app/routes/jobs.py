@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from spherule import formats
-from spherule.service import fitting, jobs
+from spherule.service import jobs, submitting
 from spherule.service.records import Job
 from spherule_app.bodies import read_json, takes
 from spherule_app.replies import Json, page
@@ -19,6 +19,10 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 POLL_SECONDS = 0.025
 
 
+def accepted(job: Job) -> Json:
+    return Json(job, 202, {"Location": f"{router.prefix}/{job.id}"})
+
+
 @router.post("", status_code=202, response_model=Job, openapi_extra=takes(FitRequest))
 async def submit_job(request: Request, service: ServiceDep) -> Json:
     """Queue a fit. The job names the new model once it succeeds."""
@@ -26,14 +30,13 @@ async def submit_job(request: Request, service: ServiceDep) -> Json:
 
     def submit() -> Job:
         if body.corpus is not None:
-            return fitting.submit_fit(service.store, body.corpus, body.to_options())
+            return submitting.submit_fit(service.store, body.corpus, body.to_options())
         documents = formats.from_objects(body.documents or [])
-        return fitting.submit_documents(
+        return submitting.submit_documents(
             service.store, service.corpora, documents, body.to_options()
         )
 
-    job = await run_in_threadpool(submit)
-    return Json(job, 202, {"Location": f"{router.prefix}/{job.id}"})
+    return accepted(await run_in_threadpool(submit))
 
 
 @router.get("", response_model=Page[Job])

@@ -1,14 +1,23 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from spherule import formats
-from spherule.service import catalog, results
-from spherule.service.records import Model
+from spherule.service import catalog, models, results, submitting
+from spherule.service.records import Job, Model
+from spherule_app.bodies import read_batch, takes
 from spherule_app.replies import NPY, Json, also_as, page, preferred
-from spherule_app.schemas.requests import AssignmentsQuery, CascadeQuery, ListQuery, PositionQuery
-from spherule_app.schemas.responses import Centroids, Cluster, Member, Page
+from spherule_app.routes.jobs import accepted
+from spherule_app.schemas.requests import (
+    AssignmentsQuery,
+    CascadeQuery,
+    ListQuery,
+    PositionQuery,
+    UpdateRequest,
+)
+from spherule_app.schemas.responses import Centroids, Cluster, Member, ModelState, Page
 from spherule_app.state import ModelDep, ModelName, ServiceDep
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
@@ -17,14 +26,15 @@ NPZ = "application/x-npz"
 TABLES = ("text/csv", "application/x-ndjson", "application/vnd.apache.parquet")
 
 
-@router.get("", response_model=Page[Model])
+@router.get("", response_model=Page[ModelState])
 def list_models(query: Annotated[ListQuery, Query()], service: ServiceDep) -> Json:
-    return page(*service.store.page(Model, query.cursor, query.limit))
+    found, cursor = service.store.page(Model, query.cursor, query.limit)
+    return page([models.describe(service.store, model) for model in found], cursor)
 
 
-@router.get("/{model}", response_model=Model)
+@router.get("/{model}", response_model=ModelState)
 def get_model(model: ModelName, service: ServiceDep) -> Json:
-    return Json(catalog.find_model(service.store, model))
+    return Json(models.describe(service.store, catalog.find_model(service.store, model)))
 
 
 @router.delete("/{model}", status_code=204)
@@ -33,6 +43,16 @@ def delete_model(
 ) -> None:
     """Delete a model, but not its corpus. While an alias points at it, that takes `cascade`."""
     service.models.forget([catalog.delete_model(service.store, model, cascade=query.cascade)])
+
+
+@router.post(
+    "/{model}/updates", status_code=202, response_model=Job, openapi_extra=takes(UpdateRequest, NPY)
+)
+async def submit_update(loaded: ModelDep, request: Request, service: ServiceDep) -> Json:
+    """Add documents to the corpus, and queue a successor whose centroids have moved to them."""
+    body, documents = await read_batch(request, UpdateRequest, "documents", formats.from_objects)
+    arguments = service.store, service.corpora, loaded, documents, body.decay
+    return accepted(await run_in_threadpool(submitting.submit_update, *arguments))
 
 
 @router.get("/{model}/clusters", response_model=Page[Cluster])

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, model_validator
 
 from spherule import formats
-from spherule.engine.options import Count, FitOptions
-from spherule.service.queries import Score
+from spherule.engine.options import Count
+from spherule.service.neighbours import Score
+from spherule.service.options import ModelOptions
 from spherule.service.records import Described
 
 
@@ -16,8 +17,14 @@ def _split_commas(values: Any) -> Any:
     return values
 
 
+def _parse_text(value: Any) -> Any:
+    return formats.parse_json(value.encode()) if isinstance(value, str) else value
+
+
 Commas = BeforeValidator(_split_commas)
 Include = Annotated[list[Literal["text", "metadata"]], Commas]
+Id = Annotated[str, Field(coerce_numbers_to_str=True)]
+Filter = Annotated[dict[str, Any], BeforeValidator(_parse_text)]  # A query string holds it as JSON.
 Limit = Annotated[int, Field(ge=1, le=10_000)]
 
 
@@ -41,8 +48,21 @@ class Document(Described):
     metadata: dict[str, Any] | None = None
 
 
+class Query(Described):
+    """A text, a vector, or the `id` of a stored document."""
+
+    id: str | int | None = None
+    text: str | None = None
+    vector: list[float] | None = None
+    sparse: SparseVector | None = None
+    exclude: list[str | int] | None = None
+    """Documents to leave out of this query's results."""
+    filter: dict[str, Any] | None = None
+
+
 # `formats` checks documents a column at a time, which is far quicker.
 Batch = Annotated[list[SkipValidation[Document | str | list[float]]], Field(min_length=1)]
+Queries = Annotated[list[SkipValidation[Query | str | list[float]]], Field(min_length=1)]
 
 
 class DocumentsRequest(Strict):
@@ -68,11 +88,28 @@ class NewCorpusOptions(UploadOptions):
     name: str | None = Field(None, max_length=200)
 
 
+class Change(Strict):
+    id: Id
+    metadata: dict[str, Any]
+    """Fields to set. Null removes one."""
+
+
+class PatchRequest(Strict):
+    documents: list[Change] = Field(min_length=1)
+
+
 class DeleteRequest(Strict):
-    ids: list[Annotated[str, Field(coerce_numbers_to_str=True)]]
+    ids: list[Id] | None = None
+    filter: Filter | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if (self.ids is None) == (self.filter is None):
+            raise ValueError("Give either ids or filter")
+        return self
 
 
-class FitRequest(FitOptions):
+class FitRequest(ModelOptions):
     """A corpus or some documents, and how to cluster them."""
 
     corpus: str | None = Field(None, max_length=100)
@@ -86,8 +123,13 @@ class FitRequest(FitOptions):
             raise ValueError("Give either corpus or documents")
         return self
 
-    def to_options(self) -> FitOptions:
-        return FitOptions(**self.model_dump(exclude={"corpus", "documents"}, exclude_unset=True))
+    def to_options(self) -> ModelOptions:
+        return ModelOptions(**{name: getattr(self, name) for name in ModelOptions.model_fields})
+
+
+class UpdateRequest(DocumentsRequest):
+    decay: float | None = Field(None, ge=0, le=1)
+    """How much all earlier documents still count. By default the model's `decay`, or else 1."""
 
 
 class AliasRequest(Strict):
@@ -100,19 +142,21 @@ class AssignRequest(DocumentsRequest):
 
 
 class CandidatesRequest(Strict):
-    queries: Batch
+    queries: Queries
     n_probes: Count = 1
     """How many of the nearest clusters to visit."""
 
 
 class SearchRequest(Strict):
-    queries: Batch
+    queries: Queries
     top_k: Count = 10
     score: Score = "inner_product"
     recall: float = Field(0.95, gt=0, le=1)
-    """The least share of the true top K to find. Search is exact, which meets any."""
+    """The least share of the true top K to find, as a mean over queries. 1 is exact."""
     n_probes: Count | None = None
     """Search only this many nearest clusters, and further ones until `top_k` documents match."""
+    filter: Filter | None = None
+    """For each metadata field: a value, or any of `in`, `not_in`, `gt`, `gte`, `lt`, `lte`."""
     include: Include = Field([])
     """What to return with each hit."""
 

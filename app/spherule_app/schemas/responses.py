@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from spherule.service.records import Described
+from spherule.service.records import Described, Model
 from spherule_app.schemas.requests import SparseVector
 
 T = TypeVar("T")
@@ -19,6 +19,24 @@ class Added(Described):
     n_added: int
     n_replaced: int
     warnings: list[str]
+
+
+class Patched(Described):
+    n_changed: int
+
+
+class ModelState(Model):
+    """The result of one fit."""
+
+    index: Literal["building", "ready"]
+    """Documents that are not indexed yet are searched exactly."""
+    curve: list[dict[str, Any]] | None
+    """The recall that the index measured. Null without an index, as for a small corpus."""
+
+
+class Coordinates(Described):
+    model: str
+    coordinates: list[list[float]]
 
 
 class Deleted(Described):

@@ -47,6 +47,10 @@ class Cache(Generic[T]):
                     CACHE_EVENTS.add("eviction")
             return entry
 
+    def values(self) -> list[T]:
+        with self._lock:
+            return list(self._entries.values())
+
     def drop(self, key: str) -> None:
         with self._lock:
             self._entries.pop(key, None)

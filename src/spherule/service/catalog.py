@@ -1,8 +1,17 @@
-"""Finding models and corpora by id or by alias, and removing models."""
+"""The records of corpora, models and aliases, and the folders that they name."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
 
 from spherule.errors import InUseError, InvalidOptionError, NotFoundError
-from spherule.service.records import Alias, Corpus, Model, is_id
+from spherule.service import disk
+from spherule.service.records import Alias, Corpus, Model, is_id, new_id
 from spherule.service.store import Reader, Store, Transaction
+
+T = TypeVar("T")
+
+UNTENDED = "spherule:untended"  # Corpora that may need upkeep, each with the time to look.
 
 
 def centroids_key(model_id: str) -> str:
@@ -28,6 +37,36 @@ def _find_through_alias(reader: Reader, name: str) -> Model | None:
     return None
 
 
+def put_corpus(
+    store: Store, transaction: Transaction, old: Corpus, new: Corpus, written: Iterable[str] = ()
+) -> Corpus:
+    """Change a corpus. Discard each folder, old or just `written`, that it does not name."""
+    for name in old.folders.union(written) - new.folders:
+        transaction.discard(store.corpus_folder(new.id) / name)
+    transaction.writes.zadd(UNTENDED, {new.id: 0})
+    return transaction.put(new)
+
+
+def read_files(store: Store, corpus_id: str, read: Callable[[Corpus], T]) -> T:
+    """Read the files that a corpus's record names, again if upkeep replaces them meanwhile."""
+    while True:
+        corpus = store.get(Corpus, corpus_id)
+        try:
+            return read(corpus)
+        except FileNotFoundError:
+            if store.get(Corpus, corpus_id).folders == corpus.folders:
+                raise
+
+
+def write_folder(store: Store, corpus_id: str, prefix: str, write: Callable[[Path], object]) -> str:
+    """Put a folder among a corpus's, and give its name. No record names it yet."""
+    name = new_id(prefix)
+    with disk.staging(store.data_dir) as folder:
+        write(folder)
+        disk.publish(folder, store.corpus_folder(corpus_id) / name)
+    return name
+
+
 def set_alias(store: Store, name: str, model_name: str) -> Alias:
     if is_id(name):
         raise InvalidOptionError(f"The alias {name!r} looks like an id. Choose another name.")
@@ -45,7 +84,13 @@ def delete_alias(store: Store, name: str) -> None:
 def delete_model(store: Store, name: str, *, cascade: bool = False) -> Model:
     def change(transaction: Transaction) -> Model:
         model = find_model(transaction, name)
+        corpus = transaction.get(Corpus, model.corpus)
+        others = [other for other in transaction.every(Model) if other.corpus == corpus.id]
+        used = {other.features for other in others if other != model}
+        # Embeddings take long to make, so they stay for the next fit.
+        kept = {key: one for key, one in corpus.features.items() if key in used or one.encoder}
         remove_models(store, transaction, [model], cascade=cascade)
+        put_corpus(store, transaction, corpus, corpus.but(features=kept))
         return model
 
     model = store.transact(change)

@@ -1,27 +1,32 @@
 """Documents and options in, described clusters out. Nothing here needs Redis or a disk."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from spherule import engine, text
-from spherule.engine.options import FitOptions
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
+from spherule.service import membership
+from spherule.service.options import ModelOptions
 
 N_LABEL_TERMS = 3
-N_EXEMPLARS = 3
 N_NAMED_DOCUMENTS = 10
+
+Listener = Callable[[engine.Progress], None]
 
 
 @dataclass(frozen=True)
 class Clustering:
     fit: engine.Fit
+    options: ModelOptions
+    """With what each `auto` became."""
     rows: engine.Matrix
     vocabulary: text.Vocabulary | None
     """What made the rows, if they came from texts."""
@@ -38,11 +43,61 @@ class Clustering:
 
 
 def cluster_documents(
-    documents: Documents,
-    options: FitOptions,
-    on_progress: Callable[[engine.Progress], None] = lambda progress: None,
+    documents: Documents, options: ModelOptions, on_progress: Listener = lambda progress: None
 ) -> Clustering:
     """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms."""
+
+    def fit(rows: engine.Matrix) -> engine.Fit:
+        plain = options.for_engine()
+        return engine.fit(rows, plain, weights=documents.weights, on_progress=on_progress)
+
+    return _described(documents, options, fit, on_progress)
+
+
+def update_clusters(
+    documents: Documents,
+    n_earlier: int,
+    centroids: engine.Centroids,
+    options: ModelOptions,
+    on_progress: Listener = lambda progress: None,
+) -> Clustering:
+    """Move centroids towards the vectors that follow the first `n_earlier`, then label them all."""
+
+    def update(rows: engine.Matrix) -> engine.Fit:
+        started, warnings = time.perf_counter(), []
+        weights = np.ones(len(documents)) if documents.weights is None else documents.weights
+        batch = membership.within(rows[n_earlier:], centroids.space.n_columns)
+        if batch.size < rows[n_earlier:].size:
+            warnings.append("Columns that the model was not fitted on moved no centroid. Refit.")
+        moved = engine.update(centroids, batch, weights=weights[n_earlier:], decay=options.decay)
+        labels, similarities = membership.place(moved, rows)
+        weights = np.where(labels >= 0, weights, 0)
+        # A similarity is that of no cost, less the cost.
+        cost = float(weights @ (moved.space.geometry.similarities(0.0) - similarities))
+        return engine.Fit(
+            centroids=moved,
+            labels=labels,
+            similarities=similarities,
+            cost=cost,
+            mean_similarity=float(weights @ similarities / weights.sum()),
+            options=options.for_engine(),
+            history=[cost],
+            statistics={},
+            timings={"updating": time.perf_counter() - started},
+            warnings=warnings,
+            n_clusters_scores={},
+            moved=np.zeros(len(labels), bool),
+        )
+
+    return _described(documents, options, update, on_progress)
+
+
+def _described(
+    documents: Documents,
+    options: ModelOptions,
+    fit_rows: Callable[[engine.Matrix], engine.Fit],
+    on_progress: Listener,
+) -> Clustering:
     timings: dict[str, float] = {}
 
     @contextmanager
@@ -52,26 +107,37 @@ def cluster_documents(
         yield
         timings[name] = time.perf_counter() - started
 
-    vocabulary = None
+    vocabulary, language = None, options.language
     if documents.texts is not None:
         # Vectors can be clustered even when their texts have no words.
         tolerated = () if documents.vectors is None else (NoTermsError,)
         with stage("features", 0), suppress(*tolerated):
-            vocabulary, term_rows = text.Vocabulary.fit(documents.texts)
+            vocabulary, term_rows = text.Vocabulary.fit(documents.texts, language)
+            language = vocabulary.language.code
     rows = term_rows if documents.vectors is None else documents.vectors
-    fit = engine.fit(rows, options, weights=documents.weights, on_progress=on_progress)
-    terms: list[list[str]] = [[] for _ in range(len(fit.centroids))]
-    if vocabulary is not None:
-        with stage("terms", 1):
+    fit = fit_rows(rows)
+    with stage("terms", 1):
+        if vocabulary is not None:
             terms = text.top_terms(term_rows, fit.labels, len(fit.centroids), vocabulary)
+        else:
+            terms = _column_terms(rows, documents.terms, fit)
     return Clustering(
         fit=fit,
+        options=options.model_copy(update=dict(fit.options) | {"language": language}),
         rows=rows,
         vocabulary=vocabulary if documents.vectors is None else None,
         terms=terms,
         timings=timings | fit.timings,
         warnings=[*fit.warnings, *_name_unassigned(documents, fit.labels)],
     )
+
+
+def _column_terms(rows: Any, names: Sequence[str] | None, fit: engine.Fit) -> list[list[str]]:
+    """The terms of a bag of words, whose columns have names."""
+    if not names:
+        return [[] for _ in range(len(fit.centroids))]
+    counts = membership.within(sparse.csr_array(rows), len(names))
+    return text.top_terms(counts, fit.labels, len(fit.centroids), names)
 
 
 def _name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterator[str]:
@@ -83,40 +149,3 @@ def _name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterato
         names = ", ".join(f"row {row}" if id_ is None else repr(id_) for row, id_ in named)
         more = ", and more" if len(rows) > len(first) else ""
         yield f"Documents left unassigned for having {cause} ({len(rows)}): {names}{more}."
-
-
-@dataclass(frozen=True)
-class Membership:
-    """Which rows are in which cluster. A row labelled -1 is in none."""
-
-    labels: NDArray[np.int32]
-    similarities: NDArray[np.float32]
-    n_clusters: int
-
-    @cached_property
-    def sizes(self) -> NDArray[np.int64]:
-        return np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
-
-    @cached_property
-    def _grouped(self) -> list[NDArray[np.int64]]:
-        # NumPy sorts keys of up to 16 bits in linear time.
-        keys = (self.labels + 1).astype(np.min_scalar_type(self.n_clusters))
-        assigned = np.argsort(keys, kind="stable")[len(keys) - self.sizes.sum() :]
-        return np.split(assigned, np.cumsum(self.sizes)[:-1])
-
-    def members(self, cluster: int) -> NDArray[np.int64]:
-        return self._grouped[cluster]
-
-    def cohesion(self, cluster: int) -> float | None:
-        """The mean similarity of its rows to its centroid."""
-        similarities = self.similarities[self.members(cluster)]
-        return float(similarities.mean(dtype=np.float64)) if len(similarities) else None
-
-    def exemplars(self, cluster: int) -> NDArray[np.int64]:
-        """Its rows that are nearest its centroid, nearest first."""
-        rows = self.members(cluster)
-        distances = -self.similarities[rows]
-        if len(rows) > N_EXEMPLARS:
-            near = distances <= np.partition(distances, N_EXEMPLARS - 1)[N_EXEMPLARS - 1]
-            rows, distances = rows[near], distances[near]
-        return rows[np.argsort(distances, kind="stable")[:N_EXEMPLARS]]

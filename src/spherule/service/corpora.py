@@ -1,22 +1,27 @@
 """Creating, changing, reading and deleting corpora."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from spherule.errors import InUseError, NotFoundError, UnavailableError
+from spherule import formats
+from spherule.errors import InUseError, InvalidDocumentError, NotFoundError, UnavailableError
 from spherule.formats import Documents
-from spherule.service import catalog, disk, ids, jobs, segments
+from spherule.service import blocks, catalog, disk, filters, ids, jobs, segments
+from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
-from spherule.service.records import Corpus, Model, new_id
-from spherule.service.segments import NO_IDS, Segment, Shape, Upload
+from spherule.service.records import Corpus, Model, StoredSegment, new_id
+from spherule.service.segments import NO_DOCUMENTS, Segment, Shape, Upload
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
+
+Rider = Callable[[Transaction, Corpus], object]
+"""Something more for a write's transaction to do. It may write to Redis, but not read."""
 
 
 @dataclass(frozen=True)
@@ -27,68 +32,97 @@ class Added:
     warnings: list[str]
 
 
-def load_snapshot(store: Store, corpus: Corpus, revision: int, start: Snapshot | None) -> Snapshot:
-    """The corpus at a revision, reading only the segments that `start` lacks."""
-    start, folder = start or Snapshot(), store.corpus_folder(corpus.id)
-    with store.reading(corpus):
-        missing = corpus.segments[start.revision : revision]
-        return start.extended([Segment.load(folder / segment) for segment in missing])
+def load_snapshot(store: Store, corpus: Corpus, revision: int, known: Snapshot | None) -> Snapshot:
+    """The corpus at a revision that is its latest, or that an unfinished job pins."""
+    names = [segment.name for segment in corpus.segments if segment.revision <= revision]
+    return (known or Snapshot()).moved_to(store.corpus_folder(corpus.id), names)
+
+
+@contextmanager
+def writing(store: Store, corpus: Corpus) -> Iterator[Corpus]:
+    """Writers take turns, or a stream of small writes could starve a large one."""
+    with ExitStack() as stack:
+        with store.reading(corpus):
+            stack.enter_context(disk.locked(store.corpus_folder(corpus.id)))
+        yield store.get(Corpus, corpus.id)
 
 
 class Corpora:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._snapshots = Cache[Snapshot](store.settings.cache_bytes)
+        self.before_commit: Callable[[str, Snapshot], None] = lambda corpus_id, after: None
 
     def snapshot(self, corpus: Corpus) -> Snapshot:
-        """The corpus at its record's revision, or at a later one that is already loaded."""
         return self._snapshots.update(
             corpus.id, lambda known: load_snapshot(self._store, corpus, corpus.revision, known)
         )
 
     def create(self, batches: Iterable[Documents], name: str | None = None) -> Corpus:
         with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches)
+            upload = segments.stage(folder, batches, self._store.settings.max_columns)
             corpus = Corpus(
                 id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
             )
             return self._append(corpus, upload)[0]
 
-    def add(self, name: str, batches: Iterable[Documents]) -> Added:
+    def add(self, name: str, batches: Iterable[Documents], rider: Rider | None = None) -> Added:
         """Add documents. One with the id of a stored document replaces it."""
         corpus = catalog.find_corpus(self._store, name)
+        shape = Shape(corpus.kind, corpus.n_columns)
         with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, Shape(corpus.kind, corpus.n_columns))
-            with self._writing(corpus) as latest:
-                corpus, segment, n_replaced = self._append(latest, upload)
+            upload = segments.stage(folder, batches, self._store.settings.max_columns, shape)
+            with writing(self._store, corpus) as latest:
+                corpus, segment, n_replaced = self._append(latest, upload, rider)
         n_added = corpus.n_documents - latest.n_documents
         return Added(segment.ids.to_pylist(), n_added, n_replaced, upload.warnings)
 
-    def remove(self, name: str, document_ids: list[str]) -> int:
-        """Delete documents, and count those that were there."""
-        with self._writing(catalog.find_corpus(self._store, name)) as corpus:
-            rows = self.snapshot(corpus).rows_of(pa.array(document_ids, NO_IDS.type))
+    def patch(self, name: str, changes: Iterable[tuple[str, dict[str, Any]]]) -> int:
+        """Merge fields into documents' metadata, where None removes one. Counts the documents."""
+        merged: dict[str, dict[str, Any]] = {}
+        for document_id, fields in changes:
+            merged.setdefault(document_id, {}).update(fields)
+        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
+            snapshot = self.snapshot(corpus)
+            rows = snapshot.find(list(merged))
+            if (rows < 0).any():
+                raise no_document(name, list(merged)[np.argmin(rows)])
+            stored = zip(snapshot.details_at(rows, ["metadata"]), merged.values(), strict=True)
+            documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in stored]
+            table = segments.to_table(formats.from_objects(documents))
+            unchanged = snapshot.table_at(rows, ["text", "weight"])
+            for column in unchanged.column_names:
+                table = table.drop_columns(column).append_column(column, unchanged[column])
+            self._change(corpus, table, rows, NO_ROWS)
+        return len(rows)
+
+    def remove(self, name: str, which: list[str] | filters.Filter) -> int:
+        """Delete documents by id or by filter, and count those that were there."""
+        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
+            snapshot = self.snapshot(corpus)
+            if isinstance(which, list):
+                rows = snapshot.rows_of(which)
+            else:
+                rows = np.flatnonzero(filters.matching(snapshot, which))
             if len(rows):
-                with disk.staging(self._store.data_dir) as folder:
-                    segments.stage_nothing(folder)
-                    self._commit(corpus, folder, segments.seal(folder, NO_IDS, rows))
+                self._change(corpus, NO_DOCUMENTS, NO_ROWS, rows)
             return len(rows)
 
     def remove_one(self, name: str, document_id: str) -> None:
         if not self.remove(name, [document_id]):
-            raise _no_document(name, document_id)
+            raise no_document(name, document_id)
 
     def document(self, name: str, document_id: str) -> dict[str, Any]:
-        snapshot = self.snapshot(catalog.find_corpus(self._store, name))
-        rows = snapshot.rows_of(pa.array([document_id], NO_IDS.type))
-        if not len(rows):
-            raise _no_document(name, document_id)
+        corpus = catalog.find_corpus(self._store, name)
+        snapshot = catalog.read_files(self._store, corpus.id, self.snapshot)
+        if not len(rows := snapshot.rows_of([document_id])):
+            raise no_document(name, document_id)
         [details] = snapshot.details_at(rows, ("text", "weight", "metadata"))
         document = {"id": document_id} | {k: v for k, v in details.items() if v is not None}
-        if snapshot.n_columns is None:
+        if corpus.kind == "text":
             return document
-        vector = snapshot.vectors_at(rows, snapshot.n_columns)
-        if isinstance(vector, np.ndarray):
+        vector = blocks.take(snapshot.vectors, rows)
+        if corpus.kind == "dense":
             return document | {"vector": vector[0]}
         return document | {"sparse": {"indices": vector.indices, "values": vector.data}}
 
@@ -97,8 +131,9 @@ class Corpora:
 
         def change(transaction: Transaction) -> list[Model]:
             models = [model for model in transaction.every(Model) if model.corpus == corpus.id]
-            unfinished = [job for job in jobs.unfinished(transaction) if job.corpus == corpus.id]
-            if not cascade and (users := [user.id for user in (*models, *unfinished)]):
+            unfinished = jobs.unfinished(transaction, corpus.id)
+            asked_for = [job for job in unfinished if job.kind != "upkeep"]
+            if not cascade and (users := [user.id for user in (*models, *asked_for)]):
                 raise InUseError(
                     f"{corpus.id} is used by {', '.join(users[:5])}. Delete its models and cancel "
                     "its jobs, or pass cascade=true."
@@ -110,53 +145,76 @@ class Corpora:
             transaction.discard(self._store.corpus_folder(corpus.id))
             return models
 
-        with self._writing(catalog.find_corpus(self._store, name)) as corpus:
+        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
             deleted = self._store.transact(change)
         self._snapshots.drop(corpus.id)
         self._store.sweep()
         return deleted
 
-    @contextmanager
-    def _writing(self, corpus: Corpus) -> Iterator[Corpus]:
-        """Writers take turns, or a stream of small writes could starve a large one."""
-        with ExitStack() as stack:
-            with self._store.reading(corpus):
-                stack.enter_context(disk.locked(self._store.corpus_folder(corpus.id)))
-            yield self._store.get(Corpus, corpus.id)
-
-    def _append(self, corpus: Corpus, upload: Upload) -> tuple[Corpus, Segment, int]:
+    def _append(
+        self, corpus: Corpus, upload: Upload, rider: Rider | None = None
+    ) -> tuple[Corpus, Segment, int]:
         """Commit an upload. Returns the corpus, its new segment, and how many it replaced."""
         before = self.snapshot(corpus)
         all_ids, next_id = ids.fill_missing(upload.given_ids, before.ids, corpus.next_id)
         repeats, originals = ids.find_repeats(upload.given_ids)
         replaced = before.rows_of(upload.given_ids.drop_null())
-        retired = np.concatenate([replaced, len(before.ids) + repeats])
-        segment = segments.seal(upload.folder, all_ids, retired)
+        upload.seal(all_ids, before.n_rows, np.concatenate([replaced, before.n_rows + repeats]))
+        after = _with_staged(before, upload.folder)
+        segment = after.segments[-1]
         if len(repeats):
-            ids.require_copies(Snapshot((segment,), all_ids, segment.table), repeats, originals)
-        corpus = self._commit(corpus.but(next_id=next_id), upload.folder, segment)
+            ids.require_copies(after, repeats, originals)
+        if segment.terms and before.terms and segment.terms[: len(before.terms)] != before.terms:
+            raise InvalidDocumentError(
+                "This file's vocabulary is not the corpus's, so its columns count other terms. "
+                "Put it in a corpus of its own."
+            )
+        changes = {"next_id": next_id, "n_columns": upload.shape.n_columns}
+        if upload.shape.kind == "sparse":  # Another writer may have widened it meanwhile.
+            changes["n_columns"] = max(corpus.n_columns or 0, upload.shape.n_columns or 0)
+        corpus = self._commit(corpus, upload.folder, after, rider, **changes)
         return corpus, segment, len(replaced)
 
-    def _commit(self, corpus: Corpus, folder: Path, segment: Segment) -> Corpus:
-        after = self.snapshot(corpus).extended([segment])
-        name = new_id("segment")
-        disk.publish(folder, self._store.corpus_folder(corpus.id) / name)
-        changed = corpus.but(
-            segments=[*corpus.segments, name],
-            revision=after.revision,
-            n_documents=int(after.live.sum()),
-            n_columns=after.n_columns,
-            fields=after.fields,
+    def _change(self, corpus: Corpus, table: Any, rows: RowNumbers, retired: RowNumbers) -> None:
+        with disk.staging(self._store.data_dir) as folder:
+            segments.write_change(folder, table, rows, retired)
+            self._commit(corpus, folder, _with_staged(self.snapshot(corpus), folder), None)
+
+    def _commit(
+        self, corpus: Corpus, folder: Path, after: Snapshot, rider: Rider | None, **changes: Any
+    ) -> Corpus:
+        segment = after.segments[-1]
+        outdates = len(segment.retired) or len(segment.table) > len(segment.ids)
+        stored = StoredSegment(
+            name=segment.name,
+            revision=corpus.revision + 1,
+            n_entries=len(segment.table),
+            n_bytes=segments.size_of(folder),
+            stale_since=time.time() if outdates else None,
         )
+        changes |= {"segments": [*corpus.segments, stored], "revision": stored.revision}
+        changes |= {"n_rows": after.n_rows, "n_documents": after.n_live, "fields": after.fields}
+        self.before_commit(corpus.id, after)
+        disk.publish(folder, self._store.corpus_folder(corpus.id) / segment.name)
 
         def change(transaction: Transaction) -> Corpus:
+            latest = transaction.find(Corpus, corpus.id) or corpus
             # A writer that gave up waiting for Redis has freed the lock, but may yet commit.
-            if (transaction.find(Corpus, corpus.id) or corpus).segments != corpus.segments:
+            if latest.segments != corpus.segments:
                 raise UnavailableError("Another write overtook this one. Send it again.")
-            return transaction.put(changed)
+            changed = latest.but(**changes)
+            if rider:
+                rider(transaction, changed)
+            return catalog.put_corpus(self._store, transaction, latest, changed)
 
-        return self._store.transact(change)
+        changed = self._store.transact(change)
+        self._snapshots.update(corpus.id, lambda known: after)
+        return changed
 
 
-def _no_document(name: str, document_id: str) -> NotFoundError:
+def _with_staged(before: Snapshot, folder: Path) -> Snapshot:
+    return before.extended([replace(Segment.load(folder), name=new_id("segment"))])
+
+
+def no_document(name: str, document_id: str) -> NotFoundError:
     return NotFoundError(f"{name} has no document {document_id!r}.")

@@ -1,101 +1,176 @@
-"""A fit job, from the request that queues it to the transaction that shows its model."""
+"""The jobs that make a model, from reading the corpus to the transaction that shows the model."""
 
-import logging
+import hashlib
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from redis import RedisError
 
-from spherule import engine, text
-from spherule.engine.options import FitOptions
-from spherule.engine.threads import available_threads
-from spherule.errors import InputError, InternalError, OutOfMemoryError, SpheruleError
-from spherule.formats import Documents
-from spherule.service import catalog, jobs, model_files
-from spherule.service.clustering import cluster_documents
-from spherule.service.corpora import Corpora, load_snapshot
-from spherule.service.records import Corpus, Job, Model, Progress, new_id
-from spherule.service.settings import Settings
+from spherule import engine
+from spherule.errors import TooFewRowsError
+from spherule.service import blocks, catalog, disk, jobs, model_files
+from spherule.service.blocks import Block
+from spherule.service.clustering import Clustering, cluster_documents, update_clusters
+from spherule.service.corpora import load_snapshot
+from spherule.service.features import Features
+from spherule.service.options import ModelOptions
+from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress, new_id
+from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
 
-REPORT_SECONDS = 0.25  # Each report is a synced write.
 
-log = logging.getLogger(__name__)
+def fit(attempt: jobs.Attempt, job: Job) -> None:
+    store, options = attempt.store, job.options or ModelOptions()
+    corpus, snapshot = _pinned(store, job)
+    engine.check_fit(snapshot.n_live, 1, options.for_engine())  # It may have shrunk meanwhile.
+    key, record, vectors, timings = "vectors", FeatureSet(), snapshot.vectors, {}
+    if options.features == "embedding":
+        started, encoder = time.perf_counter(), store.settings.encoder
+        key = f"embedding-{hashlib.sha256(encoder.encode()).hexdigest()[:16]}"
+        vectors = _embed(attempt, job, key, FeatureSet(encoder=encoder), snapshot)
+        timings["embedding"] = time.perf_counter() - started
+    else:
+        features = "tfidf" if corpus.kind == "text" else None
+        options = options.model_copy(update={"features": features})
+    documents = snapshot.live_documents(vectors)
+    clustering = cluster_documents(documents, options, lambda progress: attempt.report(*progress))
+    if vocabulary := clustering.vocabulary:
+        # Fits of the same texts in the same language make the same rows.
+        key = f"tfidf-{job.revision}-{options.language}"
 
+        def write(folder: Path) -> None:
+            (folder / "vocabulary").write_bytes(vocabulary.to_bytes())
+            disk.write_manifest(folder)
 
-def submit_fit(store: Store, corpus_name: str, options: FitOptions) -> Job:
-    corpus = catalog.find_corpus(store, corpus_name)
-    # How many columns texts or sparse vectors will use is not known yet.
-    n_columns = corpus.n_columns if corpus.kind == "dense" else None
-    engine.check_fit(corpus.n_documents, n_columns or 1, options)
-    return jobs.submit(store, corpus.id, options)
-
-
-def submit_documents(
-    store: Store, corpora: Corpora, documents: Documents, options: FitOptions
-) -> Job:
-    """Make a corpus and queue its fit. A fit that is refused leaves no corpus."""
-    corpus = corpora.create([documents])
-    try:
-        return submit_fit(store, corpus.id, options)
-    except InputError:
-        corpora.delete(corpus.id)
-        raise
-
-
-def prepare_to_fork() -> None:
-    """Load what every job needs once, without starting a thread pool: none survives a fork."""
-    engine.warm_up()
-    available_threads()
-    vocabulary, rows = text.Vocabulary.fit(["red apples", "green apples", "red wine"])
-    text.top_terms(rows, np.zeros(3, np.int32), 1, vocabulary)
-
-
-def run_job(job_id: str, token: str) -> None:
-    """What RQ calls, in a process of its own."""
-    attempt = jobs.Attempt(Store(Settings()), job_id, token)
-    with suppress(jobs.SupersededError):
-        try:
-            _fit(attempt)
-        except (jobs.SupersededError, RedisError):
-            raise  # Without Redis, the job is tried again once its lease has run out.
-        except SpheruleError as error:
-            attempt.fail(error)
-        except MemoryError:
-            attempt.fail(OutOfMemoryError("The fit ran out of memory. Lower n_clusters."))
-        except Exception:
-            log.exception("%s failed", job_id)
-            attempt.fail(InternalError("The fit failed. The worker's log has the cause."))
+        rows = Block(snapshot.live_from(0), clustering.rows)
+        record = FeatureSet(
+            vocabulary=catalog.write_folder(store, corpus.id, "vocabulary", write),
+            blocks=[write_block(store, corpus.id, [rows], snapshot)],
+            n_stored=snapshot.n_rows,
+        )
+    clustering = replace(clustering, timings=timings | clustering.timings)
+    _commit(attempt, job, snapshot, clustering, key, record)
 
 
-def _fit(attempt: jobs.Attempt) -> None:
+def update(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
-    job = store.get(Job, attempt.job_id)
-    snapshot = load_snapshot(store, store.get(Corpus, job.corpus), job.revision, None)
-    engine.check_fit(int(snapshot.live.sum()), 1, job.options)  # It may have shrunk meanwhile.
-    clustering = cluster_documents(snapshot.live_documents(), job.options, _reporter(attempt))
-    fit = clustering.fit
+    parent = store.get(Model, job.parent or "")
+    centroids = model_files.load(store, parent).centroids
+    _, snapshot = _pinned(store, job)
+    features = _features(attempt, job, parent.features, FeatureSet(), snapshot)
+    documents = snapshot.live_documents(features.blocks)
+    n_earlier = int(np.count_nonzero(snapshot.live[: job.first_row]))
+    try:
+        clustering = update_clusters(
+            documents,
+            n_earlier,
+            centroids,
+            job.options or parent.options,
+            lambda progress: attempt.report(*progress),
+        )
+    except TooFewRowsError:
+        raise TooFewRowsError(
+            "No document of this update has a known term or a direction, so none moves a centroid. "
+            "They are in the corpus, and a refit takes them in."
+        ) from None
+    _commit(attempt, job, snapshot, clustering, parent.features, features.record)
+
+
+def write_block(store: Store, corpus_id: str, parts: Any, snapshot: Snapshot) -> str:
+    def write(folder: Path) -> None:
+        disk.write_manifest(folder, n_columns=blocks.write_live(folder, parts, snapshot.live))
+
+    return catalog.write_folder(store, corpus_id, "rows", write)
+
+
+def _pinned(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
+    return catalog.read_files(
+        store, job.corpus, lambda corpus: (corpus, load_snapshot(store, corpus, job.revision, None))
+    )
+
+
+def _features(
+    attempt: jobs.Attempt, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
+) -> Features:
+    folder = attempt.store.corpus_folder(job.corpus)
+
+    def load(corpus: Corpus) -> Features:
+        record = corpus.features.get(key, empty).but(indexes={})
+        report = partial(attempt.report, "embedding")
+        return Features.load(folder, corpus, record, snapshot, on_progress=report)
+
+    return catalog.read_files(attempt.store, job.corpus, load)
+
+
+def _embed(
+    attempt: jobs.Attempt, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
+) -> list[Block]:
+    """Embed the texts that no job has yet, and keep their rows whatever becomes of this fit."""
+    store = attempt.store
+    features = _features(attempt, job, key, empty, snapshot)
+    made = [block for block in features.blocks if block.name is None]
+    written = [write_block(store, job.corpus, made, snapshot)] if made else []
+
+    def keep(transaction: Transaction, job: Job) -> Job:
+        corpus = transaction.get(Corpus, job.corpus)
+        record = corpus.features.get(key, empty)
+        if written and record.n_stored == features.record.n_stored:
+            record = record.but(blocks=[*record.blocks, *written], n_stored=snapshot.n_rows)
+        changed = corpus.but(features=corpus.features | {key: record})
+        catalog.put_corpus(store, transaction, corpus, changed, written)
+        return job
+
+    attempt.step(keep)
+    return list(features.blocks)
+
+
+def _commit(
+    attempt: jobs.Attempt,
+    job: Job,
+    snapshot: Snapshot,
+    clustering: Clustering,
+    key: str,
+    features: FeatureSet,
+) -> None:
+    """Show the model. `features` serve it unless the corpus already has a set under `key`."""
+    store, fit = attempt.store, clustering.fit
     model = Model(
         id=new_id("model"),
         corpus=job.corpus,
         revision=job.revision,
+        parent=job.parent,
+        features=key,
         n_clusters=len(fit.centroids),
         mean_similarity=fit.mean_similarity,
         cost=fit.cost,
         n_iter=fit.n_iter,
         history=fit.history,
-        options=fit.options,
+        statistics=fit.statistics,
+        options=clustering.options,
         timings=clustering.timings,
         warnings=clustering.warnings,
     )
     model_files.save(store, model.id, clustering, snapshot.live)
     centroids = model_files.pack_centroids(fit.centroids)
-    done = Progress(stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost)
+    done = Progress(
+        stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost, history=fit.history
+    )
 
     def commit(transaction: Transaction, job: Job) -> Job:
+        if job.parent:
+            transaction.get(Model, job.parent)  # Its features may have gone with it.
+        corpus = transaction.get(Corpus, job.corpus)
+        record = corpus.features.get(key, features)
+        if job.sample_queries:
+            record = record.but(
+                sample_queries=job.sample_queries, indexes={}, n_tended=0, curve=None
+            )
+        changed = corpus.but(features=corpus.features | {key: record})
+        catalog.put_corpus(store, transaction, corpus, changed, features.folders)
         transaction.put_blob(catalog.centroids_key(model.id), centroids)
         transaction.put(model)
         return jobs.end(transaction, job, status="succeeded", model=model.id, progress=done)
@@ -107,15 +182,3 @@ def _fit(attempt: jobs.Attempt) -> None:
         if not store.find(Model, model.id):
             shutil.rmtree(store.model_folder(model.id))
         raise
-
-
-def _reporter(attempt: jobs.Attempt) -> Callable[[engine.Progress], None]:
-    due = 0.0
-
-    def report(progress: engine.Progress) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            attempt.report(Progress.model_validate(progress, from_attributes=True))
-            due = time.monotonic() + REPORT_SECONDS
-
-    return report

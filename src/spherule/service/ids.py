@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from spherule.errors import InvalidDocumentError
-from spherule.service.snapshot import RowNumbers, Snapshot
+from spherule.service.blocks import RowNumbers
+from spherule.service.snapshot import Snapshot
 
 
 def fill_missing(given: pa.Array, known: pa.Array, counter: int) -> tuple[pa.Array, int]:
@@ -33,11 +34,12 @@ def find_repeats(given: pa.Array) -> tuple[RowNumbers, RowNumbers]:
     return named[is_repeat], earliest[is_repeat]
 
 
-def require_copies(upload: Snapshot, repeats: RowNumbers, originals: RowNumbers) -> None:
-    """Refuse an upload in which one id has two contents, as either might be the one meant."""
-    parts, vectors = ("text", "weight", "metadata"), upload.segments[0].vectors
-    pairs = zip(upload.details_at(repeats, parts), upload.details_at(originals, parts), strict=True)
-    differs = np.array([repr(repeat) != repr(original) for repeat, original in pairs], bool)
+def require_copies(after: Snapshot, repeats: RowNumbers, originals: RowNumbers) -> None:
+    """Refuse an upload, the last segment, in which one id has two contents."""
+    parts, upload = ("text", "weight", "metadata"), after.segments[-1]
+    details = (after.details_at(upload.described[rows], parts) for rows in (repeats, originals))
+    differs = np.array([repr(one) != repr(other) for one, other in zip(*details, strict=True)])
+    vectors = None if upload.vectors is None else upload.vectors.rows
     if vectors is not None:
         unequal = vectors[repeats] != vectors[originals]
         differs |= np.diff(unequal.indptr) > 0 if sparse.issparse(unequal) else unequal.any(axis=1)

@@ -8,6 +8,7 @@ so a late attempt cannot overwrite its successor, and an attempt at a canceled j
 """
 
 import secrets
+import time
 from collections.abc import Callable, Set
 from contextlib import suppress
 from typing import Any
@@ -16,14 +17,16 @@ from redis import RedisError
 from rq import Queue
 from rq.serializers import JSONSerializer
 
-from spherule.engine.options import FitOptions
-from spherule.errors import SpheruleError, WorkerLostError
+from spherule.errors import QueueFullError, SpheruleError, WorkerLostError
 from spherule.service.records import Corpus, Failure, Job, Progress, new_id, now
-from spherule.service.store import Store, Transaction
+from spherule.service.store import Reader, Store, Transaction
 
 UNFINISHED = "spherule:unfinished"
-RUNNER = "spherule.service.fitting.run_job"
+FINISHED = "spherule:finished"
+RUNNER = "spherule.service.runner.run_job"
 MAX_ATTEMPTS = 3
+REPORT_SECONDS = 0.25  # Each report is a synced write.
+MAX_REPORTED_COSTS = 200
 
 
 class SupersededError(Exception):
@@ -34,16 +37,21 @@ def open_queue(store: Store) -> Queue:
     return Queue("spherule", connection=store.redis, serializer=JSONSerializer)
 
 
-def submit(store: Store, corpus_id: str, options: FitOptions) -> Job:
-    """Queue a fit of the corpus as it stands."""
-    job_id = new_id("job")
+def require_room(store: Store) -> None:
+    limit = store.settings.max_queued_jobs
+    if len(job_ids := store.members(UNFINISHED)) >= limit:
+        found = filter(None, (store.find(Job, job_id) for job_id in job_ids))
+        if sum(job.status == "queued" and job.kind != "upkeep" for job in found) >= limit:
+            raise QueueFullError(
+                f"As many jobs are waiting as max_queued_jobs allows, which is {limit:,}. Send "
+                "this one again when some have run, or cancel some."
+            )
 
-    def change(transaction: Transaction) -> Job:
-        revision = transaction.get(Corpus, corpus_id).revision
-        job = Job(id=job_id, corpus=corpus_id, revision=revision, options=options)
-        return _enqueue(store, transaction, job)
 
-    return store.transact(change)
+def submit(store: Store, transaction: Transaction, corpus: Corpus, **details: Any) -> Job:
+    """Queue a job on the corpus as it stands."""
+    job = Job(id=new_id("job"), corpus=corpus.id, revision=corpus.revision, **details)
+    return _enqueue(store, transaction, job)
 
 
 def cancel(store: Store, job_id: str) -> Job:
@@ -54,13 +62,32 @@ def cancel(store: Store, job_id: str) -> Job:
     return store.transact(change)
 
 
-def unfinished(transaction: Transaction) -> list[Job]:
-    return [transaction.get(Job, job_id) for job_id in transaction.members(UNFINISHED)]
+def unfinished(reader: Reader, corpus_id: str) -> list[Job]:
+    found = (reader.get(Job, job_id) for job_id in reader.members(UNFINISHED))
+    return [job for job in found if job.corpus == corpus_id]
 
 
 def end(transaction: Transaction, job: Job, **outcome: Any) -> Job:
     transaction.writes.srem(UNFINISHED, job.id)
+    transaction.writes.zadd(FINISHED, {job.id: time.time()})
     return transaction.put(job.but(finished_at=now(), **outcome))
+
+
+def expire(store: Store) -> None:
+    """Forget the jobs that ended longer ago than `job_retention_seconds`."""
+    cutoff = time.time() - store.settings.job_retention_seconds
+    job_ids = [id_.decode() for id_ in store.redis.zrangebyscore(FINISHED, 0, cutoff, 0, 100)]
+
+    def change(transaction: Transaction) -> None:
+        for job in [transaction.find(Job, job_id) for job_id in job_ids]:
+            if job:
+                transaction.delete(job)
+            if job and job.sample_queries and job.status != "succeeded":
+                transaction.discard(store.corpus_folder(job.corpus) / job.sample_queries)
+        transaction.writes.zrem(FINISHED, *job_ids)
+
+    if job_ids:
+        store.transact(change)
 
 
 def recover(store: Store, suspects: Set[str]) -> set[str]:
@@ -106,6 +133,8 @@ class Attempt:
 
     def __init__(self, store: Store, job_id: str, token: str) -> None:
         self.store, self.job_id, self.token = store, job_id, token
+        self._costs: list[float] = []
+        self._report_due = 0.0
 
     def start(self) -> None:
         self.renew_lease()
@@ -119,9 +148,20 @@ class Attempt:
         self._own(self.store.get(Job, self.job_id))
         self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
 
-    def report(self, progress: Progress) -> None:
+    def report(
+        self, stage: str, fraction: float, iteration: int = 0, cost: float | None = None
+    ) -> None:
+        if time.monotonic() < self._report_due:
+            return
+        if cost is not None and [cost] != self._costs[-1:]:
+            is_full = len(self._costs) >= MAX_REPORTED_COSTS
+            self._costs = [*self._costs[:: 2 if is_full else 1], cost]
+        progress = Progress(
+            stage=stage, fraction=fraction, iteration=iteration, cost=cost, history=self._costs
+        )
         with suppress(RedisError):  # Hours of work should not be lost to a restart of Redis.
             self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
+        self._report_due = time.monotonic() + REPORT_SECONDS
 
     def fail(self, error: SpheruleError) -> None:
         self.step(

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from spherule import engine, text
-from spherule.service import catalog, disk
+from spherule import engine
+from spherule.service import catalog, disk, segments
 from spherule.service.clustering import Clustering
 from spherule.service.records import Model
 from spherule.service.store import Store
@@ -19,9 +18,8 @@ from spherule.service.store import Store
 class Fitted:
     """The part of a model that never changes. Its arrays cover the corpus at the fit's revision."""
 
+    record: Model
     centroids: engine.Centroids
-    vocabulary: text.Vocabulary | None
-    term_rows: Any
     labels: NDArray[np.int32]
     similarities: NDArray[np.float32]
     cluster_labels: list[str]
@@ -47,12 +45,6 @@ def save(store: Store, model_id: str, clustering: Clustering, live: NDArray[np.b
     with disk.staging(store.data_dir) as folder:
         np.save(folder / "labels.npy", spread(clustering.fit.labels, -1))
         np.save(folder / "similarities.npy", spread(clustering.fit.similarities, 0))
-        if clustering.vocabulary is not None:
-            rows: Any = clustering.rows
-            starts = np.append(0, np.cumsum(spread(np.diff(rows.indptr), 0)))
-            shape = (len(live), rows.shape[1])
-            disk.append_rows(folder, sparse.csr_array((rows.data, rows.indices, starts), shape))
-            (folder / "vocabulary").write_bytes(clustering.vocabulary.to_bytes())
         disk.write_manifest(folder, labels=clustering.cluster_labels, terms=clustering.terms)
         disk.publish(folder, store.model_folder(model_id))
 
@@ -62,19 +54,13 @@ def load(store: Store, model: Model) -> Fitted:
     with store.reading(model):
         manifest = disk.read_manifest(folder)
         packed = store.get_blob(catalog.centroids_key(model.id))
-        vocabulary = term_rows = None
         store.get(Model, model.id)  # Had it been deleted meanwhile, chunks would be missing.
-        centroids = engine.Centroids.from_arrays(dict(np.load(io.BytesIO(packed))))
-        if (folder / "vocabulary").exists():
-            vocabulary = text.Vocabulary.from_bytes((folder / "vocabulary").read_bytes())
-            term_rows = disk.load_rows(folder, centroids.space.n_columns)
         return Fitted(
-            centroids=centroids,
-            vocabulary=vocabulary,
-            term_rows=term_rows,
+            record=model,
+            centroids=engine.Centroids.from_arrays(dict(np.load(io.BytesIO(packed)))),
             labels=disk.load_array(folder / "labels.npy"),
             similarities=disk.load_array(folder / "similarities.npy"),
             cluster_labels=manifest["labels"],
             terms=manifest["terms"],
-            nbytes=2 * len(packed) + sum(file.stat().st_size for file in folder.iterdir()),
+            nbytes=2 * len(packed) + segments.size_of(folder),
         )

@@ -1,28 +1,24 @@
-"""Questions about new documents: their cluster, their neighbours, and their candidates."""
+"""Questions about new documents: their cluster, their coordinates, and their neighbours."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from spherule.engine.search import search_exactly
-from spherule.errors import LimitExceededError
 from spherule.formats import Documents
+from spherule.service import filters, membership, neighbours
+from spherule.service.asking import Queries
+from spherule.service.blocks import NO_ROWS, RowNumbers
+from spherule.service.limits import require_small_reply
 from spherule.service.models import LoadedModel
-from spherule.service.snapshot import RowNumbers, widened
+from spherule.service.neighbours import Goal, Hits
 
-Score = Literal["inner_product", "cosine"]
-Hits = tuple[NDArray[np.float32], RowNumbers]
 UNASSIGNED = {"cluster": None, "label": None, "similarity": None}
-
-
-def require_small_reply(n_values: int, limit: int, way_out: str) -> None:
-    if n_values > limit:
-        raise LimitExceededError(
-            f"The reply would hold {n_values:,} values, and max_reply_values is {limit:,}. "
-            f"{way_out}"
-        )
 
 
 def assign(
@@ -30,115 +26,131 @@ def assign(
 ) -> list[dict[str, Any]]:
     n_ranked = min(n_nearest or 1, model.membership.n_clusters)
     require_small_reply(len(documents) * n_ranked, limit, "Send fewer documents at a time.")
-    clusters, similarities = model.rank(model.rows_for(documents), n_ranked)
+    clusters, similarities = model.rank(model.features.rows_for(documents), n_ranked)
     labels = model.fitted.cluster_labels
-    assignments = []
-    for ranked in zip(clusters.tolist(), similarities.tolist(), strict=True):
-        nearest = [
-            {"cluster": cluster, "label": labels[cluster], "similarity": similarity}
-            for cluster, similarity in zip(*ranked, strict=True)
-            if cluster >= 0
-        ]
-        best: dict[str, Any] = nearest[0] if nearest else UNASSIGNED
-        assignments.append(best | {"nearest": nearest} if n_nearest else best)
-    return assignments
+    near: list[dict[str, Any]] = [
+        {"cluster": cluster, "label": labels[cluster], "similarity": similarity}
+        if cluster >= 0
+        else UNASSIGNED
+        for cluster, similarity in zip(
+            clusters.ravel().tolist(), similarities.ravel().tolist(), strict=True
+        )
+    ]
+    if not n_nearest:
+        return near
+    ranked = (near[start : start + n_ranked] for start in range(0, len(near), n_ranked))
+    return [one[0] | {"nearest": [] if one[0] is UNASSIGNED else one} for one in ranked]
+
+
+def transform(model: LoadedModel, documents: Documents, limit: int) -> NDArray[np.float64]:
+    centroids = model.fitted.centroids
+    require_small_reply(len(documents) * len(centroids), limit, "Send fewer documents at a time.")
+    rows = model.features.rows_for(documents)
+    return centroids.coordinates(membership.within(rows, centroids.space.n_columns))
 
 
 def candidates(
-    model: LoadedModel, queries: Documents, n_probes: int, limit: int
+    model: LoadedModel, queries: Queries, n_probes: int, limit: int
 ) -> list[dict[str, Any]]:
     """The members of each query's nearest clusters, unranked."""
-    membership, way_out = model.membership, "Send fewer queries, or lower n_probes."
-    require_small_reply(len(queries) * min(n_probes, membership.n_clusters), limit, way_out)
-    probed, _ = model.rank(model.rows_for(queries), n_probes, queries=True)
-    require_small_reply(int(membership.sizes[probed[probed >= 0]].sum()), limit, way_out)
-    results = []
-    for clusters in (ranked[ranked >= 0].tolist() for ranked in probed):
-        ids = [id_ for c in clusters for id_ in model.snapshot.ids_at(membership.members(c))]
-        results.append({"clusters": clusters, "ids": ids})
+    members, way_out = model.membership, "Send fewer queries, or lower n_probes."
+    require_small_reply(len(queries) * min(n_probes, members.n_clusters), limit, way_out)
+    probed, _ = model.rank(queries.rows(model.features), n_probes, queries=True)
+    require_small_reply(int(members.sizes[probed[probed >= 0]].sum()), limit, way_out)
+    results, excluded = [], _excluded(model, queries)
+    for position, clusters in enumerate(ranked[ranked >= 0].tolist() for ranked in probed):
+        rows = np.concatenate([NO_ROWS, *map(members.members, clusters)])
+        if position in queries.filters:
+            rows = rows[filters.matching(model.snapshot, queries.filters[position])[rows]]
+        rows = rows[~np.isin(rows, excluded[position])] if excluded else rows
+        results.append({"clusters": clusters, "ids": model.snapshot.ids_at(rows)})
     return results
 
 
 def search(
     model: LoadedModel,
-    queries: Documents,
+    queries: Queries,
+    goal: Goal,
     *,
-    top_k: int,
-    score: Score,
+    condition: filters.Filter,
     n_probes: int | None,
     include: Sequence[str],
     limit: int,
 ) -> list[list[dict[str, Any]]]:
     """Each query's best hits, best first. A text with no known term has none."""
-    live, cosine = model.snapshot.live, score == "cosine"
-    n_hits = min(top_k, int(np.count_nonzero(live)))
-    require_small_reply(len(queries) * n_hits, limit, "Send fewer queries, or lower top_k.")
-    rows = model.rows_for(queries)
-    asked = np.arange(len(queries))
-    if model.fitted.vocabulary:
-        asked = np.flatnonzero(np.diff(rows.indptr))
-        rows = rows[asked]
+    if goal.top_k > model.snapshot.n_live:
+        goal = replace(goal, top_k=max(model.snapshot.n_live, 1))
+    require_small_reply(len(queries) * goal.top_k, limit, "Send fewer queries, or lower top_k.")
+    rows, excluded = queries.rows(model.features), _excluded(model, queries)
     results: list[list[dict[str, Any]]] = [[] for _ in range(len(queries))]
-    if not n_hits or not len(asked):
-        return results
-    if n_probes is None:
-        scores, found = _search_blocks(model, rows, n_hits, cosine, live)
-    else:
-        each = _search_probed(model, rows, n_hits, cosine, n_probes)
-        scores, found = map(np.vstack, zip(*each, strict=True))
-    hits = _describe_hits(model, scores.ravel(), found.ravel(), include)
-    for position, query in enumerate(asked):
-        results[query] = hits[position * n_hits : (position + 1) * n_hits]
+    for own, positions in _alike(model, queries, rows):
+        if not (selection := model.features.select(condition, own)) or not positions:
+            continue
+        asked = rows if len(positions) == len(queries) else rows[positions]
+        exclude = excluded and [excluded[position] for position in positions]
+        found: Iterator[Hits]
+        if n_probes is None:
+            found = iter([neighbours.search(selection, asked, goal, exclude)])
+        else:
+            found = _search_probed(model, asked, goal, n_probes, (condition, own), exclude)
+        described = (one for hits in found for one in _describe(model, hits, include))
+        for position, hits in zip(positions, described, strict=True):
+            results[position] = hits
     return results
 
 
+def _alike(model: LoadedModel, queries: Queries, rows: Any) -> list[tuple[Any, Sequence[int]]]:
+    """The positions of the queries that can have hits, grouped by their own filter."""
+    positions: Sequence[int] = range(len(queries))
+    if model.features.record.is_of_texts:
+        has_values = np.diff(rows.indptr) if sparse.issparse(rows) else rows.any(axis=1)
+        positions = np.flatnonzero(has_values).tolist()
+    if not queries.filters:
+        return [({}, positions)]
+    groups = defaultdict(list)
+    for position in positions:
+        groups[repr(queries.filters.get(position, {}))].append(position)
+    return [(queries.filters.get(group[0], {}), group) for group in groups.values()]
+
+
+def _excluded(model: LoadedModel, queries: Queries) -> list[RowNumbers] | None:
+    if not queries.excluded:
+        return None
+    lists = [queries.excluded.get(position, []) for position in range(len(queries))]
+    rows = model.snapshot.find([id_ for ids in lists for id_ in ids])
+    return [part[part >= 0] for part in np.split(rows, np.cumsum(list(map(len, lists)))[:-1])]
+
+
 def _search_probed(
-    model: LoadedModel, queries: Any, top_k: int, cosine: bool, n_probes: int
+    model: LoadedModel,
+    queries: Any,
+    goal: Goal,
+    n_probes: int,
+    conditions: Sequence[filters.Filter],
+    exclude: list[RowNumbers] | None,
 ) -> Iterator[Hits]:
-    """Search each query's nearest clusters: `n_probes`, and more until they hold `top_k` rows."""
-    membership = model.membership
-    for query in (queries[n : n + 1] for n in range(queries.shape[0])):
-        [ranked], _ = model.rank(query, membership.n_clusters, queries=True)
-        n_needed = int(np.searchsorted(np.cumsum(membership.sizes[ranked]), top_k)) + 1
-        n_visited = max(n_probes, n_needed)
-        mask = model.snapshot.live
-        if ranked[0] >= 0 and n_visited < membership.n_clusters:
-            mask = np.zeros_like(mask)
-            for cluster in ranked[:n_visited]:
-                mask[membership.members(cluster)] = True
-        yield _search_blocks(model, query, top_k, cosine, mask)
+    features, members = model.features, model.membership
+    matching, exactly = filters.matching(model.snapshot, *conditions), replace(goal, recall=1)
+    for position in range(queries.shape[0]):
+        query, allowed = queries[position : position + 1], matching
+        if own := exclude and exclude[position : position + 1]:
+            allowed = matching.copy()
+            allowed[own[0]] = False
+        [ranked], _ = model.rank(query, members.n_clusters, queries=True)
+        hits = neighbours.search_clusters(features, members, ranked, n_probes, allowed, query, goal)
+        yield hits or neighbours.search(features.select(*conditions), query, exactly, own)
 
 
-def _search_blocks(
-    model: LoadedModel, queries: Any, top_k: int, cosine: bool, mask: NDArray[np.bool_]
-) -> Hits:
-    n_columns = max(rows.shape[1] for rows in (queries, *model.blocks))
-    queries = widened(queries, n_columns)
-    parts, start = [], 0
-    for rows in model.blocks:
-        wanted = mask[start : start + rows.shape[0]]
-        if wanted.any():
-            scores, found = search_exactly(
-                widened(rows, n_columns),
-                queries,
-                top_k,
-                cosine=cosine,
-                mask=None if wanted.all() else wanted,
-            )
-            parts.append((scores, found.astype(np.int64) + start))
-        start += rows.shape[0]
-    scores, found = map(np.hstack, zip(*parts, strict=True))
-    # Blocks are in row order, so a stable sort keeps ties in row order too.
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :top_k]
-    return np.take_along_axis(scores, best, 1), np.take_along_axis(found, best, 1)
-
-
-def _describe_hits(
-    model: LoadedModel, scores: NDArray[np.float32], rows: RowNumbers, include: Sequence[str]
-) -> list[dict[str, Any]]:
+def _describe(
+    model: LoadedModel, hits: Hits, include: Sequence[str]
+) -> Iterator[list[dict[str, Any]]]:
+    is_hit = hits[1] >= 0
+    scores, rows = hits[0][is_hit], hits[1][is_hit]
     columns = (model.snapshot.ids_at(rows), scores.tolist(), model.membership.labels[rows].tolist())
-    hits = [
+    items = [
         {"id": id_, "score": score, "cluster": None if cluster < 0 else cluster}
         for id_, score, cluster in zip(*columns, strict=True)
     ]
-    return model.snapshot.with_details(hits, rows, include)
+    items = model.snapshot.with_details(items, rows, include)
+    ends = is_hit.sum(axis=1).cumsum().tolist()
+    return (items[start:stop] for start, stop in pairwise([0, *ends]))

@@ -9,11 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from spherule.engine.options import FitOptions
 from spherule.errors import SpheruleError
 from spherule.formats import Kind
+from spherule.service.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
+JobKind = Literal["fit", "update", "upkeep"]
 # Marks a field that is stored, but left out of replies.
 PRIVATE: Any = SkipJsonSchema()  # type: ignore[type-arg]
 
@@ -38,19 +39,57 @@ class Described(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Record(Described):
+class Changeable(Described):
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Record(Changeable):
     noun: ClassVar[str]
 
     id: str
     created_at: datetime = Field(default_factory=now)
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
     def public(self) -> dict[str, Any]:
         fields = type(self).model_fields
         private = {name for name, field in fields.items() if PRIVATE in field.metadata}
         return self.model_dump(mode="json", exclude=private)
+
+
+class StoredSegment(Changeable):
+    name: str
+    revision: int
+    """Of the last write that it holds."""
+    n_entries: int
+    n_bytes: int
+    stale_since: float | None = None
+    """When it deleted or replaced something that may still be on disk."""
+
+
+class FeatureSet(Changeable):
+    """One way of making a corpus's rows, which its models share. Each name is a folder's."""
+
+    encoder: str | None = None
+    vocabulary: str | None = None
+    blocks: list[str] = []
+    """Rows made from texts. Vectors are in the segments."""
+    n_stored: int = 0
+    """`blocks` reaches up to this row."""
+    indexes: dict[str, str] = {}
+    """For each block or segment that has one."""
+    n_tended: int = 0
+    """Rows up to here are indexed, where that pays."""
+    sample_queries: str | None = None
+    curve: Any = None
+
+    @property
+    def is_of_texts(self) -> bool:
+        return bool(self.encoder or self.vocabulary)
+
+    @property
+    def folders(self) -> set[str]:
+        named = [self.vocabulary, self.sample_queries, *self.blocks, *self.indexes.values()]
+        return set(filter(None, named))
 
 
 class Corpus(Record):
@@ -70,8 +109,15 @@ class Corpus(Record):
     """What its first upload warned of."""
     revision: int = 0
     """How many writes it has had."""
-    segments: Annotated[list[str], PRIVATE] = []
+    n_rows: Annotated[int, PRIVATE] = 0
+    segments: Annotated[list[StoredSegment], PRIVATE] = []
+    features: Annotated[dict[str, FeatureSet], PRIVATE] = {}
     next_id: Annotated[int, PRIVATE] = 0
+
+    @property
+    def folders(self) -> set[str]:
+        named = (features.folders for features in self.features.values())
+        return {segment.name for segment in self.segments}.union(*named)
 
 
 class Progress(Described):
@@ -80,6 +126,8 @@ class Progress(Described):
     """How much of the work is done, from 0 to 1."""
     iteration: int = 0
     cost: float | None = None
+    history: list[float] = []
+    """The cost at intervals so far. At the end, the model's `history`."""
 
 
 class Failure(Described):
@@ -98,11 +146,15 @@ class Job(Record):
 
     noun = "job"
 
+    kind: JobKind = "fit"
+    """The service queues `upkeep` itself, to build search indexes and compact the corpus."""
     status: Status = "queued"
     corpus: str
     revision: int
-    """The revision of the corpus that it fits."""
-    options: FitOptions
+    """The revision of the corpus that it works on."""
+    options: ModelOptions | None = None
+    parent: str | None = None
+    """The model that an update starts from."""
     progress: Progress = Progress(stage="queued", fraction=0)
     model: str | None = None
     """The model that it made, once it has succeeded."""
@@ -111,6 +163,8 @@ class Job(Record):
     n_attempts: int = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    first_row: Annotated[int, PRIVATE] = 0
+    sample_queries: Annotated[str | None, PRIVATE] = None
     token: Annotated[str, PRIVATE] = ""
 
     @property
@@ -126,18 +180,23 @@ class Model(Record):
     corpus: str
     revision: int
     """The revision of the corpus that it was fitted on."""
+    parent: str | None = None
+    """The model that it is an update of."""
     n_clusters: int
     mean_similarity: float
-    """The mean cosine of a fitted row to its centroid."""
+    """The mean cosine of a fitted row to its centroid, or minus the mean divergence."""
     cost: float
     n_iter: int
     history: list[float]
     """The cost after each pass."""
-    options: FitOptions
+    statistics: dict[str, float]
+    """What the algorithm counted, such as Elkan's `skipped_products`."""
+    options: ModelOptions
     """The options of the fit, with what each `auto` became."""
     timings: dict[str, float]
     """Seconds spent in each stage."""
     warnings: list[str]
+    features: Annotated[str, PRIVATE]
 
 
 class Alias(Record):

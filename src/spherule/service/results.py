@@ -9,9 +9,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from spherule.errors import NotFoundError
+from spherule.service.blocks import RowNumbers
+from spherule.service.limits import require_small_reply
 from spherule.service.models import LoadedModel
-from spherule.service.queries import require_small_reply
-from spherule.service.snapshot import RowNumbers
 
 EXCERPT_LENGTH = 280
 
@@ -91,8 +91,8 @@ def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:
         cuts = vectors.indptr[1:-1]
         rows = zip(np.split(vectors.indices, cuts), np.split(vectors.data, cuts), strict=True)
         vectors = [{"indices": indices, "values": values} for indices, values in rows]
-    vocabulary = model.fitted.vocabulary
-    terms = None if vocabulary is None else list(vocabulary.terms)
+    vocabulary = model.features.vocabulary
+    terms = model.snapshot.terms if vocabulary is None else vocabulary.terms
     return {"model": model.id, "centroids": vectors, "terms": terms}
 
 

@@ -1,18 +1,18 @@
-"""A segment is one write to a corpus: the documents that it adds, and the rows that it retires."""
+"""A segment is one write to a corpus, or several merged: what they add, change and retire."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents, Kind
 from spherule.service import disk
+from spherule.service.blocks import Block, RowNumbers
+from spherule.service.limits import require_within
 
 METADATA = "metadata."  # Prefixes a user's field, which can then be named like a column of ours.
 NO_DOCUMENTS = pa.table({"text": pa.nulls(0), "weight": pa.nulls(0)})
@@ -48,21 +48,30 @@ class Shape:
 
 @dataclass(frozen=True)
 class Segment:
+    """Rows are counted over the whole corpus, so it may describe or retire those of another."""
+
+    name: str
     ids: pa.Array
+    """Of the rows that it adds."""
     table: pa.Table
-    """Texts, weights and metadata."""
-    vectors: Any
-    retired: NDArray[np.int64]
-    """Rows, counted over the whole corpus, that it deletes or replaces."""
+    """An entry, of text, weight and metadata, for each row in `described`."""
+    described: RowNumbers
+    retired: RowNumbers
+    vectors: Block | None
+    terms: list[str] | None
+    """What each column of the vectors counts."""
 
     @classmethod
     def load(cls, folder: Path) -> "Segment":
-        n_columns = disk.read_manifest(folder)["n_columns"]
+        manifest = disk.read_manifest(folder)
         return cls(
+            name=folder.name,
             ids=read_tables(folder / "ids.arrows")["id"].combine_chunks(),
             table=read_tables(folder / "documents.arrows"),
-            vectors=None if n_columns is None else disk.load_rows(folder, n_columns),
+            described=disk.load_array(folder / "described.npy"),
             retired=disk.load_array(folder / "retired.npy"),
+            vectors=None if manifest["n_columns"] is None else Block.load(folder),
+            terms=manifest["terms"],
         )
 
 
@@ -75,39 +84,56 @@ class Upload:
     given_ids: pa.Array
     warnings: list[str]
 
+    def seal(self, ids: pa.Array, first_row: int, retired: RowNumbers) -> None:
+        numbers = np.arange(first_row, first_row + len(ids))
+        if self.shape.n_columns is not None:
+            np.save(self.folder / "numbers.npy", numbers)
+        seal(self.folder, ids, numbers, retired)
 
-def stage(folder: Path, batches: Iterable[Documents], shape: Shape | None = None) -> Upload:
+
+def stage(
+    folder: Path, batches: Iterable[Documents], max_columns: int, shape: Shape | None = None
+) -> Upload:
     """Write documents a batch at a time. Only their ids stay in memory."""
-    ids, n_rows = [], 0
+    ids, n_rows, terms = [], 0, None
     warnings: list[str] = []
     for batch in batches:
         warnings += batch.warnings
         if not len(batch):
             continue
         shape = (shape or Shape.of(batch)).joined(Shape.of(batch), n_rows)
-        append_table(folder / "documents.arrows", _to_table(batch))
+        if shape.kind == "dense":
+            require_within(shape.n_columns or 0, max_columns, "max_columns", "A vector's length")
+        append_table(folder / "documents.arrows", to_table(batch))
         if batch.vectors is not None:
             disk.append_rows(folder, batch.vectors)
         ids.append(batch.ids.cast(pa.large_string()))
         n_rows += len(batch)
+        terms = terms or batch.terms
     if not shape or not n_rows:
         raise InvalidDocumentError("There are no documents in this request. Send at least one.")
-    disk.write_manifest(folder, n_columns=shape.n_columns)
+    disk.write_manifest(folder, n_columns=shape.n_columns, terms=terms)
     return Upload(folder, shape, pa.concat_arrays(ids), warnings)
 
 
-def stage_nothing(folder: Path) -> None:
-    append_table(folder / "documents.arrows", NO_DOCUMENTS)
-    disk.write_manifest(folder, n_columns=None)
+def write_change(folder: Path, table: pa.Table, described: RowNumbers, retired: RowNumbers) -> None:
+    """Write a segment that adds no row."""
+    append_table(folder / "documents.arrows", table)
+    disk.write_manifest(folder, n_columns=None, terms=None)
+    seal(folder, NO_IDS, described, retired)
 
 
-def seal(folder: Path, ids: pa.Array, retired: NDArray[np.int64]) -> Segment:
+def seal(folder: Path, ids: pa.Array, described: RowNumbers, retired: RowNumbers) -> None:
     append_table(folder / "ids.arrows", pa.table({"id": ids}))
+    np.save(folder / "described.npy", described)
     np.save(folder / "retired.npy", retired)
-    return Segment.load(folder)
 
 
-def _to_table(batch: Documents) -> pa.Table:
+def size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def to_table(batch: Documents) -> pa.Table:
     columns = {"text": batch.texts, "weight": batch.weights}
     if batch.metadata is not None:
         columns |= {METADATA + name: batch.metadata[name] for name in batch.metadata.column_names}

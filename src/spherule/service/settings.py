@@ -61,6 +61,8 @@ class Settings(BaseSettings):
     """The most memory that a fit may need, by an estimate made before it is queued."""
     job_retention_seconds: int = Field(default=7 * 24 * 3600, ge=1)
     """How long a finished job can still be read. Its model stays."""
+    erase_after_seconds: int = Field(default=3600, ge=0)
+    """How long after a deletion a job is queued to rewrite the files that held the document."""
     encoder: str = "Xenova/all-MiniLM-L6-v2"
     """The sentence encoder behind `features: embedding`: a name on the hub, or a folder."""
 

@@ -1,41 +1,51 @@
 """A corpus as it stood at one revision.
 
-Rows are numbered across its segments in order. A deleted or replaced document keeps its row, and
+Rows are numbered across its segments in order. A deleted or replaced document keeps its number, and
 only stops being `live`, so a row number means the same at every later revision.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-from scipy import sparse
 
 from spherule.formats import Documents
+from spherule.service import blocks
+from spherule.service.blocks import NO_ROWS, Block, Mask, RowNumbers
+from spherule.service.lookup import IdLookup
 from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment, concatenate
 
-RowNumbers = NDArray[np.int64]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Snapshot:
     segments: tuple[Segment, ...] = ()
     ids: pa.Array = field(default_factory=lambda: NO_IDS)
     table: pa.Table = field(default_factory=lambda: NO_DOCUMENTS)
-    live: NDArray[np.bool_] = field(default_factory=lambda: np.ones(0, bool))
+    entries: RowNumbers = field(default_factory=lambda: NO_ROWS)
+    """Where in `table` each live row's latest entry is."""
+    live: Mask = field(default_factory=lambda: np.ones(0, bool))
+    lookup: IdLookup = field(default_factory=IdLookup)
 
     @property
-    def revision(self) -> int:
-        return len(self.segments)
+    def n_rows(self) -> int:
+        return len(self.live)
+
+    @cached_property
+    def n_live(self) -> int:
+        return int(np.count_nonzero(self.live))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [segment.name for segment in self.segments]
 
     @property
     def nbytes(self) -> int:
         """What it holds in memory. Large arrays are mapped, and the system can page those out."""
-        return 2 * self.ids.nbytes + self.live.nbytes
+        return 2 * self.ids.nbytes + 25 * self.n_rows
 
     @property
     def fields(self) -> dict[str, str]:
@@ -45,20 +55,50 @@ class Snapshot:
             if column.name.startswith(METADATA)
         }
 
+    @property
+    def terms(self) -> list[str] | None:
+        return next((segment.terms for segment in self.segments if segment.terms), None)
+
+    @property
+    def vectors(self) -> list[Block]:
+        return [segment.vectors for segment in self.segments if segment.vectors is not None]
+
+    def leads_to(self, names: list[str]) -> bool:
+        return names[: len(self.names)] == self.names
+
+    def moved_to(self, folder: Path, names: list[str]) -> "Snapshot":
+        """The snapshot of these segments, reading only those that it lacks."""
+        loaded = {segment.name: segment for segment in self.segments}
+        start = self if self.leads_to(names) else Snapshot(lookup=self.lookup)
+        later = names[len(start.segments) :]
+        return start.extended([loaded.get(name) or Segment.load(folder / name) for name in later])
+
     def extended(self, segments: Sequence[Segment]) -> "Snapshot":
         if not segments:
             return self
         ids = pa.concat_arrays([self.ids, *(segment.ids for segment in segments)])
-        live = np.concatenate([self.live, np.ones(len(ids) - len(self.live), bool)])
+        live = np.concatenate([self.live, np.ones(len(ids) - self.n_rows, bool)])
+        entries = np.concatenate([self.entries, np.full(len(ids) - self.n_rows, -1)])
+        n_entries = len(self.table)
         for segment in segments:
             live[segment.retired] = False
+            entries[segment.described] = np.arange(n_entries, n_entries + len(segment.table))
+            n_entries += len(segment.table)
         table = concatenate([self.table, *(segment.table for segment in segments)])
-        return Snapshot((*self.segments, *segments), ids, table, live)
+        segments = (*self.segments, *segments)
+        return replace(self, segments=segments, ids=ids, table=table, entries=entries, live=live)
 
-    def rows_of(self, ids: pa.Array) -> RowNumbers:
-        """The live rows that have one of these ids."""
-        named = pc.is_in(self.ids, value_set=ids).to_numpy(zero_copy_only=False)
-        return np.flatnonzero(named & self.live)
+    def find(self, ids: Sequence[str] | pa.Array) -> RowNumbers:
+        """The live row of each id, or -1."""
+        return self.lookup.find(pa.array(ids, NO_IDS.type), self.ids, self.live)
+
+    def rows_of(self, ids: Sequence[str] | pa.Array) -> RowNumbers:
+        """The live rows that have one of these ids, in order."""
+        rows = self.find(ids)
+        return np.unique(rows[rows >= 0])
+
+    def live_from(self, first_row: int) -> RowNumbers:
+        return first_row + np.flatnonzero(self.live[first_row:])
 
     def ids_at(self, rows: RowNumbers) -> list[str]:
         return self.ids.take(rows).to_pylist()
@@ -70,10 +110,13 @@ class Snapshot:
         )
         if not len(rows) or not table.num_columns:
             return table.slice(0, 0)
+        entries = self.entries[rows]
+        if (np.diff(entries) == 1).all():
+            return table.slice(entries[0], len(entries))
         # Table.take would first copy all the batches into one.
         batches = table.to_batches()
-        order = np.argsort(rows, kind="stable")
-        pieces = [batches[n].take(part) for n, part in _split(rows[order], map(len, batches))]
+        order = np.argsort(entries, kind="stable")
+        pieces = [batches[n].take(part) for n, part in _split(entries[order], map(len, batches))]
         return pa.Table.from_batches(pieces).take(np.argsort(order))
 
     def details_at(self, rows: RowNumbers, include: Sequence[str]) -> list[dict[str, Any]]:
@@ -89,43 +132,21 @@ class Snapshot:
         details = self.details_at(rows, include)
         return [item | detail for item, detail in zip(items, details, strict=True)]
 
-    def vectors_at(self, rows: RowNumbers, n_columns: int) -> Any:
-        """The vectors of some rows, which ascend. A whole segment is not copied."""
-        pieces = []
-        for n, part in _split(rows, (len(segment.ids) for segment in self.segments)):
-            vectors = self.segments[n].vectors
-            pieces.append(
-                widened(vectors if len(part) == vectors.shape[0] else vectors[part], n_columns)
-            )
-        if len(pieces) == 1:
-            return pieces[0]
-        return sparse.vstack(pieces, "csr") if sparse.issparse(pieces[0]) else np.vstack(pieces)
+    def texts_at(self, rows: RowNumbers) -> pa.Array:
+        return self.table_at(rows, ["text"])["text"].fill_null("").combine_chunks()
 
-    @cached_property
-    def n_columns(self) -> int | None:
-        vectors = [segment.vectors for segment in self.segments if segment.vectors is not None]
-        return max((rows.shape[1] for rows in vectors), default=None)
-
-    def live_documents(self) -> Documents:
-        """What a fit needs of the corpus."""
-        rows = np.flatnonzero(self.live)
-        table = self.table.select(["text", "weight"])
-        if len(rows) < len(table):
-            table = table.filter(self.live)
+    def live_documents(self, vectors: Sequence[Block]) -> Documents:
+        """What a fit needs of the corpus, with vectors from these blocks if there are any."""
+        rows = self.live_from(0)
+        table = self.table_at(rows, ["text", "weight"])
         texts, weights = (None if c.null_count == len(c) else c for c in table.columns)
         return Documents(
             ids=self.ids.take(rows),
             texts=None if texts is None else texts.fill_null("").combine_chunks(),
-            vectors=None if self.n_columns is None else self.vectors_at(rows, self.n_columns),
+            vectors=blocks.take(vectors, rows) if vectors else None,
             weights=None if weights is None else weights.fill_null(1.0).to_numpy(),
+            terms=self.terms,
         )
-
-
-def widened(rows: Any, n_columns: int) -> Any:
-    """Sparse rows with more columns, all empty. Nothing is copied."""
-    if rows.shape[1] == n_columns:
-        return rows
-    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], n_columns))
 
 
 def _split(rows: RowNumbers, lengths: Iterator[int]) -> Iterator[tuple[int, RowNumbers]]:

@@ -1,0 +1,109 @@
+"""Rows as a few matrices, each of which knows the numbers that its rows have in the corpus."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from spherule.engine.search import Index
+from spherule.service import disk
+
+RowNumbers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+NO_ROWS = np.empty(0, np.int64)
+SMALL_BLOCK_VALUES = 1 << 20
+COPIED_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    numbers: RowNumbers
+    """They ascend, within a block and from one block to the next."""
+    rows: Any
+    name: str | None = None
+    """Its folder, unless it is only in memory."""
+    index: Index | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> "Block":
+        rows = disk.load_rows(folder, disk.read_manifest(folder)["n_columns"])
+        return cls(disk.load_array(folder / "numbers.npy"), rows, folder.name)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def is_small(self) -> bool:
+        return self.index is None and self.rows.size < SMALL_BLOCK_VALUES
+
+    def places_of(self, numbers: RowNumbers) -> RowNumbers:
+        """Where those of these rows that it holds are."""
+        places = np.searchsorted(self.numbers, numbers).clip(max=len(self) - 1)
+        return places[self.numbers[places] == numbers]
+
+    def at(self, places: RowNumbers) -> "Block":
+        """The rows at some ascending places. Nothing is copied if that is all of them."""
+        return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    numbers = np.concatenate([block.numbers for block in blocks])
+    return Block(numbers, stacked([block.rows for block in blocks]))
+
+
+def stacked(matrices: Sequence[Any]) -> Any:
+    if not sparse.issparse(matrices[0]):
+        return np.vstack(matrices)
+    n_columns = max(rows.shape[1] for rows in matrices)
+    return sparse.vstack([widened(rows, n_columns) for rows in matrices], "csr")
+
+
+def extended(blocks: Sequence[Block], later: Iterable[Block]) -> tuple[Block, ...]:
+    """Append blocks, joining small neighbours, so that many small writes leave few blocks."""
+    groups, n_values = [[block] for block in blocks], blocks[-1].rows.size if blocks else 0
+    for block in filter(len, later):
+        if block.is_small and groups and groups[-1][0].is_small and n_values < SMALL_BLOCK_VALUES:
+            groups[-1].append(block)
+            n_values += block.rows.size
+        else:
+            groups.append([block])
+            n_values = block.rows.size
+    return tuple(map(joined, groups))
+
+
+def pieces(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[Block]:
+    """The part of each block that holds some of these ascending rows."""
+    for block in filter(len, blocks):
+        start, stop = np.searchsorted(numbers, (block.numbers[0], block.numbers[-1] + 1))
+        if len(places := block.places_of(numbers[start:stop])):
+            yield block.at(places)
+
+
+def take(blocks: Sequence[Block], numbers: RowNumbers) -> Any:
+    """One matrix of some ascending rows."""
+    return joined(list(pieces(blocks, numbers))).rows
+
+
+def write_live(folder: Path, blocks: Sequence[Block], live: Mask) -> int:
+    """Copy the live rows into a folder, a part at a time. Returns the number of columns."""
+    for block in blocks:
+        places = np.flatnonzero(live[block.numbers])
+        for part in np.array_split(places, 1 + block.rows.size // COPIED_VALUES):
+            piece = block.at(part)
+            disk.append_array(folder / "numbers.npy", piece.numbers)
+            disk.append_rows(folder, piece.rows)
+    return max(block.rows.shape[1] for block in blocks)
+
+
+def widened(rows: Any, n_columns: int) -> Any:
+    """Sparse rows with more columns, all empty. Nothing is copied."""
+    if rows.shape[1] == n_columns:
+        return rows
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], n_columns))

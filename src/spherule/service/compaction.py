@@ -1,0 +1,98 @@
+"""Rewriting a corpus's segments as fewer, without what was deleted or replaced."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spherule.service import blocks, catalog, disk, segments
+from spherule.service.blocks import Mask
+from spherule.service.records import Corpus, StoredSegment
+from spherule.service.segments import Segment
+from spherule.service.snapshot import Snapshot
+from spherule.service.store import Store
+
+GROWTH = 4
+ENTRIES_PER_BATCH = 1 << 16
+
+
+def tiers(sizes: Sequence[int]) -> list[slice]:
+    """Group neighbours so that each group is `GROWTH` times the size of the next.
+
+    That leaves few groups, and over its life a row is rewritten a logarithmic number of times.
+    """
+    groups: list[tuple[int, int]] = []
+    for start, size in enumerate(sizes):
+        while groups and groups[-1][1] <= GROWTH * size:
+            start, size = groups[-1][0], size + groups.pop()[1]
+        groups.append((start, size))
+    starts = [start for start, _ in groups]
+    return list(map(slice, starts, [*starts[1:], len(sizes)]))
+
+
+def compact(
+    store: Store, corpus: Corpus, snapshot: Snapshot, *, erases: bool
+) -> Iterator[StoredSegment]:
+    """Segments that stand for the snapshot's. If it `erases`, none holds anything outdated."""
+    stored = corpus.segments[: len(snapshot.segments)]
+    is_current = np.zeros(len(snapshot.table), bool)
+    is_current[snapshot.entries[snapshot.live]] = True
+    row_starts = np.cumsum([0, *(len(segment.ids) for segment in snapshot.segments)])
+    entry_starts = np.cumsum([0, *(len(segment.table) for segment in snapshot.segments)])
+    for group in tiers([segment.n_entries for segment in stored]):
+        rows = slice(row_starts[group.start], row_starts[group.stop])
+        entries = slice(entry_starts[group.start], entry_starts[group.stop])
+        merger = Merger(
+            parts=snapshot.segments[group],
+            ids=_without_dead(snapshot.ids[rows], snapshot.live[rows]),
+            table=snapshot.table[entries],
+            is_current=is_current[entries],
+            live=snapshot.live,
+        )
+        record = stored[group][-1]
+        if len(merger.parts) > 1 or (erases and merger.drops_something()):
+            name = catalog.write_folder(store, corpus.id, "segment", merger.write)
+            n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
+            record = record.but(name=name, n_entries=int(merger.is_current.sum()), n_bytes=n_bytes)
+        times = [] if erases else [one.stale_since for one in stored[group] if one.stale_since]
+        yield record.but(stale_since=min(times, default=None))
+
+
+def _without_dead(ids: pa.Array, live: Mask) -> pa.Array:
+    """Blank the ids of dead rows, but for plain numbers, which the counter must go on skipping."""
+    return pc.if_else(pc.or_(pa.array(live), pc.ascii_is_decimal(ids)), ids, "")
+
+
+@dataclass(frozen=True)
+class Merger:
+    """Neighbouring segments, and what of them is to be kept."""
+
+    parts: Sequence[Segment]
+    ids: pa.Array
+    table: pa.Table
+    is_current: Mask
+    """For each entry of the table."""
+    live: Mask
+
+    def drops_something(self) -> bool:
+        [part] = self.parts
+        has_dead_vector = part.vectors is not None and not self.live[part.vectors.numbers].all()
+        return has_dead_vector or not self.is_current.all() or not self.ids.equals(part.ids)
+
+    def write(self, folder: Path) -> None:
+        for start in range(0, max(len(self.table), 1), ENTRIES_PER_BATCH):
+            batch = slice(start, start + ENTRIES_PER_BATCH)
+            kept = self.table[batch].filter(pa.array(self.is_current[batch]))
+            segments.append_table(folder / "documents.arrows", kept.combine_chunks())
+        vectors = [part.vectors for part in self.parts if part.vectors is not None]
+        disk.write_manifest(
+            folder,
+            n_columns=blocks.write_live(folder, vectors, self.live) if vectors else None,
+            terms=next((part.terms for part in self.parts if part.terms), None),
+        )
+        described = np.concatenate([part.described for part in self.parts])[self.is_current]
+        retired = np.concatenate([part.retired for part in self.parts])
+        segments.seal(folder, self.ids, described, retired)

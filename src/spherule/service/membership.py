@@ -1,0 +1,87 @@
+"""Which rows are in which cluster."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.linalg import norm
+
+from spherule import engine
+from spherule.errors import InvalidRowsError
+from spherule.service.blocks import widened
+
+N_EXEMPLARS = 3
+
+
+def rank(
+    centroids: engine.Centroids, rows: Any, n_nearest: int, *, queries: bool = False
+) -> tuple[Any, Any]:
+    """Each row's nearest clusters and its similarity to each, best first; -1 if it has none."""
+    inside = within(rows, centroids.space.n_columns)
+    if n_nearest == 1 and not queries:
+        nearest = centroids.assign(inside)
+        clusters, similarities = nearest.labels[:, None], nearest.similarities[:, None]
+    else:
+        clusters, similarities = centroids.rank(inside, n_nearest, queries=queries)
+    if rows.shape[1] > inside.shape[1] and centroids.space.metric == "cosine":
+        kept, whole = (norm(part.astype(np.float64), axis=1) for part in (inside, rows))
+        shares = np.divide(kept, whole, out=kept, where=whole > 0).astype(np.float32)
+        similarities = similarities * shares[:, None]
+    return clusters, similarities
+
+
+def place(centroids: engine.Centroids, rows: Any) -> tuple[Any, Any]:
+    """Each stored row's cluster and similarity. One outside the metric's domain has no cluster."""
+    try:
+        clusters, similarities = rank(centroids, rows, 1)
+        return clusters[:, 0], similarities[:, 0]
+    except InvalidRowsError:
+        if not (half := rows.shape[0] // 2):
+            return np.full(1, -1, np.int32), np.zeros(1, np.float32)
+    halves = zip(place(centroids, rows[:half]), place(centroids, rows[half:]), strict=True)
+    clusters, similarities = map(np.concatenate, halves)
+    return clusters, similarities
+
+
+def within(rows: Any, n_columns: int) -> Any:
+    """Sparse rows cut or widened to some columns."""
+    return widened(rows, n_columns) if rows.shape[1] <= n_columns else rows[:, :n_columns]
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A row labelled -1 is in no cluster."""
+
+    labels: NDArray[np.int32]
+    similarities: NDArray[np.float32]
+    n_clusters: int
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
+
+    @cached_property
+    def _grouped(self) -> list[NDArray[np.int64]]:
+        # NumPy sorts keys of up to 16 bits in linear time.
+        keys = (self.labels + 1).astype(np.min_scalar_type(self.n_clusters))
+        assigned = np.argsort(keys, kind="stable")[len(keys) - self.sizes.sum() :]
+        return np.split(assigned, np.cumsum(self.sizes)[:-1])
+
+    def members(self, cluster: int) -> NDArray[np.int64]:
+        return self._grouped[cluster]
+
+    def cohesion(self, cluster: int) -> float | None:
+        """The mean similarity of its rows to its centroid."""
+        similarities = self.similarities[self.members(cluster)]
+        return float(similarities.mean(dtype=np.float64)) if len(similarities) else None
+
+    def exemplars(self, cluster: int) -> NDArray[np.int64]:
+        """Its rows that are nearest its centroid, nearest first."""
+        rows = self.members(cluster)
+        distances = -self.similarities[rows]
+        if len(rows) > N_EXEMPLARS:
+            near = distances <= np.partition(distances, N_EXEMPLARS - 1)[N_EXEMPLARS - 1]
+            rows, distances = rows[near], distances[near]
+        return rows[np.argsort(distances, kind="stable")[:N_EXEMPLARS]]

@@ -1,0 +1,58 @@
+"""What a worker runs: one function for each kind of job, and its chores between them."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from redis import RedisError
+
+from spherule import engine, text
+from spherule.engine import search
+from spherule.engine.threads import available_threads
+from spherule.errors import InternalError, OutOfMemoryError, SpheruleError
+from spherule.service import fitting, jobs, upkeep
+from spherule.service.records import Job, JobKind
+from spherule.service.settings import Settings
+from spherule.service.store import Store
+
+# Each ends its job in the transaction that shows its result.
+KINDS: dict[JobKind, Callable[[jobs.Attempt, Job], None]] = {
+    "fit": fitting.fit,
+    "update": fitting.update,
+    "upkeep": upkeep.tend,
+}
+
+log = logging.getLogger(__name__)
+
+
+def prepare_to_fork() -> None:
+    """Load what every job needs once, without starting a thread pool: none survives a fork."""
+    engine.warm_up()
+    search.warm_up()
+    available_threads()
+    vocabulary, rows = text.Vocabulary.fit(["red apples", "green apples", "red wine"])
+    text.top_terms(rows, np.zeros(3, np.int32), 1, vocabulary)
+
+
+def do_chores(store: Store) -> None:
+    upkeep.schedule(store)
+    jobs.expire(store)
+
+
+def run_job(job_id: str, token: str) -> None:
+    """What RQ calls, in a process of its own."""
+    attempt = jobs.Attempt(Store(Settings()), job_id, token)
+    with suppress(jobs.SupersededError):
+        try:
+            job = attempt.store.get(Job, job_id)
+            KINDS[job.kind](attempt, job)
+        except (jobs.SupersededError, RedisError):
+            raise  # Without Redis, the job is tried again once its lease has run out.
+        except SpheruleError as error:
+            attempt.fail(error)
+        except MemoryError:
+            attempt.fail(OutOfMemoryError("The job ran out of memory. Lower n_clusters."))
+        except Exception:
+            log.exception("%s failed", job_id)
+            attempt.fail(InternalError("The job failed. The worker's log has the cause."))

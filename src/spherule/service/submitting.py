@@ -1,0 +1,107 @@
+"""Queueing fits and updates. What cannot work is refused here, before anything is stored."""
+
+from typing import Any
+
+from spherule import engine, formats
+from spherule.engine.plan import BYTES_PER_CENTROID_VALUE, BYTES_PER_ROW
+from spherule.errors import InputError, InvalidDocumentError, InvalidOptionError, QueueFullError
+from spherule.formats import Documents
+from spherule.service import catalog, jobs, segments
+from spherule.service.blocks import NO_ROWS
+from spherule.service.corpora import Corpora
+from spherule.service.limits import require_within
+from spherule.service.models import LoadedModel
+from spherule.service.options import ModelOptions
+from spherule.service.records import Corpus, Job
+from spherule.service.segments import Shape
+from spherule.service.store import Store, Transaction
+from spherule.text.languages import Language
+
+
+def submit_fit(store: Store, corpus_name: str, options: ModelOptions) -> Job:
+    corpus = catalog.find_corpus(store, corpus_name)
+    _check_fit(store, corpus, options)
+    jobs.require_room(store)
+    samples = _store_sample_queries(store, corpus, options.sample_queries)
+    return store.transact(
+        lambda transaction: jobs.submit(
+            store,
+            transaction,
+            transaction.get(Corpus, corpus.id),
+            options=options,
+            sample_queries=samples,
+        )
+    )
+
+
+def submit_documents(
+    store: Store, corpora: Corpora, documents: Documents, options: ModelOptions
+) -> Job:
+    """Make a corpus and queue its fit. A fit that is refused leaves no corpus."""
+    jobs.require_room(store)
+    corpus = corpora.create([documents])
+    try:
+        return submit_fit(store, corpus.id, options)
+    except (InputError, QueueFullError):
+        corpora.delete(corpus.id)
+        raise
+
+
+def submit_update(
+    store: Store, corpora: Corpora, model: LoadedModel, documents: Documents, decay: float | None
+) -> Job:
+    """Add documents to a model's corpus and, in the same step, queue its successor."""
+    jobs.require_room(store)
+    parent, queued = model.fitted.record, []
+    if not model.features.record.is_of_texts:
+        model.rank(model.features.rows_for(documents), 1)  # Its metric may not allow them.
+    options = parent.options
+    if options.max_cluster_size:
+        raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
+    options = options if decay is None else options.model_copy(update={"decay": decay})
+
+    def queue(transaction: Transaction, corpus: Corpus) -> None:
+        details = {"parent": parent.id, "first_row": corpus.n_rows - len(documents)}
+        queued.append(
+            jobs.submit(store, transaction, corpus, kind="update", options=options, **details)
+        )
+
+    corpora.add(parent.corpus, [documents], queue)
+    return queued[-1]
+
+
+def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
+    settings = store.settings
+    if options.features == "embedding" and corpus.kind != "text":
+        raise InvalidOptionError(
+            "features='embedding' makes vectors from texts, but this corpus has vectors of its "
+            "own. Leave features out."
+        )
+    if options.language != "auto":
+        Language.named(options.language)
+    n_clusters = 1 if options.n_clusters == "auto" else options.n_clusters
+    require_within(n_clusters, settings.max_clusters, "max_clusters", "n_clusters")
+    # How many columns texts or sparse vectors will use is not known yet.
+    n_columns = (corpus.n_columns if corpus.kind == "dense" else None) or 1
+    engine.check_fit(corpus.n_documents, n_columns, options.for_engine())
+    n_bytes = sum(segment.n_bytes for segment in corpus.segments)
+    n_bytes += (
+        BYTES_PER_ROW * corpus.n_documents + BYTES_PER_CENTROID_VALUE * n_clusters * n_columns
+    )
+    require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
+
+
+def _store_sample_queries(store: Store, corpus: Corpus, given: list[Any] | None) -> str | None:
+    """They go to disk as a segment of their own, being too large for a record."""
+    if given is None:
+        return None
+
+    def write(folder: Any) -> None:
+        shape, limit = Shape(corpus.kind, corpus.n_columns), store.settings.max_columns
+        upload = segments.stage(folder, [formats.from_objects(given)], limit, shape)
+        upload.seal(upload.given_ids, 0, NO_ROWS)
+
+    try:
+        return catalog.write_folder(store, corpus.id, "samples", write)
+    except InvalidDocumentError as error:
+        raise InvalidOptionError(f"sample_queries: {error}") from None

@@ -53,7 +53,7 @@ class Trial:
     def __init__(self, service, seed):
         self.service, self.seed = service, seed
         self.is_over = threading.Event()
-        self.corpora, self.jobs, self.n_writes = {}, {}, 0
+        self.corpora, self.jobs, self.ended, self.n_writes = {}, {}, [], 0
         self.kills, self.recoveries = Counter(), []
         rng = random.Random(seed)
         self.queries = [random_vector(rng) for _ in range(3000)]
@@ -170,7 +170,9 @@ class Trial:
 
 def run(folder, n_kills, seed, lease_seconds):
     """Returns the trial, and its faults."""
-    with Service(folder, SPHERULE_LEASE_SECONDS=lease_seconds) as service:
+    # Early erasure has compaction running too when the kills land.
+    settings = {"SPHERULE_LEASE_SECONDS": lease_seconds, "SPHERULE_ERASE_AFTER_SECONDS": 5}
+    with Service(folder, **settings) as service:
         trial = Trial(service, seed)
         with ThreadPoolExecutor() as pool:
             clients = [pool.submit(client) for client in (trial.write, trial.fit, trial.query)]

@@ -5,8 +5,10 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import uvicorn
+from redis import RedisError
 
 from spherule.service import logs, metrics
 from spherule.service.settings import Settings
@@ -18,7 +20,7 @@ from spherule_app.idempotency import Idempotency
 from spherule_app.observation import Observation
 from spherule_app.state import Service
 
-METRICS_SECONDS = 2
+CHORE_SECONDS = 2
 # Longer than a proxy's usual 60 s, or it would send requests down connections that we are closing.
 KEEP_ALIVE_SECONDS = 75
 
@@ -42,7 +44,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        threading.Thread(target=self._send_metrics, daemon=True).start()
+        threading.Thread(target=self._do_chores, daemon=True).start()
         host, port = self._service.settings.host, self._service.settings.port
         logs.log.info("Listening on http://%s:%d (see /docs).", host, port)
 
@@ -51,10 +53,12 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
         await asyncio.to_thread(metrics.send, self._service.store.redis)
 
-    def _send_metrics(self) -> None:
+    def _do_chores(self) -> None:
         while True:
-            time.sleep(METRICS_SECONDS)
+            time.sleep(CHORE_SECONDS)
             metrics.send(self._service.store.redis)
+            with suppress(RedisError):
+                self._service.models.forget_deleted()
 
 
 def main() -> None:

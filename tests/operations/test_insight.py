@@ -1,12 +1,15 @@
 import json
 import re
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 from bench import parts
 from bench.service import Service, wait_until
 from prometheus_client.parser import text_string_to_metric_families
-from tests.service.support import TICKETS
+from tests.service.support import NPY, TICKETS, npy, random_rows
 
 from spherule.service.settings import Settings
 
@@ -19,6 +22,18 @@ def several(tmp_path_factory):
     with Service(folder, "--api-processes", "2", "--workers", "2") as service:
         wait_until(lambda: service.log.read_text().count("Listening") == 2)
         yield service
+
+
+@contextmanager
+def answered_by(service, process):
+    """Lend a client whose connection only that process can accept."""
+    [other] = set(parts.find(service, "api")) - {process}
+    other.suspend()
+    try:
+        with httpx.Client(base_url=service.url, timeout=60, trust_env=False) as http:
+            yield http
+    finally:
+        other.resume()
 
 
 def measure(service, name, **labels):
@@ -34,18 +49,12 @@ def measure(service, name, **labels):
 def test_processes_see_each_others_writes_and_share_their_metrics(several):
     model = several.fit(documents=TICKETS, n_clusters=2)
     corpus = f"/v1/corpora/{several.get(model)['corpus']}"
-    several.http.close()
-    several.http = type(several.http)(
-        base_url=several.url, headers={"Connection": "close"}, trust_env=False, timeout=120
-    )
-    for turn, resting in enumerate(parts.find(several, "api") * 2):
-        resting.suspend()  # So that the other takes each connection.
-        try:
-            assert sum(c["size"] for c in several.items(f"{model}/clusters")) == 6 + turn
-            several.post(f"{corpus}/documents", documents=["a late parcel"])
-            several.post(f"{model}/assign", documents=["a late parcel"])
-        finally:
-            resting.resume()
+    for turn, process in enumerate(parts.find(several, "api") * 2):
+        with answered_by(several, process) as http:
+            clusters = http.get(f"{model}/clusters").json()["items"]
+            assert sum(cluster["size"] for cluster in clusters) == len(TICKETS) + turn
+            for path in (f"{corpus}/documents", f"{model}/assign"):
+                http.post(path, json={"documents": ["a late parcel"]}).raise_for_status()
 
     wait_until(lambda: measure(several, "requests_total", **ASSIGN, status="200") == 4, 30)
     assert measure(several, "request_seconds_bucket", **ASSIGN, le="+Inf") == 4
@@ -54,6 +63,21 @@ def test_processes_see_each_others_writes_and_share_their_metrics(several):
     assert measure(several, "cache_events_total", event="load") >= 4
     assert measure(several, "queue_depth") == 0
     wait_until(lambda: measure(several, "workers") == 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the mappings in /proc")
+def test_every_process_lets_go_of_a_deleted_corpus(several):
+    def is_mapped(process):
+        return corpus in Path(f"/proc/{process.pid}/maps").read_text()
+
+    corpus = several.upload(npy(random_rows(2000, 1024)), NPY)["id"]
+    model = several.fit(corpus=corpus, n_clusters=2)
+    for process in (processes := parts.find(several, "api")):
+        with answered_by(several, process) as http:
+            assert http.get(f"{model}/clusters").is_success
+        assert is_mapped(process)
+    several.http.delete(f"/v1/corpora/{corpus}?cascade=true").raise_for_status()
+    wait_until(lambda: not any(map(is_mapped, processes)), 30)
 
 
 def test_the_log_ties_a_request_to_its_job(service):

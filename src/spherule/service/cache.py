@@ -47,6 +47,10 @@ class Cache(Generic[T]):
                     CACHE_EVENTS.add("eviction")
             return entry
 
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._entries)
+
     def values(self) -> list[T]:
         with self._lock:
             return list(self._entries.values())

@@ -151,6 +151,10 @@ class Corpora:
         self._store.sweep()
         return deleted
 
+    def forget_deleted(self) -> None:
+        for corpus_id in self._store.missing(Corpus, self._snapshots.names()):
+            self._snapshots.drop(corpus_id)
+
     def _append(
         self, corpus: Corpus, upload: Upload, rider: Rider | None = None
     ) -> tuple[Corpus, Segment, int]:

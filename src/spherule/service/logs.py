@@ -46,6 +46,7 @@ def configure(level: str) -> None:
     """Log to standard error: ours from `level` up, and only the warnings of libraries."""
     handler = logging.StreamHandler()
     handler.setFormatter(PlainFormatter() if sys.stderr.isatty() else JsonFormatter())
+    handler.addFilter(lambda line: line.levelno >= logging.WARNING or line.name == log.name)
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.captureWarnings(True)
     log.setLevel(level.upper())

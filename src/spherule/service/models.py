@@ -97,6 +97,12 @@ class Models:
             self._loaded.drop(model.id)
             self._prepared.pop(model.id, None)
 
+    def forget_deleted(self) -> None:
+        """Likewise for whatever was deleted through another API process."""
+        loaded = {model.id: model.fitted.record for model in self._loaded.values()}
+        self.forget(loaded[model_id] for model_id in self._store.missing(Model, loaded))
+        self._corpora.forget_deleted()
+
     def _prepare(self, corpus_id: str, after: Snapshot) -> None:
         """The writer assigns its documents before they show, so that no reader waits for that."""
         loaded = {model.id: model for model in self._loaded.values()}

@@ -1,18 +1,44 @@
-"""Choose the terms that say what each cluster is about."""
+"""Choose the terms, phrases and label that say what each cluster is about."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from spherule.text.languages import fillers
+from spherule.text.prose import Phrase, Prose, own_words
 from spherule.text.vocabulary import Vocabulary, is_fragment
+from spherule.text.words import Texts, as_arrow
 
+N_TERMS, N_PHRASES, N_LABEL_PARTS = 10, 5, 3
 CANDIDATES_PER_TERM = 4
 DOUBTED_USES = 3  # A term that few texts use is heavy in them, but a poor name for a cluster.
 HIRAGANA = regex.compile(r"\p{Hiragana}")
+READ_TEXTS, LEAST_READ, MOST_READ = 20_000, 20, 100  # In all, and of one cluster.
+PHRASE_SHARE = 0.4  # A phrase stands for its term in a label if this share of its texts have it.
+LEAST_PHRASE_SHARE = 0.15
+LEAST_LABEL_SCORE = 0.02  # Of the best term's. A weaker one would mislead.
+
+
+class Topic(NamedTuple):
+    label: str  # Empty if the cluster has no term.
+    terms: list[str]
+    phrases: list[str]
+
+
+class Candidates(NamedTuple):
+    columns: NDArray[np.int64]
+    scores: NDArray[np.float64]
+
+    def best(self, terms: Sequence[str], n_terms: int) -> "Candidates":
+        hard = [_is_hard_to_read(terms[column]) for column in self.columns]
+        order = np.lexsort((-self.scores, hard))[:n_terms]
+        return Candidates(self.columns[order], self.scores[order])
 
 
 def top_terms(
@@ -20,14 +46,62 @@ def top_terms(
     labels: NDArray[np.integer],
     n_clusters: int,
     vocabulary: Vocabulary | Sequence[str],
-    n_terms: int = 10,
+    n_terms: int = N_TERMS,
 ) -> list[list[str]]:
-    """List each cluster's terms, best first. Rows labelled -1 are left out.
-
-    A term scores its part in the divergence of the cluster's weights from everyone's: it must be
-    both common in the cluster and more common there than elsewhere.
-    """
+    """List each cluster's terms, best first. Rows labelled -1 are left out."""
     terms = vocabulary.terms if isinstance(vocabulary, Vocabulary) else vocabulary
+    return [
+        [terms[column] for column in candidates.best(terms, n_terms).columns]
+        for candidates in _candidates(rows, labels, n_clusters, n_terms)
+    ]
+
+
+def describe_topics(
+    rows: csr_array,
+    labels: NDArray[np.integer],
+    n_clusters: int,
+    vocabulary: Vocabulary,
+    texts: Texts | None = None,
+) -> list[Topic]:
+    """Each cluster's label, terms and phrases. Only a sample of the texts is read.
+
+    It gives the phrases, and favours the terms that many of them use in their own words, outside
+    addresses, headers and signatures. A word that is usually a filler must be in most of them.
+    """
+    numbers, ends = _sample(labels if texts is not None else labels[:0], n_clusters)
+    read = own_words(as_arrow([] if texts is None else texts).take(numbers))
+    prose, sampled, cleaned = Prose(read, vocabulary), rows[numbers], vocabulary.transform(read)
+    terms, weak = vocabulary.terms, fillers(vocabulary.language.code)
+
+    topics, parts = [], []
+    every = zip(_candidates(rows, labels, n_clusters, N_TERMS), pairwise(ends), strict=True)
+    for (columns, scores), (first, end) in every:
+        n_own, n_any = (_n_uses(each, first, end, columns) for each in (cleaned, sampled))
+        scores = scores * ((n_own + 0.5) / (n_any + 0.5)).clip(max=1) ** 2
+        coverage = (n_own + 1) / (end - first + 1)
+        is_filler = [terms[column].lower() in weak for column in columns]
+        scores *= np.where(is_filler, coverage, np.sqrt(coverage))
+        best = Candidates(columns, scores).best(terms, N_TERMS)
+        uses = dict(zip(columns.tolist(), n_own.tolist(), strict=True))
+        phrases = _telling(prose.phrases(first, end, best.columns), best, uses)
+        parts.append(list(_label_parts(best, phrases, uses, terms)))
+        names = [terms[column] for column in best.columns]
+        topics.append(Topic("", names, [phrase.text for phrase in phrases[:N_PHRASES]]))
+
+    n_alike = Counter(frozenset(each[:N_LABEL_PARTS]) for each in parts)
+    return [
+        topic._replace(
+            label=", ".join(each[: N_LABEL_PARTS + (n_alike[frozenset(each[:N_LABEL_PARTS])] > 1)])
+        )
+        for topic, each in zip(topics, parts, strict=True)
+    ]
+
+
+def _candidates(
+    rows: csr_array, labels: NDArray[np.integer], n_clusters: int, n_terms: int
+) -> Iterator[Candidates]:
+    """A term scores its part in the divergence of the cluster's weights from everyone's: it must
+    be both common in the cluster and more common there than elsewhere."""
     assigned = np.flatnonzero(labels >= 0)
     ones = np.ones(len(assigned), np.float32)
     members = csr_array((ones, (labels[assigned], assigned)), (n_clusters, rows.shape[0]))
@@ -36,17 +110,71 @@ def top_terms(
 
     n_uses = np.bincount(rows.indices)
     support = n_uses / (n_uses + DOUBTED_USES)
-
-    chosen = []
     for start, stop in pairwise(sums.indptr):
         columns, weights = sums.indices[start:stop], sums.data[start:stop]
         shares = weights / weights.sum(dtype=np.float64)
         # The small constant ranks by weight alone where nothing stands out, as in a lone cluster.
         scores = shares * (np.log(shares / overall[columns]) + 0.01) * support[columns]
         best = np.lexsort((columns, -scores))[: CANDIDATES_PER_TERM * n_terms]
-        candidates = [terms[column] for column in columns[best]]
-        chosen.append(sorted(candidates, key=_is_hard_to_read)[:n_terms])
-    return chosen
+        yield Candidates(columns[best], scores[best])
+
+
+def _sample(labels: NDArray[np.integer], n_clusters: int) -> tuple[NDArray[np.int64], list[int]]:
+    """Rows spread evenly over each cluster, and where each cluster's end."""
+    order = np.argsort((labels + 1).astype(np.min_scalar_type(n_clusters)), kind="stable")
+    bounds = np.cumsum(np.bincount(labels + 1, minlength=n_clusters + 1))
+    most = min(max(READ_TEXTS // n_clusters, LEAST_READ), MOST_READ)
+    places = [
+        np.linspace(low, high, min(high - low, most), False, dtype=int)
+        for low, high in pairwise(bounds)
+    ]
+    return order[np.concatenate(places)], np.cumsum([0, *map(len, places)]).tolist()
+
+
+def _n_uses(rows: csr_array, first: int, end: int, columns: NDArray[np.int64]) -> NDArray[np.int64]:
+    used = np.sort(rows.indices[rows.indptr[first] : rows.indptr[end]])
+    return np.searchsorted(used, columns, "right") - np.searchsorted(used, columns)
+
+
+def _telling(phrases: Iterator[Phrase], best: Candidates, uses: dict[int, int]) -> list[Phrase]:
+    """The phrases that make up a fair share of a term's uses, the most telling first."""
+    scores = dict(zip(best.columns.tolist(), best.scores.tolist(), strict=True))
+    worths = {}
+    for phrase in phrases:
+        shares = {c: phrase.n_texts / max(uses[c], 1) for c in phrase.columns if c in scores}
+        if max(shares.values()) >= LEAST_PHRASE_SHARE:
+            worths[phrase] = sum(share * scores[column] for column, share in shares.items())
+    return sorted(worths, key=lambda phrase: -worths[phrase])
+
+
+def _label_parts(
+    best: Candidates, phrases: list[Phrase], uses: dict[int, int], terms: Sequence[str]
+) -> Iterator[str]:
+    """The terms in turn, each as the phrase that it mostly comes in, and no word twice."""
+    said: set[int] = set()
+    written: list[str] = []
+    for column, score in zip(best.columns.tolist(), best.scores, strict=True):
+        word = terms[column].lower()
+        too_weak = written and score < LEAST_LABEL_SCORE * best.scores[0]
+        if too_weak or column in said or any(_overlap(word, other) for other in written):
+            continue
+        fitting = (
+            phrase
+            for phrase in phrases
+            if column in phrase.columns
+            and said.isdisjoint(phrase.columns)
+            and phrase.n_texts >= PHRASE_SHARE * uses[column]
+        )
+        part = next(fitting, Phrase(terms[column], (column,), 0))
+        said.update(part.columns)
+        written.extend(terms[each].lower() for each in part.columns)
+        yield part.text
+
+
+def _overlap(word: str, other: str) -> bool:
+    """Whether they are forms of one word that the stemmer keeps apart, as Israel and Israeli."""
+    shorter, longer = sorted((word, other), key=len)
+    return len(shorter) > 3 and longer.startswith(shorter)
 
 
 def _is_hard_to_read(term: str) -> bool:

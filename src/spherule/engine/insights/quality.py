@@ -25,7 +25,7 @@ class Silhouette(NamedTuple):
 class Agreement(NamedTuple):
     nmi: float  # Mutual information over the mean of the two entropies.
     purity: float  # The share of rows that have their cluster's most common class.
-    top_classes: NDArray[np.int64]  # Each cluster's most common class, or -1 if it has none.
+    top_classes: NDArray[Any]  # Each cluster's most common class, or -1 if it has none.
     purities: NDArray[np.float64]  # That class's share of the cluster, or NaN.
 
 

@@ -29,7 +29,8 @@ class Queries:
 
     @classmethod
     def from_objects(cls, items: list[Any]) -> Self:
-        stored, excluded, filters, contents = {}, {}, {}, list(items)
+        filters: dict[int, Filter] = {}
+        stored, excluded, contents = {}, {}, list(items)
         for position, item in enumerate(items):
             if type(item) is not dict:
                 continue

@@ -51,7 +51,7 @@ class Corpora:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._snapshots = Cache[Snapshot](store.settings.cache_bytes)
-        self.before_commit: Callable[[str, Snapshot], None] = lambda corpus_id, after: None
+        self.before_commit: Callable[[Snapshot], None] = lambda after: None
 
     def snapshot(self, corpus: Corpus) -> Snapshot:
         return self._snapshots.update(
@@ -198,7 +198,7 @@ class Corpora:
         )
         changes |= {"segments": [*corpus.segments, stored], "revision": stored.revision}
         changes |= {"n_rows": after.n_rows, "n_documents": after.n_live, "fields": after.fields}
-        self.before_commit(corpus.id, after)
+        self.before_commit(after)
         disk.publish(folder, self._store.corpus_folder(corpus.id) / segment.name)
 
         def change(transaction: Transaction) -> Corpus:

@@ -24,7 +24,7 @@ from spherule.service.store import Store, Transaction
 
 
 def fit(attempt: jobs.Attempt, job: Job) -> None:
-    store, options = attempt.store, job.options or ModelOptions()
+    store, options = attempt.store, job.options or ModelOptions.of()
     corpus, snapshot = _pinned(store, job)
     engine.check_fit(snapshot.n_live, 1, options.for_engine())  # It may have shrunk meanwhile.
     key, record, vectors, timings = "vectors", FeatureSet(), snapshot.vectors, {}

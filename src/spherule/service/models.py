@@ -1,22 +1,25 @@
 """Models in memory, each kept in step with its corpus."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
 
 from spherule.service import blocks, catalog, membership, model_files, neighbours
 from spherule.service.cache import Cache
 from spherule.service.corpora import Corpora
-from spherule.service.epoch import Epoch
 from spherule.service.features import Features, encoder_named, needs_index
 from spherule.service.membership import Membership
 from spherule.service.model_files import Fitted
 from spherule.service.records import Corpus, Model
 from spherule.service.snapshot import Snapshot
-from spherule.service.store import Reader, Store
+from spherule.service.store import EPOCH, EPOCH_SECONDS, REDIS_TIMEOUT_SECONDS, Reader, Store
 
 MAX_UNREAD_WRITES = 4
 
@@ -73,17 +76,25 @@ class Models:
         self._loaded = Cache[LoadedModel](store.settings.cache_bytes)
         self._prepared: dict[str, LoadedModel] = {}
         self._current: tuple[object, dict[str, str]] = (None, {})
-        self._epoch = Epoch(store.settings)
+        self._trusted_until = 0.0
+        self._redis = Redis.from_url(
+            store.settings.redis_address,
+            retry=Retry(NoBackoff(), 1),  # It only reads, so it can replace a stale connection.
+            socket_timeout=REDIS_TIMEOUT_SECONDS,
+            max_connections=2**16,  # One for each request in flight.
+        )
         corpora.before_commit = self._prepare
 
     async def get(self, name: str) -> LoadedModel:
         """A model by id or alias, with every acknowledged write in it.
 
-        While no corpus, model or alias changes, this costs one read from Redis.
+        While no corpus, model or alias changes, this costs at most one read from Redis.
         """
-        epoch = await self._epoch.read()
-        if epoch != self._current[0]:
-            self._current = (epoch, {})
+        if (asked_at := time.monotonic()) >= self._trusted_until:
+            epoch = await self._redis.get(EPOCH)
+            if epoch != self._current[0]:
+                self._current = (epoch, {})
+            self._trusted_until = asked_at + EPOCH_SECONDS
         model_ids = self._current[1]
         loaded = self._loaded.peek(model_ids.get(name, ""))
         if loaded is None:
@@ -103,23 +114,19 @@ class Models:
         self.forget(loaded[model_id] for model_id in self._store.missing(Model, loaded))
         self._corpora.forget_deleted()
 
-    def _prepare(self, corpus_id: str, after: Snapshot) -> None:
+    def _prepare(self, after: Snapshot) -> None:
         """The writer assigns its documents before they show, so that no reader waits for that."""
-        loaded = {model.id: model for model in self._loaded.values()}
-        for model_id in self._prepared.copy().keys() - loaded.keys():
-            self._prepared.pop(model_id, None)
-        followed: dict[str, Features] = {}
-        for model in loaded.values():
-            record, prepared = model.fitted.record, self._prepared.get(model.id)
-            model = prepared if prepared and prepared.snapshot.names == after.names[:-1] else model
+        loaded, followed = self._loaded.values(), dict[str, Features]()
+        for evicted in self._prepared.copy().keys() - {model.id for model in loaded}:
+            self._prepared.pop(evicted, None)
+        for model in loaded:
             # One that nobody reads catches up when somebody does.
-            is_in_use = (
-                len(after.names) - len(loaded[record.id].snapshot.names) <= MAX_UNREAD_WRITES
-            )
-            if record.corpus == corpus_id and is_in_use and model.snapshot.leads_to(after.names):
-                if record.features not in followed:
-                    followed[record.features] = model.features.following(after)
-                self._prepared[record.id] = model.following(followed[record.features])
+            is_in_use = len(after.names) - len(model.snapshot.names) <= MAX_UNREAD_WRITES
+            prepared, key = self._prepared.get(model.id), model.fitted.record.features
+            start = prepared if prepared and prepared.snapshot.leads_to(after.names) else model
+            if is_in_use and start.snapshot.leads_to(after.names):
+                followed[key] = followed.get(key) or start.features.following(after)
+                self._prepared[model.id] = start.following(followed[key])
 
     def _load(self, name: str) -> LoadedModel:
         model = catalog.find_model(self._store, name)
@@ -161,7 +168,9 @@ class Models:
             is_latest = nearest.snapshot.names == names
             return nearest if is_latest else nearest.following(self._corpora.snapshot(corpus))
         folder, snapshot = self._store.corpus_folder(corpus.id), self._corpora.snapshot(corpus)
-        features = Features.load(folder, corpus, record, snapshot, known and known.features)
+        features = Features.load(
+            folder, corpus, record, snapshot, known.features if known else None
+        )
         features = replace(features, blocks=blocks.extended((), features.blocks))
         if record.encoder:
             encoder_named(record.encoder)

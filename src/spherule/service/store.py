@@ -4,6 +4,7 @@ A write lands on disk first. One transaction then makes it visible, by changing 
 """
 
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,9 @@ T = TypeVar("T")
 PREFIX = "spherule:"
 INSTALLATION = "spherule:installation"
 EPOCH = "spherule:epoch"  # Moves on whenever a corpus, model or alias changes.
+# A reader trusts the epoch for this long after asking for it, and a write that moves it waits this
+# long before it returns. So no query misses an acknowledged write, and most need no Redis.
+EPOCH_SECONDS = 0.005
 TRASH = "spherule:trash"
 REDIS_TIMEOUT_SECONDS = 10
 CHUNK_BYTES = 2 << 20  # Redis serves no one else while it handles a value.
@@ -151,9 +155,18 @@ class Store(Reader):
 
     def transact(self, change: Callable[[Transaction], T]) -> T:
         """Run `change`, again if need be, until it commits without a rival's write in between."""
-        return self.redis.transaction(
-            lambda pipeline: change(Transaction(pipeline, self.data_dir)), value_from_callable=True
-        )
+        moves_epoch = False
+
+        def run(pipeline: Pipeline) -> T:
+            nonlocal moves_epoch
+            result = change(Transaction(pipeline, self.data_dir))
+            moves_epoch = any(words[1:2] == (EPOCH,) for words, _ in pipeline.command_stack)
+            return result
+
+        result: T = self.redis.transaction(run, value_from_callable=True)
+        if moves_epoch:
+            time.sleep(EPOCH_SECONDS)
+        return result
 
     @contextmanager
     def reading(self, record: Record) -> Iterator[None]:

@@ -33,13 +33,14 @@ class Child:
     _due: float | None = None
 
     def start(self) -> None:
-        # In a session of its own a child misses Ctrl-C, which lets us stop Redis last.
+        # In a group of its own a child misses Ctrl-C, which lets us stop Redis last. It stays in
+        # our session, because Linux weighs a job's niceness only within one.
         self.process = subprocess.Popen(
             [*self.command, *(self.again if self._n_starts else ())],
             env=self.environment,
             pass_fds=self.descriptors,
             stdin=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
             preexec_fn=partial(end_with_parent, os.getpid()),
         )
         self._n_starts += 1

@@ -165,7 +165,8 @@ def main():
     parser.add_argument("--plot", help="draw the first three cases to this file")
     arguments = parser.parse_args()
     print(
-        "| Rows:k | spherule | scikit-learn | faiss | Fastest other | Over the faster of the two | Over the other | Cosine gap |"
+        "| Rows:k | spherule | scikit-learn | faiss | Fastest other "
+        "| Over the faster of the two | Over the other | Cosine gap |"
     )
     print("|---" * 8 + "|")
     results = {}

@@ -17,7 +17,7 @@ CHUNK_SCORES = 2**28
 
 
 def embeddings(n_rows, n_columns):
-    """Unit rows shaped like embeddings: topics within topics, under noise with a falling spectrum."""
+    """Unit rows like embeddings: topics within topics, under noise with a falling spectrum."""
     torch.manual_seed(0)
     spectrum = normalize(torch.arange(1, n_columns + 1, device="cuda") ** -0.3, dim=0)
     points = torch.zeros((1, n_columns), device="cuda")

@@ -18,10 +18,12 @@ from spherule.errors import (
     TooFewRowsError,
 )
 
-SHARED = ["auto", "lloyd", "elkan", "minibatch", "coreset"]
+SHARED = ["lloyd", "elkan", "hartigan", "minibatch", "coreset"]
 
 
-@pytest.fixture(params=[(k, a) for k in KINDS for a in SHARED], ids="-".join)
+@pytest.fixture(
+    params=[("dense", "progressive"), *((k, a) for k in KINDS for a in SHARED)], ids="-".join
+)
 def cluster(request):
     kind, algorithm = request.param
 
@@ -218,7 +220,7 @@ def test_bad_rows_are_refused_with_the_cause(matrix, weights, cause):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"algorithm": "hartigan"}, "sparse rows"),
+        ({"algorithm": "hartigan", "metric": "kl"}, "cosine"),
         ({"algorithm": "elkan", "metric": "kl"}, "triangle inequality"),
         ({"algorithm": "lloyd", "batch_size": 10}, "no part"),
         ({"init": "random", "chain_length": 5}, "mcmc"),

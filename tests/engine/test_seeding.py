@@ -87,10 +87,13 @@ def test_epsilon_gives_the_chain_length_of_the_theorem():
 
 
 def test_chain_seeding_reads_the_rows_once(monkeypatch):
-    rows, n_read = rows_from(mixture(100_000, 4, 3)[0]), []
-    scan = type(rows).scan
-    monkeypatch.setattr(
-        type(rows), "scan", lambda *given: n_read.append(len(given[0])) or scan(*given)
-    )
+    rows, n_read = rows_from(mixture(200_000, 4, 3)[0]), []
+    block = type(rows)._block
+
+    def counted(self, part):
+        n_read.append(len(self.weights[part]))
+        return block(self, part)
+
+    monkeypatch.setattr(type(rows), "_block", counted)
     SEEDERS["mcmc"](rows, 50, FitOptions(), np.random.default_rng(0))
     assert len(rows) < sum(n_read) < 1.5 * len(rows)

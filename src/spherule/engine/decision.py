@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from spherule.engine.jit import frozen, step
-from spherule.engine.lanes import LANES, at_least, load, maximum, peak
+from spherule.engine.lanes import LANES, at_least, load, lowest_bit, maximum, peak
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows, Rule
 
 
@@ -37,5 +36,5 @@ def first_highest(scores: Any) -> int:
     for at in range(0, len(scores), LANES):
         found = at_least(load(scores, at), best)
         if found:
-            return at + trailing_zeros(found)
+            return at + lowest_bit(found)
     return 0

@@ -10,14 +10,14 @@ Device = Literal["cpu", "cuda"]
 
 
 def require_device(device: str) -> None:
-    """Raise unless the device can be used. It leaves CUDA unstarted, so a process may still fork."""
+    """Raise unless the device can be used. CUDA stays unstarted, so the process may fork."""
     if device not in get_args(Device):
         raise InvalidOptionError(f"device={device!r} is not one of: {', '.join(get_args(Device))}.")
     if device == "cpu" or ("torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()):
         return
     if not (find_spec("torch") and find_spec("triton")):
         raise DeviceUnavailableError(
-            "device='cuda' needs PyTorch and Triton. Install spherule's extra `gpu`: in its folder, "
+            "device='cuda' needs PyTorch and Triton. In spherule's folder, run "
             'pip install ".[gpu]".'
         )
     import torch

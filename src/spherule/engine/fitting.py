@@ -85,9 +85,10 @@ def fit(
     threads = Threads(n_threads, monitor.heartbeat, device)
     matrix = tidy(matrix)
     starts = [] if start is None else [of_same_kind(tidy(start), matrix)]
-    check_fit(*matrix.shape, options, matrix.nnz if sparse.issparse(matrix) else None)
+    n_rows, n_columns = matrix.shape
+    check_fit(n_rows, n_columns, options, matrix.nnz if sparse.issparse(matrix) else None)
     space = Space.around(matrix, options.metric, threads, *starts)
-    everything = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
     rows, counted = counted_rows(everything)
     if starts:
         options, start = _adopt_start(space.rows(starts[0], threads), options)

@@ -22,7 +22,7 @@ MAX_COLUMNS = 2**31 - 2
 def tidy(given: Any) -> Matrix:
     """A C-ordered array, canonical CSR or CUDA tensor, of floats. Tidy input is not copied."""
     try:
-        matrix = given if sparse.issparse(given) or is_on_gpu(given) else np.asarray(given)
+        matrix: Matrix = given if sparse.issparse(given) or is_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import extending
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A kernel is handed its scratch space, so it needs no reference counts (`_nrt`), which would cost
 # two atomic operations for each row that it slices.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Emits LLVM for a call in a kernel. Numba's own annotation miscounts the arguments.
+intrinsic: Any = extending.intrinsic
 
 
 def kernel(function: Function) -> Function:
@@ -29,9 +33,8 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call, and inline it there."""
-    return cast(
-        Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
-    )
+    inlined = _OPTIONS | {"no_cpython_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **inlined)(function))
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

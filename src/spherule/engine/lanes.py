@@ -13,8 +13,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from numpy.typing import NDArray
+
+from spherule.engine.jit import intrinsic
 
 LANES = 16
 _I32 = ir.IntType(32)
@@ -142,6 +144,14 @@ def at_least(_typer: Any, lanes: Any, bar: Any) -> Any:
         return builder.zext(builder.bitcast(passed, ir.IntType(LANES)), ir.IntType(64))
 
     return types.int64(lanes, lanes.dtype), generate
+
+
+@intrinsic
+def lowest_bit(_typer: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return bits(bits), lambda _context, builder, _signature, values: builder.cttz(
+        *values, cgutils.true_bit
+    )
 
 
 @intrinsic

@@ -16,7 +16,7 @@ Metric = Literal[
     "itakura_saito",
     "logistic",
 ]
-Init = Literal["auto", "random", "k-means++", "mcmc", "partition"]
+Init = Literal["auto", "random", "k-means++", "greedy", "mcmc", "partition"]
 Algorithm = Literal["auto", "lloyd", "elkan", "hartigan", "progressive", "minibatch", "coreset"]
 
 
@@ -33,11 +33,11 @@ class FitOptions(BaseModel):
     """How the distance from a row to a centroid is measured."""
     init: Init = "auto"
     """How the first centroids are chosen."""
-    chain_length: int | None = Field(None, ge=1, le=10**6)
+    chain_length: int | None = Field(default=None, ge=1, le=10**6)
     """Steps of the Markov chain that draws each `mcmc` seed."""
-    epsilon: float | None = Field(None, ge=0.001, lt=1)
+    epsilon: float | None = Field(default=None, ge=0.001, lt=1)
     """The error to allow, from which `chain_length` and `coreset_size` follow if not given."""
-    alpha: float = Field(1.0, ge=1)
+    alpha: float = Field(default=1.0, ge=1)
     """Seeding draws a row in proportion to `alpha` minus its cosine to the nearest seed."""
     algorithm: Algorithm = "auto"
     """How the centroids are refined."""
@@ -45,7 +45,7 @@ class FitOptions(BaseModel):
     """Rows in a mini-batch. With `coreset_size`, the mini-batches are drawn from the coreset."""
     coreset_size: Count | None = None
     """Rows drawn for the coreset."""
-    decay: float | None = Field(None, ge=0, le=1)
+    decay: float | None = Field(default=None, ge=0, le=1)
     """How much earlier rows still count after each mini-batch or streamed batch."""
     max_iter: Count = 300
     """The most iterations."""
@@ -55,7 +55,7 @@ class FitOptions(BaseModel):
     """How many starts to try. The best is kept."""
     max_cluster_size: Count | None = None
     """No cluster gets more rows than this. Rows that it moves from their nearest are flagged."""
-    random_state: int = Field(0, ge=0, le=2**63 - 1)
+    random_state: int = Field(default=0, ge=0, le=2**63 - 1)
     """The same rows, options and seed give the same model."""
 
     @classmethod

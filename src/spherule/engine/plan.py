@@ -76,10 +76,10 @@ def _check_combination(options: FitOptions) -> None:
 def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
     """The options with every other `auto` than `n_clusters` replaced to suit the rows."""
     n_clusters = min(int(options.n_clusters), len(rows), options.coreset_size or len(rows))
-    algorithm = _algorithm(options, rows)
+    algorithm = _algorithm(options, rows, n_clusters)
     chosen: dict[str, Any] = {"n_clusters": n_clusters, "algorithm": algorithm}
     if options.init == "auto" and not has_start:
-        chosen["init"] = _init(options, algorithm)
+        chosen["init"] = _init(options, algorithm, rows)
     if chosen.get("init", options.init) == "mcmc":
         chosen["chain_length"] = chain_length(options, n_clusters)
     if algorithm == "minibatch":
@@ -95,25 +95,29 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
     return options.model_copy(update=chosen)
 
 
-def _algorithm(options: FitOptions, rows: Rows) -> str:
+def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:
     if options.coreset_size:
         return "coreset"
     if options.algorithm == "auto":
-        return "minibatch" if options.batch_size else best_suited(rows)
-    if options.algorithm in ("hartigan", "progressive") and options.algorithm != best_suited(rows):
-        kind = "dense" if rows.is_sparse else "sparse"
-        raise InvalidOptionError(f"algorithm={options.algorithm!r} is for {kind} rows. Use 'auto'.")
+        return "minibatch" if options.batch_size else best_suited(rows, n_clusters)
+    if options.algorithm == "progressive" and rows.is_sparse:
+        raise InvalidOptionError("algorithm='progressive' is for dense rows. Use 'auto'.")
+    if options.algorithm == "hartigan" and rows.threads.device != "cpu" and not rows.is_sparse:
+        raise InvalidOptionError(
+            "algorithm='hartigan' moves one row at a time, so it needs device='cpu'."
+        )
     return options.algorithm
 
 
-def _init(options: FitOptions, algorithm: str) -> str:
+def _init(options: FitOptions, algorithm: str, rows: Rows) -> str:
     if options.chain_length or options.alpha != 1 or (options.epsilon and algorithm != "coreset"):
         return "mcmc"
     # Breathing mends random seeds for less than better ones cost. On text, a seed's own terms would
     # shape its cluster for good, and a random partition has no such bias.
-    return {"progressive": "random", "hartigan": "partition"}.get(algorithm, "mcmc")
+    for_hartigan = "partition" if rows.is_sparse else "greedy"
+    return {"progressive": "random", "hartigan": for_hartigan}.get(algorithm, "mcmc")
 
 
 def _n_init(rows: Rows, n_clusters: int) -> int:
     """Few clusters make luck matter most, and a small problem can afford to try again."""
-    return 6 if rows.n_values * max(n_clusters, 10) <= 5e6 else 1
+    return 6 if rows.is_sparse and rows.n_values * max(n_clusters, 10) <= 5e6 else 1

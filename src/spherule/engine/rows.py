@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spherule.engine.geometry import Geometry, Totals
-from spherule.engine.matrices import Array, Matrix
+from spherule.engine.matrices import Array, Matrix, namespace
 from spherule.engine.threads import Threads
 
 Numbers = NDArray[np.int64] | slice
@@ -24,8 +24,8 @@ class Nearest(NamedTuple):
 class Rule(NamedTuple):
     """How rows choose. By default each takes its nearest centroid, and the lowest on a tie."""
 
-    held: Array | None = None  # The rows' labels so far. They speed the search up.
-    masses: Array | None = None  # If given, a row leaves its cluster by Hartigan's rule.
+    held: Array = None  # The rows' labels so far. They speed the search up.
+    masses: Array = None  # If given, a row leaves its cluster by Hartigan's rule.
     hasty: bool = False  # Allows a rare miss among centroids that are nearly as near.
     must_leave: bool = False  # Each row takes the nearest centroid other than its held one.
     runners_up: bool = False
@@ -64,7 +64,7 @@ class Rows(ABC):
     @abstractmethod
     def take(self, numbers: Numbers) -> Self: ...
 
-    def like(self, vectors: Matrix) -> Self:
+    def like(self, vectors: Matrix) -> "Rows":
         """Centroids as rows of this kind. Only kinds that `progressive` runs on need it."""
         raise NotImplementedError
 
@@ -93,6 +93,15 @@ class Rows(ABC):
 
     def nearest(self, centroids: Matrix, rule: Rule = NEAREST) -> Nearest:
         return self.scan(self.pack(centroids), rule)
+
+    def costs_at(self, vectors: Matrix) -> Array:
+        """The cost of every row at each of a few centroids, as one array row for each centroid."""
+        each = [self.nearest(vectors[at : at + 1]).costs for at in range(vectors.shape[0])]
+        return namespace(self.weights).stack(each)
+
+    def entries(self) -> Any:
+        """The rows' non-zeros, for Hartigan's moves. Only kinds that lie in memory have them."""
+        raise NotImplementedError
 
     def weighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)

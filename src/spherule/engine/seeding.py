@@ -6,12 +6,13 @@ Spherical k-means" (2018), with each draw also in proportion to the row's weight
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import to_host
+from spherule.engine.matrices import Array, Matrix, to_host
 from spherule.engine.options import FitOptions
 from spherule.engine.rows import Rows
 
@@ -19,7 +20,8 @@ Seeds = NDArray[np.int64]
 Seeder = Callable[[Rows, int, FitOptions, np.random.Generator], Seeds]
 
 DEFAULT_CHAIN_LENGTH = 30
-CHAIN_ROWS = 2**9  # Proposals that are measured against the earlier seeds in one call.
+GREEDY_TRIALS = 8
+CHAIN_ROWS = 2**10  # Proposals that are measured against the earlier seeds in one call.
 
 
 def draw(masses: NDArray[Any], n_draws: int, rng: np.random.Generator) -> Seeds:
@@ -41,16 +43,26 @@ def seed_randomly(
     return np.argpartition(arrivals, n_seeds - 1)[:n_seeds]
 
 
-def seed_kmeanspp(rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator) -> Seeds:
-    """SPKM++: one pass a seed, drawing in proportion to the cost at the nearest seed so far."""
+def seed_kmeanspp(
+    rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator, n_trials: int = 1
+) -> Seeds:
+    """SPKM++: one pass a seed, drawing in proportion to the cost at the nearest seed so far.
+
+    With several trials, each seed is the draw that leaves the least cost.
+    """
     weights = to_host(rows.weights)
-    seeds = list(draw(weights, 1, rng))
+    seeds: list[int] = []
     appeal = np.full(len(rows), np.inf)
+    trials = draw(weights, 1, rng)
     while len(seeds) < n_seeds:
-        np.minimum(appeal, _appeal(rows, _vectors(rows, seeds[-1:]), options), out=appeal)
+        outcomes = np.minimum(_appeal(rows, rows.costs_at(_vectors(rows, trials)), options), appeal)
+        best = np.einsum("ij,j->i", outcomes, weights).argmin() if len(trials) > 1 else 0
+        seeds.append(trials[best])
+        appeal = outcomes[best]
         appeal[seeds[-1]] = 0
         masses = weights * appeal
-        seeds.append(draw(masses, 1, rng)[0] if masses.any() else _any_other(rows, seeds, rng))
+        if len(seeds) < n_seeds:
+            trials = draw(masses, n_trials, rng) if masses.any() else _any_other(rows, seeds, rng)
     return np.array(seeds)
 
 
@@ -60,27 +72,27 @@ def seed_by_chains(
     """Algorithm 1: one pass in all, then a Metropolis-Hastings chain for each SPKM++ draw."""
     weights, length = to_host(rows.weights), chain_length(options, n_seeds)
     seeds = list(draw(weights, 1, rng))
-    first_appeal = _appeal(rows, _vectors(rows, seeds), options)
+    first_appeal = _appeal(rows, rows.costs_at(_vectors(rows, seeds))[0], options)
     # The proposal distribution, for each unit of weight: half by cost at the first seed, half flat.
     proposal = first_appeal / ((weights * first_appeal).sum() or 1) + 1 / weights.sum()
     bounds = np.cumsum(weights * proposal)
 
-    vectors = _vectors(rows, seeds)
     while len(seeds) < n_seeds:
         n_chains = min(1 + CHAIN_ROWS // length, n_seeds - len(seeds))
         targets = rng.random(n_chains * length) * bounds[-1]
         numbers = np.searchsorted(bounds[:-1], targets, side="right")
         candidates = rows.take(numbers)
-        appeal = np.where(np.isin(numbers, seeds), 0, _appeal(candidates, vectors, options))
+        appeal = _appeal(candidates, candidates.nearest(_vectors(rows, seeds)).costs, options)
+        appeal[np.isin(numbers, seeds)] = 0
         for first in range(0, len(numbers), length):
             chain = slice(first, first + length)
             ratios = appeal[chain] / proposal[numbers[chain]]
             seed = numbers[first + _walk(ratios, rng)]
-            seeds.append(seed if seed not in seeds else _any_other(rows, seeds, rng))
+            seeds.append(seed if seed not in seeds else _any_other(rows, seeds, rng)[0])
             if chain.stop < len(numbers):
-                latest = _appeal(candidates, _vectors(rows, seeds[-1:]), options)
+                costs = candidates.costs_at(_vectors(rows, seeds[-1:]))[0]
+                latest = _appeal(candidates, costs, options)
                 appeal = np.where(numbers == seeds[-1], 0, np.minimum(appeal, latest))
-        vectors = _vectors(rows, seeds)
     return np.array(seeds)
 
 
@@ -99,25 +111,25 @@ def _walk(ratios: NDArray[Any], rng: np.random.Generator) -> int:
     return state
 
 
-def _appeal(rows: Rows, seeds: Any, options: FitOptions) -> NDArray[np.float64]:
-    """Each row's cost at its nearest seed, plus `alpha - 1`."""
-    costs = rows.nearest(seeds).costs
-    distinct = costs > rows.geometry.resolution * abs(rows.bases)
-    return to_host(costs * distinct) + (options.alpha - 1)
+def _appeal(rows: Rows, costs: Array, options: FitOptions) -> NDArray[np.float64]:
+    """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
+    costs *= costs > rows.geometry.resolution * abs(rows.bases)
+    return to_host(costs if options.alpha == 1 else costs + (options.alpha - 1))
 
 
-def _vectors(rows: Rows, numbers: list[Any]) -> Any:
+def _vectors(rows: Rows, numbers: Any) -> Matrix:
     return rows.take(np.array(numbers)).vectors()
 
 
-def _any_other(rows: Rows, seeds: list[Any], rng: np.random.Generator) -> int:
+def _any_other(rows: Rows, seeds: list[Any], rng: np.random.Generator) -> Seeds:
     """A row that is no seed yet, for when every candidate is a copy of one."""
     numbers = rng.choice(len(rows), len(seeds) + 1, replace=False)
-    return int(numbers[~np.isin(numbers, seeds)][0])
+    return numbers[~np.isin(numbers, seeds)][:1]
 
 
 SEEDERS: dict[str, Seeder] = {
     "random": seed_randomly,
     "k-means++": seed_kmeanspp,
+    "greedy": partial(seed_kmeanspp, n_trials=GREEDY_TRIALS),
     "mcmc": seed_by_chains,
 }

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from spherule.engine.devices import Device, require_device
-from spherule.engine.jit import step
+from spherule.engine.jit import intrinsic, step
 from spherule.errors import InvalidOptionError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Amounts of work, in multiply-adds of the dense tile: about 150 to a nanosecond.
 LEAST_WORK = 2**24  # Less does not repay waking a thread.

@@ -133,7 +133,7 @@ def sum_entries(
     values, notes, numbers, weights, bases, n_rows, entries, edges, out_sums, out_tallies,
     N_COLUMNS: tl.constexpr, UNIT_ROWS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """Total one piece of one cluster's entries. Entry i adds row i, and entry n_rows + i takes it off.
+    """Total a piece of a cluster's entries. Entry i adds row i, and n_rows + i takes it off.
 
     Each total has a single writer and a fixed order, so it needs no atomics and always repeats.
     """

@@ -23,7 +23,7 @@ LEAST_PROGRAMS = 2048  # Fewer leave a large GPU partly idle.
 
 class Packed(NamedTuple):
     normals: Tensor
-    biases: Tensor | float
+    biases: Any  # A tensor, or 0 under the cosine.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class CudaRows(Rows):
         parts = (part[chosen].contiguous() for part in (self.numbers, self.weights, self.bases))
         return replace(self, numbers=next(parts), weights=next(parts), bases=next(parts))
 
-    def like(self, vectors: Matrix) -> Self:
+    def like(self, vectors: Matrix) -> Rows:
         return self.of(vectors, self.geometry, self.threads, self.weights.new_ones(len(vectors)))
 
     def lengths(self) -> Tensor:
@@ -117,7 +117,7 @@ class CudaRows(Rows):
         return Totals(totals.sums + change.sums, totals.tallies + change.tallies)
 
     def _choose_hastily(self, clusters: Tensor, costs: Tensor, rule: Rule) -> Nearest:
-        """Trust the float16 costs. A row whose cluster is not one of its best two just leaves it."""
+        """Trust the float16 costs. A row leaves a cluster that is not among its best two."""
         seconds = torch.zeros_like(clusters, dtype=torch.bool)[:, :1]
         if rule.must_leave:
             seconds = clusters[:, :1] == rule.held[:, None]
@@ -135,14 +135,14 @@ class CudaRows(Rows):
     ) -> Nearest:
         products = torch.empty_like(self.bases)
         kernels.products[(triton.cdiv(len(self), 8),)](
-            self.values, self.coded.notes, self.numbers, len(self), packed.normals, labels, products,
-            self.n_columns, self.geometry.unit_rows, 8, COLUMNS,
+            self.values, self.coded.notes, self.numbers, len(self), packed.normals, labels,
+            products, self.n_columns, self.geometry.unit_rows, 8, COLUMNS,
         )  # fmt: skip
         broken = ~(lengths < 1e150)
         if self.geometry.unit_rows:
             labels = torch.where(broken | (lengths == 0), UNASSIGNED, labels)
         else:
-            products += packed.biases[labels]  # type: ignore[index]
+            products += packed.biases[labels]
         return Nearest(labels, (self.bases - products).masked_fill_(broken, torch.nan), runners_up)
 
     def _sum(self, clusters: Tensor, n_clusters: int) -> Totals:
@@ -159,8 +159,9 @@ class CudaRows(Rows):
         sums = self.weights.new_empty((n_pieces, n_clusters, self.n_columns))
         tallies = self.weights.new_empty((n_pieces, n_clusters, 3))
         kernels.sum_entries[(n_clusters, n_pieces, n_stripes)](
-            self.values, self.coded.notes, self.numbers, self.weights, self.bases, len(self), entries, edges,
-            sums, tallies, self.n_columns, self.geometry.unit_rows, 8, 128, num_warps=2,
+            self.values, self.coded.notes, self.numbers, self.weights, self.bases, len(self),
+            entries, edges, sums, tallies, self.n_columns, self.geometry.unit_rows, 8, 128,
+            num_warps=2,
         )  # fmt: skip
         return Totals(sums.sum(0), tallies.sum(0))
 

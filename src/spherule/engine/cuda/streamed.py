@@ -90,7 +90,7 @@ class StreamedRows(Rows):
         fits = 2 * len(rows) <= _capacity(self.matrix, weights.device)
         return rows._resident(slice(None)) if fits else rows
 
-    def like(self, vectors: Matrix) -> Any:
+    def like(self, vectors: Matrix) -> Rows:
         return CudaRows.of(
             vectors, self.geometry, self.threads, self.weights.new_ones(len(vectors))
         )
@@ -143,7 +143,7 @@ def _row_bytes(matrix: NDArray[Any]) -> int:
 
 
 def _capacity(matrix: NDArray[Any], device: torch.device) -> int:
-    """How many such rows the GPU holds. It ignores what is free just now, so that a seed repeats."""
+    """How many such rows the GPU holds. What is free now is ignored, so seeds repeat."""
     allowed = torch.cuda.get_per_process_memory_fraction(device)
     room = MEMORY_SHARE * allowed * torch.cuda.get_device_properties(device).total_memory
     return int(room // (_row_bytes(matrix) + 2 * matrix.shape[1] + BYTES_PER_ROW))

@@ -46,7 +46,7 @@ HALF_LENGTH = 181
 ROW_LIMIT = 127
 CENTROID_LIMIT = 64  # AVX2 saturates the sum of two products, and 2 * 255 * 64 < 2 ** 15.
 MAX_COLUMNS = 2**14  # Past this, rounding alone takes up a quarter of HALF_LENGTH.
-FIRST_HALF = np.tile(np.float32([1, 1, 0, 0]), LANES // 4)
+FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
 
 ISA = next((INSTRUCTION_SETS[name] for name in executable_sets()), None)
 
@@ -74,32 +74,37 @@ def pack_panels(
     codes = aligned_zeros(
         (width // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4), np.int8
     )
-    halves = np.zeros((width, 2), np.int32)
-    units, padded_biases = np.zeros(width, np.float32), np.full(width, -np.inf, np.float32)
-    padded_biases[:n_clusters] = biases
+    starts = np.zeros(width, np.int32)
+    units, padded_biases = np.zeros((2, width), np.float32)
+    padded_biases[:n_clusters], padded_biases[n_clusters:] = biases, -np.inf
     scratch = np.empty(residuals.shape[1], np.int8)
-    length, error = _code_centroids(residuals, centre, scratch, codes, halves, units)
-    starts = -128 * (halves if isa.total_dtype == "int16" else halves.sum(axis=1))
-    starts = starts.astype(isa.total_dtype).view(np.int32).ravel()
+    out = codes.view(np.int32), starts, units
+    length, error = _code_centroids(
+        residuals, centre, isa.splits_totals, scratch, scratch.view(np.int32), out
+    )
     return Panels(codes, starts, units, padded_biases, length, error)
 
 
 @kernel
 def _code_centroids(
-    vectors: Any, centre: Any, scratch: Any, out_codes: Any, out_halves: Any, out_units: Any
+    vectors: Any, centre: Any, splits_totals: bool, scratch: Any, fours: Any, out: Any
 ) -> tuple[float, float]:
+    """`fours` is `scratch`, seen four codes at a time."""
+    panels, starts, units = out
     longest = roughest = 0.0
     for cluster in range(len(vectors)):
-        unit, length, error = encode(vectors[cluster], centre, CENTROID_LIMIT, 0, scratch)
-        out_units[cluster] = unit
+        units[cluster], length, error = encode(vectors[cluster], centre, CENTROID_LIMIT, 0, scratch)
         longest, roughest = max(longest, length + error), max(roughest, error)
-        panel, first, second = out_codes[cluster // PANEL_WIDTH], 0, 0
-        for group in range(len(panel)):
-            for column in range(4):
-                panel[group, cluster % PANEL_WIDTH, column] = scratch[4 * group + column]
+        for group in range(panels.shape[1]):
+            panels[cluster // PANEL_WIDTH, group, cluster % PANEL_WIDTH, 0] = fours[group]
+        first = second = 0
+        for group in range(len(fours)):
             first += scratch[4 * group] + scratch[4 * group + 1]
             second += scratch[4 * group + 2] + scratch[4 * group + 3]
-        out_halves[cluster, 0], out_halves[cluster, 1] = first, second
+        if splits_totals:
+            starts[cluster] = (-128 * first & 0xFFFF) | (-128 * second << 16)
+        else:
+            starts[cluster] = -128 * (first + second)
     return longest, roughest
 
 
@@ -167,4 +172,4 @@ def multiplier_for(isa: InstructionSet) -> Any:
     return multiply
 
 
-multiply = multiplier_for(ISA) if ISA else None
+multiply: Any = multiplier_for(ISA) if ISA else None

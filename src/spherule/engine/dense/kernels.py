@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from spherule.engine.decision import first_highest, highest
@@ -17,6 +16,7 @@ from spherule.engine.lanes import (
     fill,
     load,
     load_tail,
+    lowest_bit,
     prefetch,
     store,
     total,
@@ -118,6 +118,14 @@ def read_rows(block: Block, out_rows: Any, out_lengths: Any) -> None:
         out_lengths[row] = read_row(block, row, out_rows[row])
 
 
+@kernel
+def multiply_rows(block: Block, normals: Any, vector: Any, first: int, out_products: Any) -> None:
+    for row in range(len(block.numbers)):
+        read_row(block, row, vector)
+        for number in range(len(normals)):
+            out_products[number, first + row] = dot(vector, normals[number])
+
+
 @step
 def _score(vector: Any, targets: Targets, cluster: int) -> float:
     return dot(vector, targets.normals[cluster]) + targets.biases[cluster]
@@ -156,7 +164,7 @@ def choose(
         for at in range(0, len(bounds), LANES):
             rivals = at_least(load(bounds, at), bar)
             while rivals:
-                rival = at + trailing_zeros(rivals)
+                rival = at + lowest_bit(rivals)
                 rivals &= rivals - 1
                 if rival == held or rival >= len(masses):
                     continue

@@ -4,20 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spherule.engine.decision import blank_nearest, row_terms
-from spherule.engine.dense import codes, kernels
+from spherule.engine.dense import kernels
 from spherule.engine.dense.kernels import Block, Strip, Targets
+from spherule.engine.dense.packing import Packed, pack_dense
 from spherule.engine.dense.tile import TILE_ROWS
-from spherule.engine.geometry import Geometry, Totals
+from spherule.engine.geometry import Totals
 from spherule.engine.jit import frozen
 from spherule.engine.lanes import aligned_zeros, padded
 from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.sparse.table import Csr
 from spherule.engine.threads import Queue, Threads
 
 STRIP_BYTES = 2**18  # Half of a small level 2 cache.
@@ -25,50 +27,10 @@ READING = 64  # Reading a value from memory takes as long as this many multiply-
 HASTY_DEVIATIONS = 2  # A hasty bound allows for this many standard deviations of rounding noise.
 
 
-class Packed(NamedTuple):
-    targets: Targets
-    panels: codes.Panels | None  # None where plain float products bound the scores.
-
-
-def pack_dense(centroids: Matrix, geometry: Geometry, *, tiled: bool) -> Packed:
-    planes = geometry.planes(centroids)
-    (n_clusters, n_columns), dtype = centroids.shape, geometry.dtype
-    normals = aligned_zeros((n_clusters, padded(n_columns)), dtype)
-    normals[:, :n_columns] = planes.normals
-    biases = np.full(n_clusters, planes.biases, np.float64)
-    row_centre, normal_centre = aligned_zeros((2, padded(n_columns)), dtype)
-    if tiled:
-        some = slice(
-            None, None, 1 + n_clusters // 256
-        )  # Any centre is right; a near one is faster.
-        row_centre[:n_columns] = centroids[some].mean(axis=0)
-        normal_centre[:] = normals[some].mean(axis=0)
-
-    shifted = np.einsum("ij,j->i", normals, row_centre) + biases
-    longest = math.sqrt(np.einsum("ij,ij->i", normals, normals).max())
-    # A float product of n terms is off by at most n * eps / 2 times the product of the lengths. A
-    # score and its bound hold three such products, and the bound is then rounded to float32.
-    noise = float((2 * n_columns + 16) * np.finfo(dtype).eps) * longest
-    if not tiled:
-        spread = 2.0**-22 * float(np.abs(biases).max())
-        targets = Targets(
-            normals, biases, row_centre, normal_centre, 0.0, spread, noise + 2.0**-22 * longest
-        )
-        return Packed(targets, None)
-
-    middle = float(shifted.mean())
-    offset = middle - float((row_centre * normal_centre).sum(dtype=np.float64))
-    rounding = noise * math.hypot(*row_centre) + 2.0**-21 * float(np.abs(shifted - middle).max())
-    assert codes.ISA
-    panels = codes.pack_panels(normals, shifted - middle, normal_centre, n_columns, codes.ISA)
-    targets = Targets(normals, biases, row_centre, normal_centre, offset, rounding, noise)
-    return Packed(targets, panels)
-
-
 @dataclass(frozen=True, eq=False)
 class DenseRows(Rows):
     matrix: NDArray[Any]
-    numbers: NDArray[np.int64] | range
+    numbers: Any  # The rows of `matrix` that these are: an int64 array, or a range.
 
     @property
     def n_columns(self) -> int:
@@ -82,17 +44,14 @@ class DenseRows(Rows):
         if isinstance(self.numbers, range) and not isinstance(numbers, slice):
             chosen = self.numbers.start + self.numbers.step * numbers
         else:
-            chosen = self.numbers[numbers]  # type: ignore[index]
+            chosen = self.numbers[numbers]
         weights, bases = select(self.weights, numbers), select(self.bases, numbers)
         return replace(self, numbers=chosen, weights=weights, bases=bases)
 
-    def like(self, vectors: Matrix) -> Self:
-        ones = np.ones(len(vectors))
-        matrix, bases = (
-            frozen(vectors.astype(self.matrix.dtype)),
-            self.geometry.bases(vectors) * ones,
-        )
-        return replace(self, matrix=matrix, numbers=range(len(ones)), weights=ones, bases=bases)
+    def like(self, vectors: Matrix) -> Rows:
+        ones, matrix = np.ones(len(vectors)), frozen(vectors.astype(self.matrix.dtype))
+        bases = self.geometry.bases(vectors) * ones
+        return DenseRows(self.geometry, self.threads, ones, bases, matrix, range(len(ones)))
 
     def lengths(self) -> Array:
         lengths = np.empty(len(self))
@@ -103,13 +62,30 @@ class DenseRows(Rows):
         return lengths
 
     def vectors(self) -> Matrix:
-        rows = np.empty((len(self), padded(self.n_columns)), self.geometry.dtype)
-        kernels.read_rows(self._block(slice(None)), rows, np.empty(len(self)))
-        return rows[:, : self.n_columns].astype(np.float64)
+        return self._read().astype(np.float64)
 
     def pack(self, centroids: Matrix) -> Packed:
-        tiled = codes.ISA is not None and self.n_columns <= codes.MAX_COLUMNS
-        return pack_dense(centroids, self.geometry, tiled=tiled)
+        return pack_dense(centroids, self.geometry)
+
+    def costs_at(self, vectors: Matrix) -> Array:
+        normals, biases, _ = self.geometry.planes(vectors)
+        padded_normals = np.zeros((len(vectors), padded(self.n_columns)), self.geometry.dtype)
+        padded_normals[:, : self.n_columns] = normals
+        products = np.empty((len(vectors), len(self)))
+
+        def multiply(part: slice) -> None:
+            scratch = np.empty_like(padded_normals[0])
+            kernels.multiply_rows(self._block(part), padded_normals, scratch, part.start, products)
+
+        work = (READING + 16 * len(vectors)) * (self.n_columns + 32)
+        self.threads.map(multiply, self.threads.blocks(len(self), work))
+        products += np.reshape(biases, (-1, 1))
+        return np.subtract(self.bases, products, out=products)
+
+    def entries(self) -> Csr:
+        starts = np.arange(0, self.n_values + 1, self.n_columns, dtype=np.uint64)
+        columns = np.tile(np.arange(self.n_columns, dtype=np.uint32), len(self))
+        return Csr(frozen(starts), frozen(columns), frozen(self._read().ravel()))
 
     def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
         targets, panels = packed
@@ -119,21 +95,13 @@ class DenseRows(Rows):
             masses = np.full(n_clusters, 0.0 if rule.must_leave else np.inf)
         # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
         caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1.0) if rule.hasty else 1.0
-        nearest = blank_nearest(len(self), rule)
+        nearest, width = blank_nearest(len(self), rule), len(panels.units) if panels else 0
 
         def prepare(stretch: slice) -> Callable[[Queue], None]:
             block, out = self._block(stretch), tuple(array[stretch] for array in nearest)
-            n_rows = len(block.numbers)
-            assert panels
-            return lambda queue: kernels.scan_by_tiles(
-                queue,
-                block,
-                _strip(n_rows, targets, len(panels.units)),
-                *packed,
-                caution,
-                masses,
-                out,
-            )
+            rest: Any = targets, panels, caution, masses, out
+            strip = partial(_strip, len(block.numbers), width, targets)
+            return lambda queue: kernels.scan_by_tiles(queue, block, strip(), *rest)
 
         def scan_by_floats(part: slice) -> None:
             _scan_by_floats(self._block(part), targets, masses, tuple(a[part] for a in nearest))
@@ -157,7 +125,7 @@ class DenseRows(Rows):
         work = 2 * READING * (self.n_columns + 32)
         # A thread owns a range of clusters and meets their rows in order, so no sum depends on how
         # many threads there are.
-        n_owners = self.threads.useful(np.count_nonzero(after != before) * work)
+        n_owners = self.threads.useful(int(np.count_nonzero(after != before)) * work)
         loads = np.cumsum(totals.sizes + 1)
         edges = np.searchsorted(loads, loads[-1] * np.arange(n_owners + 1) / n_owners, "right")
 
@@ -166,12 +134,17 @@ class DenseRows(Rows):
                 np.empty(padded(self.n_columns), self.geometry.dtype),
                 np.empty(1024, np.int64),
             )
-            clusters = edges[owner : owner + 2]
-            kernels.move_rows(block, before[stretch], after[stretch], *clusters, *scratch, out)
+            low, high = edges[owner : owner + 2]
+            kernels.move_rows(block, before[stretch], after[stretch], low, high, *scratch, out)
 
         for stretch in Threads(1).blocks(len(rows), work / n_owners):
             self.threads.map(partial(move, stretch, rows._block(stretch)), range(n_owners))
         return Totals(*out)
+
+    def _read(self) -> NDArray[Any]:
+        rows = np.empty((len(self), padded(self.n_columns)), self.geometry.dtype)
+        kernels.read_rows(self._block(slice(None)), rows, np.empty(len(self)))
+        return rows[:, : self.n_columns]
 
     def _block(self, part: slice) -> Block:
         numbers = self.numbers[part]
@@ -181,7 +154,7 @@ class DenseRows(Rows):
         return Block(self.matrix, numbers, self.geometry.unit_rows, *row_terms(self, part))
 
 
-def _strip(n_rows: int, targets: Targets, width: int, n_bytes: int = STRIP_BYTES) -> Strip:
+def _strip(n_rows: int, width: int, targets: Targets, n_bytes: int = STRIP_BYTES) -> Strip:
     n_columns, dtype = targets.normals.shape[1], targets.normals.dtype
     fitting = max(n_bytes // (4 * width + 5 * n_columns), 4 * TILE_ROWS)
     height = padded(max(min(n_rows, fitting, n_bytes // 2**12), 1), TILE_ROWS)
@@ -197,7 +170,7 @@ def _strip(n_rows: int, targets: Targets, width: int, n_bytes: int = STRIP_BYTES
 def _scan_by_floats(block: Block, targets: Targets, masses: Array, out: Any) -> None:
     """The path for processors without a tile: NumPy's float products bound the scores."""
     n_rows, n_clusters = len(block.numbers), len(masses)
-    strip = _strip(n_rows, targets, padded(n_clusters), 16 * STRIP_BYTES)
+    strip = _strip(n_rows, padded(n_clusters), targets, 16 * STRIP_BYTES)
     strip.bounds[:] = -np.inf
     for first in range(0, n_rows, len(strip.rows)):
         numbers = block.numbers[first : first + len(strip.rows)]

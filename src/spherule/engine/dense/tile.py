@@ -14,8 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
+from spherule.engine.jit import intrinsic
 from spherule.engine.lanes import broadcast, call
 
 TILE_ROWS = 6
@@ -30,7 +30,7 @@ class InstructionSet:
     n_registers: int  # Registers of running totals for each of the tile's rows.
     multiply_add: Callable[[Any, ir.Value, ir.Value, ir.Value], ir.Value]
     widen: Callable[[Any, ir.Value], ir.Value]
-    total_dtype: str  # The integers that the running totals are kept in.
+    splits_totals: bool  # Whether a centroid has two totals of 16 bits, not one of 32.
 
     @property
     def tile_width(self) -> int:
@@ -56,8 +56,8 @@ def _avx2_widen(builder: Any, totals: ir.Value) -> ir.Value:
 
 
 INSTRUCTION_SETS = {  # Fastest first.
-    "avx512-vnni": InstructionSet("avx512vnni", 16, 4, _vnni_multiply_add, lambda _, x: x, "int32"),
-    "avx2": InstructionSet("avx2", 8, 2, _avx2_multiply_add, _avx2_widen, "int16"),
+    "avx512-vnni": InstructionSet("avx512vnni", 16, 4, _vnni_multiply_add, lambda _, x: x, False),
+    "avx2": InstructionSet("avx2", 8, 2, _avx2_multiply_add, _avx2_widen, True),
 }
 
 

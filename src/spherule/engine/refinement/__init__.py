@@ -8,21 +8,29 @@ from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.coreset import coreset_size, draw_coreset
 from spherule.engine.rows import Rows
 
+# Within all three, `progressive` would spend its time between kernels and not in them.
+FEW_ROWS, FEW_VALUES, FEW_CLUSTERS = 2000, 2**19, 16
 
-def best_suited(rows: Rows) -> str:
-    """The algorithm that reaches a given cost soonest on this kind of rows."""
-    if not rows.is_sparse:
-        return "progressive"
-    return "hartigan" if rows.geometry.unit_rows else "lloyd"
+
+def best_suited(rows: Rows, n_clusters: int) -> str:
+    """The algorithm that reaches a given cost soonest on such rows."""
+    if rows.is_sparse:
+        return "hartigan" if rows.geometry.unit_rows else "lloyd"
+    small = rows.n_values <= FEW_VALUES and n_clusters <= FEW_CLUSTERS and len(rows) <= FEW_ROWS
+    return (
+        "hartigan"
+        if small and rows.geometry.unit_rows and rows.threads.device == "cpu"
+        else "progressive"
+    )
 
 
 def on_coreset(rows: Rows, attempt: Attempt) -> Matrix:
     size = coreset_size(attempt.options, attempt.n_clusters)
     with attempt.monitor.stage("sampling"):
         coreset = draw_coreset(rows, attempt.n_clusters, size, attempt.rng)
-    return REFINERS["minibatch" if attempt.options.batch_size else best_suited(rows)](
-        coreset, attempt
-    )
+    return REFINERS[
+        "minibatch" if attempt.options.batch_size else best_suited(coreset, attempt.n_clusters)
+    ](coreset, attempt)
 
 
 REFINERS: dict[str, Callable[[Rows, Attempt], Matrix]] = {

@@ -5,12 +5,10 @@ from spherule.engine.partition import centroids_of
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.moves import Mover
-from spherule.engine.sparse.rows import SparseRows
 
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
     """Stops when a pass raises the total cosine by less than `tol` of itself."""
-    assert isinstance(rows, SparseRows)
     mover = Mover(rows, attempt.first_labels(rows), attempt.n_clusters)
     cost, weight = mover.cost, rows.weights.sum()
     while not attempt.spent:

@@ -44,18 +44,21 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
         if stage.breathes and descent.n_labelled:
             descent.restart(split(descent.partition, descent.n_labelled, n_extra))
         for _ in range(stage.n_passes):
-            if not descent.sweep(stage.n_rows):
-                break
+            descent.sweep(stage.n_rows)
         if descent.partition.n_clusters > n_clusters:
             merge(descent.partition, n_clusters)
             descent.restart(descent.partition.centroids())
 
     if len(sample) < len(rows):
+        descent.converge(spare=1)
         descent = Descent(
             rows, descent.partition.centroids(), attempt, descent.weight, in_order=True
         )
-    while not (descent.converged or attempt.spent):
         descent.sweep(len(rows))
+        # The sample's centroids were off by about 1 / sqrt(a cluster's rows in it), and as large a
+        # share of the rows would change next.
+        descent.converged = n_clusters / len(sample) <= 3 * attempt.tol
+    descent.converge()
     return descent.partition.centroids()
 
 
@@ -82,24 +85,30 @@ class Descent:
         self.centroids, self.converged = centroids, False
         self.trail: Matrix | None = None  # Where the means were about a pass ago.
 
-    def sweep(self, n_rows: int) -> int:
-        """Pass over the first `n_rows`, and count those that moved."""
+    def sweep(self, n_rows: int) -> None:
+        """Pass over the first `n_rows`."""
         partition, attempt = self.partition, self.attempt
-        n_batches = n_rows // max(
-            BATCH_ROWS * attempt.n_clusters, partition.rows.least_batch(attempt.n_clusters)
-        )
-        n_batches = min(max(n_batches, 1), self.most_batches)
+        least = max(BATCH_ROWS * attempt.n_clusters, partition.rows.least_batch(attempt.n_clusters))
+        n_batches = min(max(n_rows // least, 1), self.most_batches)
         if self.trail is None and (partition.totals.sizes == 0).any():
             n_batches = 1  # A cluster has no mean until it has met all of its rows.
         edges = [n_rows * batch // n_batches for batch in range(n_batches + 1)]
         n_moved = sum(self._step(slice(*edge), n_batches) for edge in itertools.pairwise(edges))
 
-        self.n_labelled, cost = n_rows, partition.cost
-        met = float((partition.rows.weights[:n_rows] * partition.costs[:n_rows]).sum())
-        self.converged = not n_moved or met - cost < attempt.tol * cost
-        sampled = float(partition.totals.weights.sum()) / self.weight
-        attempt.record(cost / sampled, 0.8 * sampled)
-        return n_moved
+        # A row that gets its first label has not changed its mind. Those that do lie near a
+        # border, so what a pass gains goes with the square of their share.
+        n_changed, sampled = n_moved - (n_rows - self.n_labelled), partition.totals.weights.sum()
+        self.converged = (
+            bool(self.n_labelled) and (n_changed / self.n_labelled) ** 2 <= 3 * attempt.tol
+        )
+        self.n_labelled, share = n_rows, float(sampled) / self.weight
+        attempt.record(partition.cost / share, 0.8 * share)
+
+    def converge(self, spare: int = 0) -> None:
+        """Pass over every row until few change, or only `spare` iterations are left."""
+        attempt = self.attempt
+        while not self.converged and len(attempt.history) + spare < attempt.options.max_iter:
+            self.sweep(len(self.partition.rows))
 
     def _step(self, part: slice, n_batches: int) -> int:
         partition, geometry = self.partition, self.partition.rows.geometry

@@ -1,4 +1,4 @@
-"""Hartigan's moves for the cosine, on sparse rows (Dhillon, Guan and Kogan's first variation).
+"""Hartigan's moves for the cosine (Dhillon, Guan and Kogan's first variation).
 
 The fit maximises the total length of the clusters' sums. A row moves if that total grows, which
 counts how the move itself shifts both centroids. Lloyd's rule does not, and so on text a document's
@@ -13,9 +13,10 @@ import numpy as np
 
 from spherule.engine.decision import first_highest
 from spherule.engine.jit import frozen, kernel, step
-from spherule.engine.lanes import LANES, aligned_zeros, fill, load, maximum, padded, root, store
+from spherule.engine.lanes import LANES, fill, load, maximum, padded, root, store
 from spherule.engine.matrices import Array
-from spherule.engine.sparse.rows import SparseRows
+from spherule.engine.rows import Rows
+from spherule.engine.sparse.rows import work_per_row
 from spherule.engine.sparse.table import Csr, Table, add_products, build_table
 from spherule.engine.threads import LEAST_WORK, MOST_WORK, Queue, claim
 
@@ -26,11 +27,12 @@ LEAST_GAIN = 1e-6  # Float32 noise, for each unit of weight.
 class Mover:
     """Holds the clusters' sums while rows move between them. `labels` is updated in place."""
 
-    def __init__(self, rows: SparseRows, labels: Array, n_clusters: int) -> None:
-        self.rows, self.labels = rows, labels
+    def __init__(self, rows: Rows, labels: Array, n_clusters: int) -> None:
+        self.rows, self.labels, self.entries = rows, labels, rows.entries()
+        self.work = work_per_row(rows, n_clusters)
         self.unit = float(rows.weights.mean())  # Keeps the float32 sums in range.
         self.weights = frozen(rows.weights / self.unit)
-        self.table = build_table(rows.csr, rows.n_columns, labels, self.weights, n_clusters)
+        self.table = build_table(self.entries, rows.n_columns, labels, self.weights, n_clusters)
         self.sizes = np.bincount(labels, minlength=n_clusters)
         self.squares = np.zeros(n_clusters)
         _square_sums(self.table, np.zeros(n_clusters), self.squares)
@@ -45,32 +47,23 @@ class Mover:
         Threads propose against frozen sums. One then checks each proposal against the sums as they
         stand and commits it, in row order, so the cost only falls and no thread count changes it.
         """
-        n_rows, work = len(self.rows), self.rows.work_per_row(len(self.sizes))
-        n_batches = min(N_BATCHES, 1 + n_rows * work // (4 * LEAST_WORK))
-        size = math.ceil(min(n_rows / n_batches, MOST_WORK / work))
+        n_rows = len(self.rows)
+        n_batches = min(N_BATCHES, 1 + n_rows * self.work // (4 * LEAST_WORK))
+        size = math.ceil(min(n_rows / n_batches, MOST_WORK / self.work))
         return sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
 
     def _sweep_batch(self, first: int, size: int) -> int:
-        rows, n_clusters = self.rows, len(self.sizes)
-        wishes = np.empty(min(size, len(rows) - first), np.int32)
+        wishes, n_clusters = np.empty(min(size, len(self.rows) - first), np.int32), len(self.sizes)
         lengths = np.full(padded(n_clusters), 1e18, np.float32)
         lengths[:n_clusters] = np.sqrt(self.squares)
-        shared = rows.csr, self.weights, self.table
+        state = self.entries, self.weights, self.table
 
         def prepare(stretch: slice) -> Callable[[Queue], None]:
-            at, out = first + stretch.start, wishes[stretch]
-            return lambda queue: _propose(
-                queue,
-                *shared,
-                at,
-                lengths,
-                n_clusters,
-                aligned_zeros(lengths.shape, np.float32),
-                out,
-            )
+            rest: Any = first + stretch.start, lengths, n_clusters, wishes[stretch]
+            return lambda queue: _propose(queue, *state, np.empty_like(lengths), *rest)
 
-        rows.threads.share(prepare, len(wishes), rows.work_per_row(n_clusters))
-        return _commit(*shared, first, wishes, self.sizes, self.squares)
+        self.rows.threads.share(prepare, len(wishes), self.work)
+        return _commit(*state, first, wishes, self.sizes, self.squares)
 
 
 @step
@@ -82,7 +75,13 @@ def _growth(square: float, product: float, weight: float) -> float:
 
 @step
 def _wish(
-    rows: Csr, row: int, weight: float, table: Table, lengths: Any, n_clusters: int, gains: Any
+    rows: Csr,
+    row: int,
+    weight: float,
+    table: Table,
+    lengths: Any,
+    n_clusters: int,
+    gains: Any,
 ) -> int:
     zero, held, weights = fill(gains, 0), table.owners[row], fill(gains, weight)
     for at in range(0, len(gains), LANES):
@@ -106,10 +105,10 @@ def _propose(
     rows: Csr,
     weights: Any,
     table: Table,
+    gains: Any,
     first: int,
     lengths: Any,
     n_clusters: int,
-    gains: Any,
     out_wishes: Any,
 ) -> None:
     while True:

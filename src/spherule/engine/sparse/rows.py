@@ -19,6 +19,10 @@ from spherule.engine.threads import Threads
 LOOKUP = 512  # Reaching a column's place takes as long as this many dense multiply-adds.
 
 
+def work_per_row(rows: Rows, n_clusters: int) -> float:
+    return (4 + rows.n_values / max(len(rows), 1)) * (LOOKUP + 8 * n_clusters)
+
+
 class Packed(NamedTuple):
     table: Table
     biases: Array  # Padded to whole lanes with ones that can never win.
@@ -54,9 +58,6 @@ class SparseRows(Rows):
     def n_values(self) -> int:
         return int(self.matrix.nnz)
 
-    def work_per_row(self, n_clusters: int) -> float:
-        return (1 + self.n_values / max(len(self), 1)) * (LOOKUP + 8 * n_clusters)
-
     def take(self, numbers: Numbers) -> Self:
         return replace(
             self,
@@ -65,6 +66,17 @@ class SparseRows(Rows):
             weights=select(self.weights, numbers),
             bases=select(self.bases, numbers),
         )
+
+    def entries(self) -> Csr:
+        return self.csr
+
+    def costs_at(self, vectors: Matrix) -> Array:
+        normals, biases, _ = self.geometry.planes(vectors)
+        if vectors.shape[0] * self.n_columns > self.n_values:
+            products = (self.matrix @ normals.astype(self.geometry.dtype).T).toarray()
+        else:
+            products = self.matrix @ normals.T.toarray().astype(self.geometry.dtype)
+        return self.bases - (products + biases).T
 
     def lengths(self) -> Array:
         return self.given_lengths
@@ -90,7 +102,7 @@ class SparseRows(Rows):
             out = tuple(array[block] for array in nearest)
             _scan(csr, block.start, *terms, *packed, np.empty_like(packed.biases), out)
 
-        work = self.work_per_row(len(packed.biases))
+        work = work_per_row(self, len(packed.biases))
         self.threads.map(scan_block, self.threads.blocks(len(self), work))
         return nearest
 

@@ -84,16 +84,25 @@ def _fill_table(sources: Csr, weights: Any, cursors: Any, out: Table) -> None:
 @step
 def add_products(rows: Csr, row: int, table: Table, out_scores: Any) -> None:
     """Add the row's inner product with each cluster's vector to that cluster's score."""
-    last = len(rows.columns) - 1
+    width, last = len(out_scores), len(rows.columns) - 1
+    first_lanes = second_lanes = fill(out_scores, 0)  # Up to 32 clusters need no trip to memory.
     for at in range(rows.starts[row], rows.starts[row + 1]):
-        upcoming = max(table.places[rows.columns[min(np.int64(at) + 8, last)]], 0)
         place, value = table.places[rows.columns[at]], rows.values[at]
-        if place >= 0:
-            run, factor, next_run = table.runs[place], fill(out_scores, value), table.runs[upcoming]
-            for lane in range(0, len(run), LANES):
-                prefetch(next_run, lane)
-                store(out_scores, lane, load(out_scores, lane) + factor * load(run, lane))
-        else:
+        if place < 0:
             for entry in range(table.list_starts[~place], table.list_starts[~place + 1]):
                 owner = np.uint32(table.owners[table.list_sources[entry]])
                 out_scores[owner] += value * table.list_values[entry]
+            continue
+        run, factor = table.runs[np.uint32(place)], fill(out_scores, value)
+        first_lanes = first_lanes + factor * load(run, 0)
+        if width > LANES:
+            second_lanes = second_lanes + factor * load(run, LANES)
+        if width > 2 * LANES:
+            ahead = table.places[rows.columns[min(int(np.int64(at)) + 4, last)]]
+            upcoming = table.runs[max(ahead, 0)]
+            for lane in range(2 * LANES, width, LANES):
+                prefetch(upcoming, lane - LANES)
+                store(out_scores, lane, load(out_scores, lane) + factor * load(run, lane))
+    store(out_scores, 0, load(out_scores, 0) + first_lanes)
+    if width > LANES:
+        store(out_scores, LANES, load(out_scores, LANES) + second_lanes)

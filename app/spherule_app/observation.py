@@ -9,11 +9,10 @@ from http import HTTPMethod
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spherule.service import logs, metrics
+from spherule_app.turns import QUERY_ENDINGS
 
 GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
 METHODS = frozenset(HTTPMethod)
-# At thousands a second, a line for each of these would cost more than it tells.
-FREQUENT = ("/assign", "/search", "/candidates", "/transform")
 
 
 class Observation:
@@ -47,7 +46,8 @@ def _record(scope: Scope, start: Message, seconds: float) -> None:
     route, status = getattr(scope.get("route"), "path", "other"), start["status"]
     metrics.REQUESTS.add(method, route, str(status))
     metrics.REQUEST_SECONDS.observe(seconds, method, route)
-    is_routine = status < 400 and (method == "GET" or route.endswith(FREQUENT))
+    # At thousands a second, a line for each of these would cost more than it tells.
+    is_routine = status < 400 and (method == "GET" or route.endswith(QUERY_ENDINGS))
     level = logging.DEBUG if is_routine else logging.INFO
     if logs.log.isEnabledFor(level):
         told = {"status": status, "seconds": round(seconds, 4)}

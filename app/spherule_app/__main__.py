@@ -18,7 +18,9 @@ from spherule_app.access import Access
 from spherule_app.application import create_app
 from spherule_app.idempotency import Idempotency
 from spherule_app.observation import Observation
+from spherule_app.shortcut import Shortcut
 from spherule_app.state import Service
+from spherule_app.turns import Turns
 
 CHORE_SECONDS = 2
 # Longer than a proxy's usual 60 s, or it would send requests down connections that we are closing.
@@ -31,7 +33,7 @@ class Server(uvicorn.Server):
         app = create_app()
         app.state.service = service
         config = uvicorn.Config(
-            Observation(Access(Idempotency(app, service.store), settings)),
+            Observation(Access(Turns(Idempotency(Shortcut(app), service.store)), settings)),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -58,7 +60,7 @@ class Server(uvicorn.Server):
             time.sleep(CHORE_SECONDS)
             metrics.send(self._service.store.redis)
             with suppress(RedisError):
-                self._service.models.forget_deleted()
+                self._service.models.catch_up()
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The routes whose latency matters. They skip FastAPI's dependencies, which cost time."""
+"""The routes whose latency matters. Each takes just a model and a request, for `Shortcut`."""
 
 import asyncio
 
@@ -47,7 +47,7 @@ def _is_slow_to_read(model: LoadedModel, documents: Documents | None) -> bool:
 async def assign(model: ModelName, request: Request) -> Json:
     """Find the cluster of new documents, without storing them."""
     service = await get_service(request)
-    body, documents = await read_batch(request, AssignRequest, "documents", formats.from_objects)
+    body, documents = await read_batch(request, AssignRequest, "documents", formats.from_queries)
     loaded, limit = await service.models.get(model), service.settings.max_reply_values
 
     def answer() -> Json:
@@ -112,7 +112,7 @@ async def find_candidates(model: ModelName, request: Request) -> Json:
 async def transform(model: ModelName, request: Request) -> Json:
     """Give each document as the combination of centroids that is closest, by least squares."""
     service = await get_service(request)
-    _, documents = await read_batch(request, DocumentsRequest, "documents", formats.from_objects)
+    _, documents = await read_batch(request, DocumentsRequest, "documents", formats.from_queries)
     loaded, limit = await service.models.get(model), service.settings.max_reply_values
 
     def answer() -> Json:

@@ -31,7 +31,7 @@ class ModelState(Model):
     index: Literal["building", "ready"]
     """Documents that are not indexed yet are searched exactly."""
     curve: list[dict[str, Any]] | None
-    """The recall that the index measured. Null without an index, as for a small corpus."""
+    """The recall that the index measured. Null or empty where every search is exact."""
 
 
 class Coordinates(Described):

@@ -4,7 +4,7 @@ from spherule.formats.documents import Documents, Fields, Kind
 from spherule.formats.exports import WRITERS, write_table
 from spherule.formats.files import read
 from spherule.formats.json_files import parse_json
-from spherule.formats.objects import from_objects
+from spherule.formats.objects import from_objects, from_queries
 from spherule.formats.recognition import FORMATS
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Fields",
     "Kind",
     "from_objects",
+    "from_queries",
     "parse_json",
     "read",
     "write_table",

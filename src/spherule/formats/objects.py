@@ -4,11 +4,14 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import pyarrow as pa
+
 from spherule.errors import InvalidDocumentError
 from spherule.formats.columns import Roles, assemble, note_empty
 from spherule.formats.documents import Column, Documents
 from spherule.formats.metadata import check_field_count
 from spherule.formats.places import Places, Warnings
+from spherule.formats.vectors import as_vectors
 
 BARE: dict[type, str] = {str: "text", list: "vector"}
 RESERVED = frozenset({"id", "text", "vector", "sparse", "weight"})
@@ -30,6 +33,13 @@ def from_objects(items: list[Any]) -> Documents:
     documents = unshadow(assemble(columns, roles, places))
     note_empty(documents, places, warnings)
     return replace(documents, warnings=warnings.messages())
+
+
+def from_queries(items: list[Any]) -> Documents:
+    """Like `from_objects` for what will not be stored, which needs no warnings. Far quicker."""
+    if set(map(type, items)) == {list}:
+        return Documents(pa.nulls(len(items), pa.string()), vectors=as_vectors(items, Places()))
+    return from_objects(items)
 
 
 def to_columns(items: list[Any], places: Places) -> dict[str, Column]:

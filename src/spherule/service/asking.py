@@ -29,6 +29,8 @@ class Queries:
 
     @classmethod
     def from_objects(cls, items: list[Any]) -> Self:
+        if dict not in map(type, items):
+            return cls(formats.from_queries(items))
         filters: dict[int, Filter] = {}
         stored, excluded, contents = {}, {}, list(items)
         for position, item in enumerate(items):
@@ -52,7 +54,7 @@ class Queries:
         if len(stored) == len(items):
             return cls(None, stored, excluded, filters)
         contents = [sent if position in stored else one for position, one in enumerate(contents)]
-        return cls(formats.from_objects(contents), stored, excluded, filters)
+        return cls(formats.from_queries(contents), stored, excluded, filters)
 
     def __len__(self) -> int:
         return len(self.documents or self.stored)

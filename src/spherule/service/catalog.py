@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from spherule.errors import InUseError, InvalidOptionError, NotFoundError
+from spherule.errors import InUseError, InvalidOptionError, NotFoundError, UnreadableFileError
 from spherule.service import disk
 from spherule.service.records import Alias, Corpus, Model, is_id, new_id
 from spherule.service.store import Reader, Store, Transaction
@@ -53,7 +53,7 @@ def read_files(store: Store, corpus_id: str, read: Callable[[Corpus], T]) -> T:
         corpus = store.get(Corpus, corpus_id)
         try:
             return read(corpus)
-        except FileNotFoundError:
+        except (FileNotFoundError, UnreadableFileError):
             if store.get(Corpus, corpus_id).folders == corpus.folders:
                 raise
 

@@ -152,8 +152,11 @@ class Corpora:
         return deleted
 
     def forget_deleted(self) -> None:
-        for corpus_id in self._store.missing(Corpus, self._snapshots.names()):
-            self._snapshots.drop(corpus_id)
+        """Unmap the segments that were deleted or merged."""
+        for corpus_id in self._snapshots.names():
+            corpus, known = self._store.find(Corpus, corpus_id), self._snapshots.peek(corpus_id)
+            if not corpus or (known and not set(known.names) <= corpus.folders):
+                self._snapshots.drop(corpus_id)
 
     def _append(
         self, corpus: Corpus, upload: Upload, rider: Rider | None = None

@@ -1,5 +1,6 @@
 """Which documents a filter on their metadata lets through."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from spherule.service.snapshot import Snapshot
 Filter = Mapping[str, Any]
 
 BOUNDS = {"gt": pc.greater, "gte": pc.greater_equal, "lt": pc.less, "lte": pc.less_equal}
+ISO_DATE = r"^\d{4}-\d\d"
 OPERATORS = ("in", "not_in", *BOUNDS)
 
 
@@ -33,14 +35,17 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
                 f"The condition on {name!r} must be a value, or use {', '.join(OPERATORS)}."
             )
         for operator, operand in tests.items():
-            passed = _test(snapshot.table[METADATA + name], name, operator, operand)
+            passed = _test(snapshot, name, operator, operand)
             mask = mask & np.append(passed, False)[snapshot.entries]
     return mask
 
 
-def _test(column: pa.ChunkedArray, name: str, operator: str, operand: Any) -> Mask:
+def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:
+    column = snapshot.table[METADATA + name]
     if operator in BOUNDS:
         [bound] = _checked([operand], column.type, name)
+        if isinstance(bound, str) and re.match(ISO_DATE, bound):
+            _require_iso_dates(column.take(snapshot.entries[snapshot.live]), name)
         return _where(column, lambda values: BOUNDS[operator](*_alike(values, bound)))
     if not isinstance(operand, list):
         raise InvalidFilterError(f"{operator!r} on {name!r} takes a list of values.")
@@ -49,6 +54,17 @@ def _test(column: pa.ChunkedArray, name: str, operator: str, operand: Any) -> Ma
     if None in operand:
         found |= column.is_null().to_numpy()
     return found if operator == "in" else ~found
+
+
+def _require_iso_dates(column: pa.ChunkedArray, name: str) -> None:
+    """Dates in any other spelling do not sort as texts, so a bound would pick the wrong ones."""
+    pattern = f"{ISO_DATE}|^$"
+    others = _where(column, lambda values: pc.invert(pc.match_substring_regex(values, pattern)))
+    if others.any():
+        raise InvalidFilterError(
+            f"The field {name!r} holds {column[int(others.argmax())].as_py()!a:.60}, which cannot "
+            "be compared with a date. Store its dates as YYYY-MM-DD."
+        )
 
 
 def _where(column: pa.ChunkedArray, test: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> Mask:

@@ -11,6 +11,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from spherule.errors import SpheruleError
 from spherule.service import blocks, catalog, membership, model_files, neighbours
 from spherule.service.cache import Cache
 from spherule.service.corpora import Corpora
@@ -77,6 +78,7 @@ class Models:
         self._prepared: dict[str, LoadedModel] = {}
         self._current: tuple[object, dict[str, str]] = (None, {})
         self._trusted_until = 0.0
+        self._caught_up_to: object = None
         self._redis = Redis.from_url(
             store.settings.redis_address,
             retry=Retry(NoBackoff(), 1),  # It only reads, so it can replace a stale connection.
@@ -108,11 +110,17 @@ class Models:
             self._loaded.drop(model.id)
             self._prepared.pop(model.id, None)
 
-    def forget_deleted(self) -> None:
-        """Likewise for whatever was deleted through another API process."""
-        loaded = {model.id: model.fitted.record for model in self._loaded.values()}
-        self.forget(loaded[model_id] for model_id in self._store.missing(Model, loaded))
+    def catch_up(self) -> None:
+        """Bring what is loaded up to date, which unmaps the files that have been deleted."""
+        if (epoch := self._store.redis.get(EPOCH)) == self._caught_up_to:
+            return
+        for model in self._loaded.values():
+            try:
+                self._load(model.id)
+            except (SpheruleError, OSError):  # The next request for it gets the reason.
+                self.forget([model.fitted.record])
         self._corpora.forget_deleted()
+        self._caught_up_to = epoch
 
     def _prepare(self, after: Snapshot) -> None:
         """The writer assigns its documents before they show, so that no reader waits for that."""

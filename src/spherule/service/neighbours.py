@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,8 +43,6 @@ def search(
 def _search_block(
     block: Block, mask: Mask | None, queries: Any, goal: Goal, exclude: Sequence[RowNumbers] | None
 ) -> Hits:
-    if queries.shape[1] < block.rows.shape[1]:
-        queries = blocks.widened(queries, block.rows.shape[1])
     places: Any = exclude and [block.places_of(numbers) for numbers in exclude]
     if block.index is None:
         scores, found = search_exactly(
@@ -89,8 +87,6 @@ def search_clusters(
 def warm_up(features: Features) -> None:
     """Load the kernels and the indexes, which the event loop must not be the one to do."""
     for block, mask in features.select():
-        query: Any = np.ones((1, 1), np.float32)
-        query = blocks.widened(sparse.csr_array(query), block.rows.shape[1])
-        query = query if sparse.issparse(block.rows) else query.toarray()
-        for score in ("inner_product", "cosine"):
+        query = np.ones((1, 1 if sparse.issparse(block.rows) else block.rows.shape[1]), np.float32)
+        for score in get_args(Score):
             _search_block(block, mask, query, Goal(1, score), None)

@@ -5,7 +5,7 @@ A write lands on disk first. One transaction then makes it visible, by changing 
 
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -176,9 +176,6 @@ class Store(Reader):
         except FileNotFoundError:
             self.get(type(record), record.id)
             raise
-
-    def missing(self, kind: type[Record], ids: Iterable[str]) -> list[str]:
-        return [id_ for id_ in ids if not self.redis.exists(_key(kind, id_))]
 
     def get_blob(self, key: str) -> bytes:
         return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))

@@ -117,9 +117,7 @@ def _tend_features(
             index = Index.build(
                 block.rows,
                 sample_queries=_sample_queries(store, corpus, features, block),
-                on_progress=lambda progress: attempt.report(
-                    "indexing", getattr(progress, "fraction", progress)
-                ),
+                on_progress=lambda progress: attempt.report("indexing", progress.fraction),
             )
             name = catalog.write_folder(store, corpus.id, "index", partial(_write_index, index))
             curve = index.curve if block is max(large, key=len) else curve

@@ -56,8 +56,8 @@ class Insights:
         self.rows = to_host(tidy(self.rows))
         require_one_each(self.model.labels_, self.rows.shape[0])
         if self.texts is not None:
-            self.texts = as_arrow(self.texts)
-            require_one_each(self.model.labels_, len(self.texts))
+            self.texts = texts = as_arrow(self.texts)
+            require_one_each(self.model.labels_, len(texts))
 
     @property
     def ids(self) -> NDArray[np.int64]:

@@ -22,12 +22,13 @@ from spherule.engine.rows import Rows
 
 RUNGS = (16, 64, 256, 1024)
 TRUSTED_SHARE = 0.75  # Nearer a rung's top than this, its fit may have missed a group.
+TRUSTED_SPARSE_SHARE = 0.25  # A start from a random partition misses separate groups more often.
 LEAST_SAMPLE, SAMPLE_PER_CLUSTER = 8000, 32
-# The score is explained / unexplained ** 2 / k ** 0.7, after Calinski and Harabasz (1974), whose
+# The score is explained / unexplained ** 3 / k ** 0.7, after Calinski and Harabasz (1974), whose
 # own powers choose 2 on most text. These come from a sweep over the corpora in bench/insights.py.
-UNEXPLAINED_POWER, SIZE_POWER = 2, 0.7
+UNEXPLAINED_POWER, SIZE_POWER = 3, 0.7
 # The rows fall into separate groups where one merge costs this many times the merge before. On the
-# same corpora, whose topics shade into each other, no merge costs twice the one before.
+# same corpora, whose topics shade into each other, no merge does.
 CLEAR_GAP = 3
 USUAL_FILL = 0.8  # With no room to spare, the last rows would land in any cluster at all.
 
@@ -54,7 +55,7 @@ def _climb(rows: Rows, options: FitOptions, monitor: Monitor) -> Choice:
     """The number at the clearest gap, or without one the best for its cost up to sqrt(rows)."""
     rng = np.random.default_rng(options.random_state)
     most = min(math.ceil(len(rows) / 2), options.coreset_size or len(rows))
-    most_without_gap = math.ceil(math.sqrt(len(rows)))
+    most_without_gap = max(round(math.sqrt(len(rows))), 2)
     for rung in RUNGS:
         n_sampled = min(max(LEAST_SAMPLE, SAMPLE_PER_CLUSTER * rung), len(rows))
         sample = rows.take(np.sort(rng.choice(len(rows), n_sampled, replace=False)))
@@ -68,11 +69,12 @@ def _climb(rows: Rows, options: FitOptions, monitor: Monitor) -> Choice:
         else:
             counts, scores = (array[counts <= most_without_gap] for array in (counts, scores))
         best = int(counts[scores.argmax()])
-        still_rising = not separate and best == counts[-1]
-        if rung >= most / TRUSTED_SHARE or (best <= TRUSTED_SHARE * rung and not still_rising):
+        if separate:
+            settled = best <= rung * (TRUSTED_SPARSE_SHARE if rows.is_sparse else TRUSTED_SHARE)
+        else:  # At the square root the score is still rising, so a gap may lie further up.
+            settled = best <= rung * TRUSTED_SHARE and (best < counts[-1] or rung >= RUNGS[-2])
+        if settled or rung * TRUSTED_SHARE >= most:
             break
-        if not separate and rung > 2 * most_without_gap and costs[-2] > costs[1] / 2:
-            break  # The rows are too diffuse for a gap to lie further up.
     return Choice(best, dict(zip(counts.tolist(), (scores / scores.max()).tolist(), strict=True)))
 
 

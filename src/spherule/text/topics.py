@@ -36,7 +36,7 @@ class Candidates(NamedTuple):
     scores: NDArray[np.float64]
 
     def best(self, terms: Sequence[str], n_terms: int) -> "Candidates":
-        hard = [_is_hard_to_read(terms[column]) for column in self.columns]
+        hard = np.array([_is_hard_to_read(terms[column]) for column in self.columns])
         order = np.lexsort((-self.scores, hard))[:n_terms]
         return Candidates(self.columns[order], self.scores[order])
 

@@ -82,18 +82,23 @@ def refit(
             on_progress=on_progress,
         )
 
-    if not alive.size:
-        result = run(options.n_clusters)
-    elif options.n_clusters == len(alive):
-        result = run(len(alive), vectors)
-    else:
+    fresh, start = None, vectors
+    if options.n_clusters != len(alive):
         fresh = run(options.n_clusters)
-        suits = fresh.n_clusters_scores.get(len(alive), 0) >= GOOD_ENOUGH
-        n_clusters = len(alive) if suits else len(fresh.centroids)
-        start = _resized(vectors, n_clusters, fresh, matrix, weights, Threads(n_threads))
-        result = replace(run(n_clusters, start), n_clusters_scores=fresh.n_clusters_scores)
+        require_few_clusters(fresh.centroids, "refit")
+        holds = len(alive) * (options.max_cluster_size or np.inf) >= matrix.shape[0]
+        if alive.size and not (holds and fresh.n_clusters_scores.get(len(alive), 0) >= GOOD_ENOUGH):
+            start = _resized(vectors, fresh, matrix, weights, Threads(n_threads))
+    result = run(start.shape[0], start) if alive.size else fresh
+    assert result
 
     ancestors, heirs = _match(vectors, result)
+    if 2 * len(heirs) < len(result.centroids):  # On such different rows, the start can do harm.
+        result = min(result, fresh or run(options.n_clusters), key=lambda each: each.cost)
+        ancestors, heirs = _match(vectors, result)
+    if fresh:
+        result = replace(result, n_clusters_scores=fresh.n_clusters_scores)
+
     ids = np.full(len(result.centroids), -1)
     ids[heirs] = kept = lineage.ids[alive[ancestors]]
     ids[ids < 0] = new = lineage.next_id + np.arange(len(ids) - len(kept))
@@ -126,15 +131,13 @@ def _in_new_columns(previous: Centroids, columns: Any, n_columns: int) -> Matrix
     return sparse.csr_array((entries.data[stays], places), (vectors.shape[0], n_columns))
 
 
-def _resized(
-    vectors: Matrix, n_clusters: int, fresh: Fit, matrix: Matrix, weights: Any, threads: Threads
-) -> Matrix:
+def _resized(vectors: Matrix, fresh: Fit, matrix: Matrix, weights: Any, threads: Threads) -> Matrix:
     """Drop the centroids that are cheapest to merge, or add the fresh ones that gain most."""
     space = Space.around(matrix, fresh.options.metric, threads, vectors)
     inner, n_previous = space.rows(vectors, threads).vectors(), vectors.shape[0]
     labels, costs, _ = space.rows(matrix, threads).nearest(inner)
     weights = tidy_weights(weights, len(labels))
-    if n_clusters >= n_previous:
+    if (n_clusters := len(fresh.centroids)) >= n_previous:
         gains = weights * (fresh.similarities - space.geometry.similarities(costs))
         best = np.argsort(-np.bincount(fresh.labels + 1, gains)[1:], kind="stable")
         return stack([vectors, _as_documents(fresh.centroids)[best[: n_clusters - n_previous]]])

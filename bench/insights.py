@@ -15,9 +15,11 @@ from bench.text import load
 from scipy import sparse
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import normalized_mutual_info_score
+from threadpoolctl import threadpool_limits
 
 from spherule import SphericalKMeans, TextVectorizer
 from spherule.engine import insights
+from spherule.engine.threads import Threads
 from spherule.insights import Insights
 from spherule.text import SentenceEncoder
 from spherule.text.topics import describe_topics
@@ -164,21 +166,22 @@ def drift(names):
 
 
 def exact_pairs(rows, threshold):
-    """Every block of the upper triangle, by BLAS or SciPy."""
-    keys, n_rows, size = [], rows.shape[0], 8192 if sparse.issparse(rows) else 2048
+    """Every block of the upper triangle, by BLAS or SciPy, with a block in each core's cache."""
+    n_rows, is_sparse = rows.shape[0], sparse.issparse(rows)
+    size = 8192 if is_sparse else 512
     blocks = {at: rows[at : at + size] for at in range(0, n_rows, size)}
-    for left, block in blocks.items():
-        columns = block.T.tocsr() if sparse.issparse(rows) else block.T
+
+    def strip(left):
+        keys, columns = [], blocks[left].T.tocsr() if is_sparse else blocks[left].T
         for top in range(0, left + 1, size):
             near = blocks[top] @ columns >= threshold
-            places = (
-                near.nonzero()
-                if sparse.issparse(near)
-                else divmod(np.flatnonzero(near), near.shape[1])
-            )
+            places = near.nonzero() if is_sparse else divmod(np.flatnonzero(near), near.shape[1])
             one, other = np.int64(top) + places[0], np.int64(left) + places[1]
             keys.append((one * n_rows + other)[one < other])
-    return np.concatenate(keys)
+        return np.concatenate(keys)
+
+    with threadpool_limits(1, "blas"):
+        return np.concatenate(Threads().map(strip, list(blocks)[::-1]))
 
 
 def duplicates(names):

@@ -45,5 +45,5 @@ def test_texts_label_the_clusters_of_their_vectors():
     def labels(texts):
         return [cluster.label for cluster in Insights(model, rows, texts=texts).clusters]
 
-    assert labels(["apple cake", "apple cake!", "car", None]) == ["apple cake", "car"]
+    assert labels(["apple cake", "apple cake!", "violin", None]) == ["apple cake", "violin"]
     assert labels(["", "!", "the", "of"]) == labels(None) == ["cluster 0", "cluster 1"]

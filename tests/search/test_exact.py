@@ -1,11 +1,14 @@
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy.sparse import csr_array
+from tests.search.oracles import best_rows
 
-from spherule.engine.search import exact, search_exactly
+from spherule.engine.search import Index, coded, exact, search_exactly
+from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 LAYOUTS = [np.asarray, csr_array]
@@ -15,21 +18,63 @@ def floats(rows):
     return np.array(rows, np.float32)
 
 
-@settings(deadline=None, derandomize=True, max_examples=60)
-@given(seed=st.integers(0, 999), top_k=st.integers(1, 70), layout=st.sampled_from(LAYOUTS))
-def test_it_agrees_with_a_stable_sort_across_blocks(seed, top_k, layout):
+@settings(deadline=None, derandomize=True, max_examples=80)
+@given(
+    seed=st.integers(0, 999),
+    n_rows=st.sampled_from([1, 60, 700, 9000]),
+    n_columns=st.sampled_from([1, 4, 17, 70]),
+    n_queries=st.sampled_from([1, 7, 70]),
+    top_k=st.integers(1, 70),
+    layout=st.sampled_from(LAYOUTS),
+)
+def test_it_agrees_with_a_stable_sort(seed, n_rows, n_columns, n_queries, top_k, layout):
     rng = np.random.default_rng(seed)
     # Small whole numbers are exact and tie often, so the order must be the very same.
-    rows, queries = floats(rng.integers(-2, 3, (60, 4))), floats(rng.integers(-2, 3, (7, 4)))
-    mask = rng.random(60) < rng.random()
+    rows, queries = (floats(rng.integers(-2, 3, (n, n_columns))) for n in (n_rows, n_queries))
+    rows *= rng.random(rows.shape) < rng.choice([0.002, 0.2, 1])
+    sieve = {
+        "mask": rng.random(n_rows) < rng.choice([0.1, 0.9, 1]),
+        "exclude": [rng.integers(n_rows, size=rng.integers(50)) for _ in queries],
+    }
+    expected = best_rows(rows, queries, top_k, **sieve)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact, "QUERIES_PER_BLOCK", 3)
-        patch.setattr(exact, "SCORES_PER_BLOCK", 20)
-        scores, found = search_exactly(layout(rows), layout(queries), top_k, mask=mask)
-    products = queries @ rows[mask].T
-    order = np.argsort(-products, kind="stable")[:, :top_k]
-    assert_array_equal(found, np.flatnonzero(mask)[order])
-    assert_array_equal(scores, np.take_along_axis(products, order, 1))
+        patch.setattr(exact, "CODED_VALUES", 2**16)
+        assert_equal(search_exactly(layout(rows), layout(queries), top_k, **sieve), expected)
+    assert_equal(Index.build(layout(rows)).search(layout(queries), top_k, **sieve), expected)
+
+
+HARD_ROWS = {
+    "one-hot": lambda rng: np.eye(64)[rng.integers(64, size=3000)] * rng.random((3000, 1)),
+    "signs": lambda rng: rng.choice([-1, 1], (1000, 1024)),
+    "narrow cone": lambda rng: 5 + 0.01 * rng.normal(size=(3000, 33)),
+    "all lengths": lambda rng: rng.normal(size=(3000, 9)) * 10 ** rng.uniform(-15, 15, (3000, 1)),
+    "too wide to code": lambda rng: rng.normal(size=(120, 2**14 + 1)),
+}
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("kind", HARD_ROWS)
+def test_bounds_lose_no_row(kind, cosine):
+    rows = floats(HARD_ROWS[kind](np.random.default_rng(0)))
+    scores, found = search_exactly(rows, rows[:20], 5, cosine=cosine)
+    assert_allclose(scores, best_rows(rows, rows[:20], 5, cosine=cosine)[0], rtol=2e-7)
+    for query in range(20):  # One query is searched without codes.
+        assert_array_equal(
+            search_exactly(rows, rows[[query]], 5, cosine=cosine)[1][0], found[query]
+        )
+
+
+def test_processors_without_a_tile_get_the_same_bounds():
+    rng = np.random.default_rng(0)
+    panels = coded.code_rows(floats(rng.normal(size=(64, 21))), np.arange(64), Threads(1)).panels
+    codes, terms = rng.integers(120, 136, (6, 32), np.uint8), floats(rng.random((6, 2)))
+
+    def bounds(multiply):
+        out = np.zeros((6, len(panels.units)), np.float32)
+        numba.njit(lambda *arguments: multiply(*arguments))(codes, terms, 6, panels, out)
+        return out
+
+    assert_allclose(bounds(coded.multiply_plainly), bounds(coded.multiply), atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -59,7 +104,7 @@ def test_equal_rows_come_in_order_for_a_query_alone_and_in_a_batch():
 
 
 def test_memory_follows_the_columns_in_use():
-    rows = csr_array((floats([1, 2]), [5, 2**31 - 2], [0, 1, 2]), (2, 2**31 - 1))
+    rows = csr_array((floats([1, 2]), [5, 2**31 - 3], [0, 1, 2]), (2, 2**31 - 2))
     scores, found = search_exactly(rows, rows[1:], 2)
     assert (scores.tolist(), found.tolist()) == ([[4, 0]], [[1, 0]])
 

@@ -1,0 +1,134 @@
+"""What a caller asks of a search, checked and laid out for kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from spherule.engine.inputs import tidy
+from spherule.engine.jit import frozen, step
+from spherule.engine.matrices import Matrix, densify
+from spherule.errors import InvalidOptionError, InvalidRowsError
+
+Exclude = Sequence[Any] | NDArray[np.integer]  # For each query, a sequence of row numbers.
+
+NO_MASK, NO_NUMBERS = frozen(np.empty(0, bool)), frozen(np.empty(0, np.int64))
+
+
+class Sieve(NamedTuple):
+    """Which rows compete. An empty array holds none back."""
+
+    mask: NDArray[np.bool_] = NO_MASK
+    excluded: NDArray[np.int64] = NO_NUMBERS  # Sorted within each query's stretch,
+    edges: NDArray[np.int64] = NO_NUMBERS  # which runs from edges[query] to edges[query + 1].
+
+
+OPEN = Sieve()
+
+
+class Request(NamedTuple):
+    queries: Matrix  # float64, and CSR if the rows are.
+    lengths: NDArray[np.float64]  # 1 for a query of zeros.
+    top_k: int  # At most `n_matches`.
+    cosine: bool
+    sieve: Sieve
+    n_matches: int  # Rows that the mask lets through.
+
+    def part(self, block: slice) -> "Request":
+        """The same request for a stretch of the queries."""
+        if block.stop - block.start == len(self.lengths):
+            return self
+        sieve = self.sieve._replace(edges=self.sieve.edges[block.start : block.stop + 1])
+        return self._replace(queries=self.queries[block], lengths=self.lengths[block], sieve=sieve)
+
+
+def request_for(
+    rows: Matrix,
+    queries: Any,
+    top_k: int,
+    cosine: bool,
+    mask: Any = None,
+    exclude: Exclude | None = None,
+) -> Request:
+    if not hasattr(top_k, "__index__") or top_k < 1:
+        raise InvalidOptionError(f"top_k must be a whole number of at least 1, not {top_k!r}.")
+    queries, lengths = _measured(queries, rows, cosine)
+    n_matches = n_rows = rows.shape[0]
+    sieve = OPEN if exclude is None else _sieve_without(exclude, len(lengths), n_rows)
+    if mask is not None:
+        mask = np.ascontiguousarray(mask)
+        if mask.dtype != bool or mask.shape != (n_rows,):
+            raise InvalidOptionError(
+                f"The mask must be {n_rows} booleans, one for each row, not {mask.dtype} of shape "
+                f"{mask.shape}."
+            )
+        n_matches = int(np.count_nonzero(mask))
+        sieve = sieve._replace(mask=frozen(mask)) if n_matches < n_rows else sieve
+    return Request(queries, lengths, min(int(top_k), n_matches), bool(cosine), sieve, n_matches)
+
+
+def _measured(given: Any, rows: Matrix, cosine: bool) -> tuple[Matrix, NDArray[np.float64]]:
+    if isinstance(rows, np.ndarray):
+        # For one query, `tidy` would take a tenth of the whole search.
+        ready = type(given) is np.ndarray and given.ndim == 2 and given.dtype.kind == "f"
+        queries = (given if ready else densify(tidy(given))).astype(np.float64, order="C")
+        if queries.shape[1] != rows.shape[1]:
+            raise InvalidRowsError(
+                f"The queries have {queries.shape[1]} columns, but the rows have {rows.shape[1]}."
+            )
+        lengths = np.sqrt(np.vecdot(queries, queries))
+    else:  # A column that no sparse row has adds nothing to a score, so any width will do.
+        queries = sparse.csr_array(tidy(given), dtype=np.float64)
+        lengths = sparse_lengths(queries)
+    if not math.isfinite(sum(listed := lengths.tolist())):
+        broken = np.argmin(np.isfinite(lengths))
+        raise InvalidRowsError(f"Query {broken} holds NaN or infinity. Send finite numbers.")
+    if 0 in listed:
+        if cosine:
+            zero = listed.index(0)
+            raise InvalidRowsError(f"Query {zero} is all zeros, so it has no cosine with any row.")
+        lengths[lengths == 0] = 1
+    return queries, lengths
+
+
+def sparse_lengths(rows: sparse.csr_array) -> NDArray[np.float64]:
+    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+    return np.sqrt(np.bincount(owners, np.square(rows.data, dtype=np.float64), rows.shape[0]))
+
+
+def _sieve_without(exclude: Exclude, n_queries: int, n_rows: int) -> Sieve:
+    if len(exclude) != n_queries:
+        raise InvalidOptionError(
+            f"exclude needs one sequence of row numbers for each of the {n_queries} queries, but "
+            f"has {len(exclude)}."
+        )
+    lists = [np.asarray(list(one) if isinstance(one, set) else one) for one in exclude]
+    for query, numbers in enumerate(lists):
+        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+            raise InvalidOptionError(f"exclude[{query}] must be a sequence of row numbers.")
+    excluded = np.concatenate([NO_NUMBERS, *map(np.sort, lists)], dtype=np.int64, casting="unsafe")
+    edges = np.cumsum([0, *map(len, lists)])
+    if (strays := np.flatnonzero((excluded < 0) | (excluded >= n_rows))).size:
+        query = np.searchsorted(edges, strays[0], "right") - 1
+        raise InvalidOptionError(
+            f"exclude[{query}] names row {excluded[strays[0]]}, but there are {n_rows} rows."
+        )
+    return Sieve(NO_MASK, frozen(excluded), frozen(edges)) if excluded.size else OPEN
+
+
+@step
+def competes(sieve: Sieve, query: int, number: int) -> bool:
+    if len(sieve.mask) and not sieve.mask[number]:
+        return False
+    if not len(sieve.edges):
+        return True
+    low, high = sieve.edges[query], sieve.edges[query + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if sieve.excluded[middle] == number:
+            return False
+        low, high = (middle + 1, high) if sieve.excluded[middle] < number else (low, middle)
+    return True

@@ -1,9 +1,14 @@
+import asyncio
 import gzip
 import io
 
 import numpy as np
 import pytest
 from tests.service.support import NPY, assert_problem
+
+from spherule import formats
+from spherule.errors import LimitExceededError
+from spherule_app.turns import Turns
 
 NDJSON = "application/x-ndjson"
 
@@ -43,3 +48,23 @@ def test_a_small_file_cannot_declare_or_unpack_to_a_huge_one(service):
     assert_problem(response, 422, "unreadable_file")
     bomb = gzip.compress(b"a\n" * (1 << 23)) * 20
     assert_problem(service.http.post("/v1/corpora", content=bomb), 422, "limit_exceeded", "unpacks")
+
+
+def test_the_unpacked_size_can_be_limited(tmp_path):
+    (path := tmp_path / "lines.txt.gz").write_bytes(gzip.compress(b"a line\n" * 100))
+    assert sum(map(len, formats.read(path, max_unpacked_bytes=700))) == 100
+    with pytest.raises(LimitExceededError, match="699"):
+        list(formats.read(path, max_unpacked_bytes=699))
+
+
+def test_a_crowd_of_queries_keeps_its_order_but_lets_a_health_check_by():
+    served, queries = [], [f"/v1/models/{n}/assign" for n in range(20)]
+
+    async def app(scope, receive, send):
+        served.append(scope["path"])
+
+    async def crowd(turns):
+        await asyncio.gather(*(turns({"path": p}, None, None) for p in [*queries, "/healthz"]))
+
+    asyncio.run(crowd(Turns(app)))
+    assert served == [queries[0], "/healthz", *queries[1:]]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, spatial
+from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import Centroids
 from spherule.engine.insights.hierarchy import require_few_clusters
@@ -50,7 +51,8 @@ def draw_map(
     require_one_each(labels, matrix.shape[0])
     rng, sizes = np.random.default_rng(random_state), cluster_sizes(labels, len(centroids))
     radii = np.sqrt(COVERED_AREA / np.pi * sizes / max(sizes.sum(), 1))
-    centres = _embed(separations(centroids.inner, centroids.space.geometry), rng)
+    with threadpool_limits(1, "blas"):  # These products are too thin to share.
+        centres = _embed(separations(centroids.inner, centroids.space.geometry), rng)
     centres = _nudge_apart(centres / (abs(centres).max() or 1), radii)
     centres -= ((centres - radii[:, None]).min(axis=0) + (centres + radii[:, None]).max(axis=0)) / 2
     extent = (abs(centres) + radii[:, None]).max() or 1

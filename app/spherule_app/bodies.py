@@ -32,6 +32,7 @@ U = TypeVar("U", bound=UploadOptions)
 
 FORM = "multipart/form-data"
 SMALL_BODY_BYTES = 64 << 10  # Parsed in less time than a hop to a thread and back takes.
+SMALL_NPY_BYTES = 2 << 20
 WRITE_BYTES = 4 << 20
 REFERENCE = "#/components/schemas/{model}"
 BINARY = {"type": "string", "format": "binary"}
@@ -68,20 +69,20 @@ async def read_batch(
     """Options, and the items under `key`. A `.npy` body has its options in the query string."""
     body, limit = await _read(request), request.app.state.service.settings.max_queries
     given = request.query_params.multi_items() if request.scope["query_string"] else []
-    options = _options(given, schema)
+    options, is_npy = _options(given, schema), _media_type(request) == NPY
 
     def require_few(items: Sized) -> None:
         require_within(len(items), limit, "max_queries", f"The count of {key}", "Send it in parts.")
 
     def parse() -> tuple[S, T | formats.Documents]:
-        if _media_type(request) == NPY:
+        if is_npy:
             require_few(documents := from_npy(body))
             return _validate(options | {key: [None]}, schema), documents
         parsed = _from_json(body, schema, options)
         require_few(items := getattr(parsed, key))
         return parsed, read_items(items)
 
-    return await off_loop(len(body) > SMALL_BODY_BYTES, parse)
+    return await off_loop(len(body) > (SMALL_NPY_BYTES if is_npy else SMALL_BODY_BYTES), parse)
 
 
 @asynccontextmanager

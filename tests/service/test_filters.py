@@ -14,7 +14,7 @@ from tests.service.support import (
     settled,
 )
 
-N_FITTED = 10_000
+N_FITTED = 12_000
 ROWS, QUERIES = random_rows(N_FITTED + 50, 8), random_rows(100, 8, seed=1)
 NUMBERS = np.arange(len(ROWS))
 FAR = np.argsort(ROWS @ QUERIES[0])[:5]
@@ -45,8 +45,8 @@ def best(query, allowed=NUMBERS):
     [
         ({}, NUMBERS >= 0),
         ({"even": True}, NUMBERS % 2 == 0),
-        ({"n": {"in": [3, 10_001.0, 4.5]}}, np.isin(NUMBERS, [3, 10_001])),
-        ({"n": {"gte": 9990, "lt": 10_010.5}}, (NUMBERS >= 9990) & (NUMBERS <= 10_010)),
+        ({"n": {"in": [3, 12_001.0, 4.5]}}, np.isin(NUMBERS, [3, 12_001])),
+        ({"n": {"gte": 11_990, "lt": 12_010.5}}, (NUMBERS >= 11_990) & (NUMBERS <= 12_010)),
         ({"half": {"gt": 2, "lte": 4}, "even": False}, np.isin(NUMBERS, [5, 7])),
         ({"tags": "t1"}, NUMBERS % 3 == 1),
         ({"tags": {"not_in": ["t0", "t1"]}}, NUMBERS % 3 == 2),
@@ -77,14 +77,14 @@ def test_each_query_has_its_own_content_exclusions_and_filter(service, model, op
     seen = best(QUERIES[0])[:4]
     queries = [
         {"vector": QUERIES[0].tolist(), "exclude": [*seen, "unknown"]},
-        {"id": 10_020, "exclude": ["10020"]},
+        {"id": 12_020, "exclude": ["12020"]},
         {"id": "7", "filter": {"n": {"lt": 6}}, "exclude": [0]},
         QUERIES[1].tolist(),
     ]
     results = service.post(f"{model}/search", queries=queries, **options)["results"]
     assert [[hit["id"] for hit in hits] for hits in results] == [
         best(QUERIES[0], np.delete(NUMBERS, list(map(int, seen)))),
-        best(ROWS[10_020], np.delete(NUMBERS, 10_020)),
+        best(ROWS[12_020], np.delete(NUMBERS, 12_020)),
         best(ROWS[7], NUMBERS[1:6]),
         best(QUERIES[1]),
     ]
@@ -131,6 +131,16 @@ def test_patched_metadata_is_merged_and_decides_what_a_filter_finds_and_deletes(
     assert found_ids(service, model, "card", filter={"city": "Oslo"}) == ["card-1"]
     assert service.post(f"{corpus}/delete", filter={"hour": {"lt": 99}}) == {"n_deleted": 2}
     assert found_ids(service, model, "card", filter={"city": "Oslo"}) == []
+
+
+def test_a_bound_on_dates_refuses_those_that_do_not_sort_as_texts(service):
+    days = ["2024-03-15", "2023-12-01T09:30", "15/03/2023"]
+    documents = [{"text": "card", "metadata": {"day": day}} for day in days]
+    corpus = f"/v1/corpora/{service.post('/v1/corpora', documents=documents)['id']}"
+    old = {"filter": {"day": {"lt": "2024-01-01"}}}
+    assert_problem(service.http.post(f"{corpus}/delete", json=old), 422, "invalid_filter", days[2])
+    service.http.delete(f"{corpus}/documents/2")
+    assert service.post(f"{corpus}/delete", **old) == {"n_deleted": 1}
 
 
 def test_a_change_that_cannot_be_made_whole_changes_nothing(service):

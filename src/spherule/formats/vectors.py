@@ -50,8 +50,10 @@ def dense_from_array(values: NDArray[Any], places: Places) -> NDArray[np.float32
     if values.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Vectors must hold real numbers, not {values.dtype}.")
     _check_width(values.shape[1], places)
-    with np.errstate(over="ignore"):
-        rows = np.ascontiguousarray(values, np.float32)
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
+    rows = np.ascontiguousarray(values)
     if not (finite := np.isfinite(rows)).all():
         raise places.refuse(int(finite.all(axis=1).argmin()), NOT_A_NUMBER, InvalidRowsError)
     return rows

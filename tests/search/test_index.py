@@ -212,15 +212,16 @@ def test_a_broken_or_newer_folder_is_refused(index, tmp_path):
 def test_warming_up_starts_no_thread_and_leaves_nothing_to_compile():
     script = """
 import threading, numpy as np
-from numba.core.event import install_recorder
-from spherule.engine.search import Index, search_exactly, warm_up
+from spherule.engine.search import Index, scan, search_exactly, shortlist, warm_up
 warm_up()
 assert threading.active_count() == 1
+kernels = scan.scan_nearby, scan.scan_everything, shortlist.score_all
+assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
 rows = np.random.default_rng(0).random((11_000, 8), np.float32)
-with install_recorder("numba:compiler_lock") as compiled:
-    index = Index.build(rows)
-    index.search(rows[:1], mask=rows[:, 0] > 0.1, exclude=[[0]], score="cosine")
-    index.search(rows[:50], recall=1), search_exactly(rows, rows[:50], 5)
-assert not compiled.buffer
+index = Index.build(rows)
+index.search(rows[:1], mask=rows[:, 0] > 0.1, exclude=[[0]], score="cosine")
+index.search(rows[:50], recall=1), search_exactly(rows, rows[:50], 5)
+search_exactly(rows, rows[:1], 5)
+assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -8,6 +8,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from spherule.engine.search.cells import Cells
 from spherule.engine.search.ranks import hits_of, vacant_ranks
-from spherule.engine.search.request import Request, request_for
+from spherule.engine.search.request import Exclude, Request, request_for
 from spherule.engine.search.scan import Router
 from spherule.engine.threads import Threads
 
@@ -24,6 +25,7 @@ RECALLS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.96, 0.97, 0.98, 0
 N_HELD_OUT, N_STRANGERS = 1500, 400
 ENOUGH_SAMPLES, MOST_SAMPLES = 200, 2000
 STANDARD_ERRORS = 2.0  # A recall is met by this margin.
+MOST_DENIED = 2000  # Rows. Only a cell of copies holds many more.
 MOST_FIRST_CELLS = 32
 HASTY_DEVIATIONS = 2.5  # Of the codes' rounding noise, where the proven bound takes sqrt(2 * dim).
 
@@ -32,7 +34,8 @@ class Trial(NamedTuple):
     """Queries of one kind."""
 
     queries: NDArray[Any]
-    exclude: NDArray[np.int64] | None = None
+    exclude: Exclude | None = None
+    margin: float = STANDARD_ERRORS
 
 
 class Tuning(NamedTuple):
@@ -61,13 +64,17 @@ def first_cells(n_first: int, depth: float, n_rows: int, n_cells: int) -> int:
 
 
 def trials_for(
-    rows: NDArray[Any], held_out: NDArray[np.int64], samples: Any, rng: np.random.Generator
+    rows: NDArray[Any],
+    labels: NDArray[np.int64],
+    held_out: NDArray[np.int64],
+    samples: Any,
+    rng: np.random.Generator,
 ) -> list[Trial]:
     """The kinds of query that must all get their recall, the most typical first.
 
     Real queries often differ from the rows, as users' vectors do from items'. Without enough
-    samples of them, three kinds that fall between the cells stand in: blends of rows, differences
-    between rows, and random directions.
+    samples of them, others stand in: blends of rows, differences between rows, random directions,
+    and rows that are denied their own cell, like a question on a subject that the rows lack.
     """
     trials = [Trial(rows[held_out], held_out[:, None])]
     if samples is not None:
@@ -76,6 +83,11 @@ def trials_for(
         some = rows[rng.choice(held_out, (6, N_STRANGERS))].astype(np.float64)
         strangers = some[:4].mean(axis=0), some[4] - some[5], rng.standard_normal(some[0].shape)
         trials += [Trial(kind[kind.any(axis=1)]) for kind in strangers if kind.any()]
+        orphans = held_out[: 2 * N_STRANGERS]
+        order = labels.argsort(kind="stable")
+        members = np.split(order, np.cumsum(np.bincount(labels)))
+        # These are harder than any real queries that were measured, so they need no margin.
+        trials.append(Trial(rows[orphans], [members[c][:MOST_DENIED] for c in labels[orphans]], 0))
     return trials
 
 
@@ -102,7 +114,8 @@ class Calibration:
                 np.take_along_axis(cell_distances, true_cells[:, :top_k], axis=1)
                 for cell_distances, true_cells in zip(distances, truths, strict=True)
             ]
-            reaches = np.max([_least_reaches(need, recalls) for need in needs], axis=0)
+            margins = (trial.margin for trial in trials)
+            reaches = np.max(list(map(_least_reaches, needs, margins, repeat(recalls))), axis=0)
             shares, some = np.bincount(self.labels) / len(self.rows), distances[0][:300]
             return np.transpose([
                 (reach, np.mean(needs[0] <= reach), np.mean(some <= reach, axis=0) @ shares)
@@ -163,7 +176,9 @@ class Calibration:
         return np.fmax(-promise, -np.inf)
 
 
-def _least_reaches(needs: NDArray[np.float32], recalls: Sequence[float]) -> list[float]:
+def _least_reaches(
+    needs: NDArray[np.float32], margin: float, recalls: Sequence[float]
+) -> list[float]:
     """For each recall, the least reach that meets it, given the reach that each true hit needs."""
     n_queries, top_k = needs.shape
     ordered = np.sort(needs, axis=1).ravel()
@@ -173,6 +188,6 @@ def _least_reaches(needs: NDArray[np.float32], recalls: Sequence[float]) -> list
     squares = np.cumsum(2 * (order % top_k) + 1) / (top_k * needs.size)
     # The last term doubts a run of luck, whose variance is zero.
     variances = (squares - means**2).clip(min=0) + 1 / needs.size
-    assured = means - STANDARD_ERRORS * np.sqrt(variances / n_queries)
+    assured = means - margin * np.sqrt(variances / n_queries)
     assured = np.minimum.accumulate(assured[::-1])[::-1]
     return np.append(ordered[order], np.inf)[np.searchsorted(assured, recalls)].tolist()

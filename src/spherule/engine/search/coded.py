@@ -63,15 +63,15 @@ def code_rows(rows: NDArray[Any], numbers: NDArray[np.integer], threads: Threads
     extremes = threads.map(code, [slice(at, at + size) for at in range(0, n_slots, size)])
     biases[slots < 0], lengths[slots < 0] = -np.inf, 1
     arrays = (frozen(array) for array in (packed, starts, units, biases))
-    panels = Panels(*arrays, *np.max(extremes, axis=0).tolist())  # type: ignore[call-arg,arg-type]
+    panels = Panels(*arrays, *np.max(extremes, axis=0).tolist())  # type: ignore[arg-type]
     return Coded(panels, frozen(centre), frozen(lengths), frozen(slots))
 
 
 def _directions(rows: NDArray[Any], numbers: NDArray[np.integer]) -> tuple[Any, Any]:
     """Unit rows, padded to whole lanes, and the lengths that they had."""
     directions = np.empty((len(numbers), padded(rows.shape[1])), np.float32)
-    lengths, numbers = np.empty(len(numbers)), frozen(numbers.astype(np.int64))
-    read_rows(Block(frozen(rows), numbers, True, UNUSED, UNUSED), directions, lengths)
+    lengths, chosen = np.empty(len(numbers)), frozen(numbers.astype(np.int64))
+    read_rows(Block(frozen(rows), chosen, True, UNUSED, UNUSED), directions, lengths)
     return directions, lengths
 
 

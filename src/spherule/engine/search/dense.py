@@ -65,7 +65,7 @@ class DenseIndex(NamedTuple):
             monitor.advance(0.6, 0, None)
             cells = Cells.of(rows, labels, threads)
         with monitor.stage("calibrating"):
-            trials = trials_for(rows, held_out, samples, rng)
+            trials = trials_for(rows, labels, held_out, samples, rng)
             tunings: list[Tuning] = []
             for cosine in (False, True):
                 monitor.advance(0.85 if cosine else 0.7, 0, None)

@@ -7,7 +7,7 @@ gives the same hits alone and in any batch.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
 
 from spherule.engine.dense.codes import encode_row
@@ -30,6 +30,8 @@ from spherule.engine.search.coded import Coded, multiply, stretch_of
 from spherule.engine.search.ranks import VACANT, keep_if_better, number_of, rank_of, score_of
 from spherule.engine.search.request import Request, competes
 from spherule.engine.search.shortlist import Shortlists, blank_shortlists, settle
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 GROUP, STRETCH = 6 * TILE_ROWS, 128  # Queries and slots whose bounds stay in the first cache.
 FETCH_BYTES = 1024

@@ -27,7 +27,7 @@ def texts(corpus):
 def unit(rows):
     from sklearn.preprocessing import normalize
 
-    return normalize(rows.astype(np.float32), copy=False)
+    return normalize(rows.astype(np.float32, copy=False))
 
 
 def mixture(n_rows, n_columns, n_groups, noise, seed=0):
@@ -118,6 +118,13 @@ def dense(name):
     """Float32 rows, at the lengths that they come with."""
     if not (path := _cached(f"{name}.npy")).exists():
         np.save(path, np.ascontiguousarray(DENSE[name](), np.float32))
+    return np.load(path)
+
+
+def dense_mixture(**shape):
+    """`mixture` at unit length, made once."""
+    if not (path := _cached("-".join(map(str, ["mixture", *shape.values()])) + ".npy")).exists():
+        np.save(path, unit(mixture(**shape)))
     return np.load(path)
 
 

@@ -4,14 +4,11 @@ SPHERULE_BENCH_DATA=FOLDER python -m bench.fit [DATASET:K ...] [--plot FILE] [--
 """
 
 import argparse
-import statistics
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 
 import numpy as np
 from bench import datasets
+from bench.timing import alone, header, row, timed
 from scipy import sparse
 
 CASES = [
@@ -20,7 +17,6 @@ CASES = [
     *("20newsgroups:20", "20newsgroups:200", "titles:171"),
 ]
 N_ITERATIONS = 20
-REPEAT_SECONDS = 3  # A contender runs with up to 5 seeds, while it has taken less than this.
 
 
 def spherule(rows, k, seed):
@@ -86,23 +82,15 @@ def mean_cosine(rows, centroids):
     ).T.copy()
     blocks = (rows[first : first + 4096] for first in range(0, rows.shape[0], 4096))
     best = np.concatenate([(block @ centroids).max(axis=1) for block in blocks])
-    return float(best[abs(rows).sum(axis=1) > 0].mean(dtype=float))
+    return float(best[best != 0].mean(dtype=float))
 
 
 def measure(contender, dataset, k):
     """The median seconds and the mean quality, after a warm-up on a few rows."""
-    rows, seconds, models = datasets.load(dataset), [], []
-    CONTENDERS[contender](rows[:6000], 16, 0)
-    while len(seconds) < 5 and sum(seconds) < REPEAT_SECONDS:
-        started = time.perf_counter()
-        models.append(CONTENDERS[contender](rows, k, len(seconds)))
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds), statistics.mean(mean_cosine(rows, m) for m in models)
-
-
-def alone(function, *arguments):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+    rows = datasets.load(dataset)
+    CONTENDERS[contender](rows[:6000], 20, 0)
+    seconds, models = timed(partial(CONTENDERS[contender], rows, k))
+    return seconds, np.mean([mean_cosine(rows, centroids) for centroids in models])
 
 
 def compare(case, peers):
@@ -133,8 +121,7 @@ def table_row(case, results):
         for name in (fastest(classic), quantised)
     ]
     peers = [cell(name if name in results else None) for name in ("scikit-learn", "faiss")]
-    cells = [case, cell("spherule"), *peers, f"{cell(quantised)} {quantised or ''}", *ratios, gap]
-    return f"| {' | '.join(cells)} |"
+    return [case, cell("spherule"), *peers, f"{cell(quantised)} {quantised or ''}", *ratios, gap]
 
 
 def plot(results, path):
@@ -164,15 +151,20 @@ def main():
     parser.add_argument("--peers", nargs="*", default=list(CONTENDERS)[1:], choices=CONTENDERS)
     parser.add_argument("--plot", help="draw the first three cases to this file")
     arguments = parser.parse_args()
-    print(
-        "| Rows:k | spherule | scikit-learn | faiss | Fastest other "
-        "| Over the faster of the two | Over the other | Cosine gap |"
+    header(
+        "Rows:k",
+        "spherule",
+        "scikit-learn",
+        "faiss",
+        "Fastest other",
+        "Over the faster of the two",
+        "Over the other",
+        "Cosine gap",
     )
-    print("|---" * 8 + "|")
     results = {}
     for case in arguments.cases:
         results[case] = compare(case, arguments.peers)
-        print(table_row(case, results[case]), flush=True)
+        row(*table_row(case, results[case]))
     if arguments.plot:
         plot(dict(list(results.items())[:3]), arguments.plot)
 

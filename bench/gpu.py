@@ -3,12 +3,11 @@
 python -m bench.gpu [ROWS:COLUMNS:K ...]      It needs the extra `gpu`, and flash-kmeans.
 """
 
-import statistics
 import sys
-import time
 
 import torch
-from bench.fit import N_ITERATIONS, alone
+from bench.fit import N_ITERATIONS
+from bench.timing import alone, timed
 from torch.nn.functional import normalize
 from triton.testing import do_bench
 
@@ -69,15 +68,8 @@ CONTENDERS = {
 }
 
 
-def timed(function, *arguments):
-    seconds = []
-    while len(seconds) < 5 and sum(seconds) < 2:
-        torch.cuda.synchronize()
-        started = time.perf_counter()
-        function(*arguments)
-        torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds)
+def seconds_for(contender, rows, k):
+    return timed(lambda _: (contender(rows, k), torch.cuda.synchronize()), most_seconds=1.5)[0]
 
 
 def measure(name, cases):
@@ -87,7 +79,8 @@ def measure(name, cases):
         rows, contender = embeddings(n_rows, n_columns), CONTENDERS[name]
         centroids = normalize(torch.as_tensor(contender(rows, k), device="cuda").float())
         best = torch.cat([(chunk @ centroids.T).amax(1) for chunk in rows.split(CHUNK_SCORES // k)])
-        seconds = timed(contender, rows, k), timed(contender, rows.cpu().numpy(), k)
+        torch.cuda.synchronize()
+        seconds = seconds_for(contender, rows, k), seconds_for(contender, rows.cpu().numpy(), k)
         results.append((*seconds, best.double().mean().item()))
     return results
 

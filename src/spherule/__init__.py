@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from spherule.engine import Shards as Shards
     from spherule.engine import choose_seeds as choose_seeds
     from spherule.engine.search import Index as Index
     from spherule.estimators import BregmanKMeans as BregmanKMeans
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BregmanKMeans": "estimators",
     "Index": "engine.search",
+    "Shards": "engine",
     "SphericalKMeans": "estimators",
     "TextVectorizer": "vectorizer",
     "choose_seeds": "engine",

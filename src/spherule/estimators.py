@@ -24,6 +24,7 @@ from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import tidy_weights
 from spherule.engine.insights import Lineage, refit
 from spherule.engine.options import Algorithm, Init, Metric
+from spherule.engine.sharded.shards import is_sharded
 from spherule.errors import InvalidOptionError
 
 MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
@@ -186,7 +187,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def _rows(self, X: Any, *, reset: bool = False) -> Any:
         # The engine finds rows that are not finite by itself, in a pass that it makes anyway.
-        if is_on_gpu(X):
+        if is_on_gpu(X) or is_sharded(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 

@@ -6,6 +6,7 @@ from spherule.engine.matrices import Matrix
 from spherule.engine.monitor import Progress
 from spherule.engine.options import FitOptions
 from spherule.engine.plan import check_fit
+from spherule.engine.sharded.shards import Shards
 from spherule.engine.streaming import update
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "FitOptions",
     "Matrix",
     "Progress",
+    "Shards",
     "check_fit",
     "choose_seeds",
     "fit",

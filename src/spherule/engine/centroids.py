@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from spherule.engine.devices import Device
 from spherule.engine.inputs import require_finite, tidy
 from spherule.engine.matrices import Matrix, cast, densify, of_same_kind, to_host
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
+from spherule.engine.sharded.shards import Shards, tidy_or_sharded
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 
@@ -35,11 +36,8 @@ class Centroids:
         return int(self.inner.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            self.space,
-            self.inner,
-            self.support,
-        )  # The packed form suits one processor only.
+        # The packed forms stay behind, since each suits one processor.
+        return type(self), (self.space, self.inner, self.support)
 
     @cached_property
     def vectors(self) -> Matrix:
@@ -51,7 +49,7 @@ class Centroids:
     ) -> Assignment:
         """Each row's nearest centroid, and the lowest on a tie."""
         rows = self.rows(matrix, n_threads, device)
-        if (place := rows.weights.device) not in self._packed:
+        if (place := (rows.is_sharded, rows.weights.device)) not in self._packed:
             self._packed[place] = rows.pack(self.inner)
         nearest = rows.scan(self._packed[place])
         require_finite(nearest.costs)
@@ -101,8 +99,13 @@ class Centroids:
         queries: bool = False,
     ) -> Rows:
         """A caller's matrix as rows that these centroids can serve."""
-        matrix = of_same_kind(tidy(matrix), self.inner)
-        return self.space.rows(matrix, Threads(n_threads, device=device), queries=queries)
+        threads = Threads(n_threads, device=device)
+        matrix = tidy_or_sharded(matrix, threads)
+        if not isinstance(matrix, Shards):
+            matrix = of_same_kind(matrix, self.inner)
+        elif sparse.issparse(matrix.blank) != sparse.issparse(self.inner):
+            matrix = matrix.map(partial(of_same_kind, like=self.inner[:0]))
+        return self.space.rows(matrix, threads, queries=queries)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` makes the same centroids."""

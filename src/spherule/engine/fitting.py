@@ -22,6 +22,7 @@ from spherule.engine.matrices import (
     namespace,
     of_same_kind,
     replace_rows,
+    row_products,
     to_host,
 )
 from spherule.engine.monitor import Monitor, Progress
@@ -32,6 +33,7 @@ from spherule.engine.refinement import REFINERS
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Nearest, Rows
 from spherule.engine.seeding import SEEDERS, Seeds
+from spherule.engine.sharded.shards import sample_of, tidy_or_sharded
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError
@@ -83,10 +85,12 @@ def fit(
     """
     monitor = Monitor(on_progress)
     threads = Threads(n_threads, monitor.heartbeat, device)
-    matrix = tidy(matrix)
-    starts = [] if start is None else [of_same_kind(tidy(start), matrix)]
+    matrix = tidy_or_sharded(matrix, threads)
+    starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
     n_rows, n_columns = matrix.shape
-    check_fit(n_rows, n_columns, options, matrix.nnz if sparse.issparse(matrix) else None)
+    check_fit(
+        n_rows, n_columns, options, matrix.size if sparse.issparse(sample_of(matrix)) else None
+    )
     space = Space.around(matrix, options.metric, threads, *starts)
     everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
     rows, counted = counted_rows(everything)
@@ -182,7 +186,7 @@ def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: M
         with monitor.stage("labelling"):
             return Outcome(*settle(rows, centroids), attempt)
 
-    if n_starts > 1 and rows.threads.device == "cpu" and rows.n_values <= SIDE_BY_SIDE_VALUES:
+    if n_starts > 1 and rows.on_one_cpu and rows.n_values <= SIDE_BY_SIDE_VALUES:
         alone = replace(rows, threads=replace(rows.threads, limit=1))
         outcomes: Iterable[Outcome] = rows.threads.map(
             partial(attempt_once, alone), range(n_starts)
@@ -197,7 +201,7 @@ def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
     previous_cost = math.inf
     while True:
         nearest = rows.nearest(centroids)
-        cost = float((rows.weights * nearest.costs.clip(min=0)).sum())
+        cost = max(float(row_products(rows.weights[None], nearest.costs[None])[0]), 0.0)
         xp = namespace(nearest.labels)
         chosen = to_host(xp.bincount(nearest.labels, minlength=centroids.shape[0])) > 0
         if chosen.all():

@@ -42,6 +42,9 @@ class Totals:
     sums: Matrix
     tallies: Array  # n_clusters x (rows, weights, weighted bases)
 
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.sums + other.sums, self.tallies + other.tallies)
+
     @cached_property
     def lengths(self) -> Array:
         return row_products(self.sums, self.sums) ** 0.5

@@ -9,7 +9,15 @@ from spherule.engine.dense.rows import DenseRows
 from spherule.engine.devices import is_on_gpu
 from spherule.engine.geometry import GEOMETRIES, Bregman, Geometry
 from spherule.engine.jit import frozen
-from spherule.engine.matrices import Array, Matrix, densify, map_values, row_sums, to_host
+from spherule.engine.matrices import (
+    Array,
+    Matrix,
+    densify,
+    map_values,
+    namespace,
+    row_sums,
+    to_host,
+)
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.rows import SparseRows
 from spherule.engine.threads import Threads
@@ -85,22 +93,29 @@ def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array
 
 def counted_rows(rows: Rows) -> tuple[Rows, Array | None]:
     """The rows with a weight and, where it matters, a direction; and a mask, unless all are."""
-    lengths = rows.lengths()
-    require_finite(lengths)
-    counted = (rows.weights > 0) & ((lengths > 0) | (not rows.geometry.unit_rows))
-    if counted.all():
+    left_out = np.concatenate(rows.gather(_uncounted, rows.firsts))
+    if not left_out.size:
         return rows, None
-    if not counted.any():
+    if len(left_out) == len(rows):
         raise TooFewRowsError(
             "Every row with a weight is all zeros, so none has a direction to cluster by."
         )
-    return rows.take(np.flatnonzero(to_host(counted))), to_host(counted)
+    counted = np.ones(len(rows), np.bool_)
+    counted[left_out] = False
+    return rows.keep(counted), counted
 
 
-def require_finite(measures: Array) -> None:
+def _uncounted(rows: Rows, first: int) -> Array:
+    lengths = rows.lengths()
+    require_finite(lengths, first)
+    unfit = (rows.weights == 0) | ((lengths == 0) & rows.geometry.unit_rows)
+    return first + to_host(namespace(unfit).nonzero(unfit)[0])
+
+
+def require_finite(measures: Array, first: int = 0) -> None:
     """Refuse the first row whose length or cost shows that it is not finite."""
     if len(measures) and not measures.max() < MAX_LENGTH**2:
-        row = np.argmin(to_host(measures < MAX_LENGTH**2))
+        row = first + np.argmin(to_host(measures < MAX_LENGTH**2))
         raise InvalidRowsError(
             f"Row {row} holds NaN, infinity or a value too large to square. Mend or remove it."
         )

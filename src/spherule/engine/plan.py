@@ -11,10 +11,10 @@ from spherule.engine.refinement import best_suited
 from spherule.engine.refinement.coreset import coreset_size
 from spherule.engine.rows import Rows
 from spherule.engine.seeding import chain_length
+from spherule.engine.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
-BYTES_PER_ROW = 64
 FEW_ROWS = 5000  # Up to here a fit takes milliseconds, and is worth running to the end.
 
 
@@ -86,6 +86,16 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
         chosen["batch_size"] = options.batch_size or max(4096, 4 * n_clusters)
     if algorithm == "coreset":
         chosen["coreset_size"] = coreset_size(options, n_clusters)
+        if options.algorithm == "auto" and not options.coreset_size:
+            chosen["coreset_size"] = _sharded_coreset_size(options, rows, n_clusters)
+    elif (
+        rows.is_sharded
+        and not has_start
+        and chosen.get("init", options.init) not in ("mcmc", "random")
+    ):
+        raise InvalidOptionError(
+            f"init={options.init!r} keeps a value for every row. On shards use 'mcmc'."
+        )
     if options.tol == "auto":
         chosen["tol"] = 0.01 if algorithm == "progressive" and len(rows) > FEW_ROWS else 1e-4
     if options.n_init == "auto" or has_start:
@@ -99,14 +109,26 @@ def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:
     if options.coreset_size:
         return "coreset"
     if options.algorithm == "auto":
+        if rows.is_sharded:
+            return "coreset"
         return "minibatch" if options.batch_size else best_suited(rows, n_clusters)
-    if options.algorithm == "progressive" and rows.is_sparse:
-        raise InvalidOptionError("algorithm='progressive' is for dense rows. Use 'auto'.")
-    if options.algorithm == "hartigan" and rows.threads.device != "cpu" and not rows.is_sparse:
+    able = {
+        "progressive": not (rows.is_sparse or rows.is_sharded),
+        "hartigan": rows.on_one_cpu,
+        "elkan": not rows.is_sharded,
+    }
+    if not able.get(options.algorithm, True):
+        kind = "sharded rows" if rows.is_sharded else "sparse rows" if rows.is_sparse else "a GPU"
         raise InvalidOptionError(
-            "algorithm='hartigan' moves one row at a time, so it needs device='cpu'."
+            f"algorithm={options.algorithm!r} does not run on {kind}. Use 'auto'."
         )
     return options.algorithm
+
+
+def _sharded_coreset_size(options: FitOptions, rows: Rows, n_clusters: int) -> int:
+    """As large as does any good, within the memory budget."""
+    room = MEMORY_BUDGET // 2 * len(rows) // (12 * rows.n_values + BYTES_PER_ROW * len(rows))
+    return max(min(max(coreset_size(options, n_clusters), 2**18), room), 8 * n_clusters)
 
 
 def _init(options: FitOptions, algorithm: str, rows: Rows) -> str:
@@ -114,6 +136,8 @@ def _init(options: FitOptions, algorithm: str, rows: Rows) -> str:
         return "mcmc"
     # Breathing mends random seeds for less than better ones cost. On text, a seed's own terms would
     # shape its cluster for good, and a random partition has no such bias.
+    if algorithm == "coreset" and not options.batch_size:
+        algorithm = "hartigan" if rows.is_sparse and rows.geometry.unit_rows else algorithm
     for_hartigan = "partition" if rows.is_sparse else "greedy"
     return {"progressive": "random", "hartigan": for_hartigan}.get(algorithm, "mcmc")
 

@@ -1,6 +1,7 @@
 """What an algorithm may ask of its rows. Each kind of rows answers with its own kernels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.matrices import Array, Matrix, namespace
+from spherule.engine.parts import LocalParts, Parts, Task
 from spherule.engine.threads import Threads
 
 Numbers = NDArray[np.int64] | slice
@@ -43,10 +45,32 @@ class Rows(ABC):
     weights: Array
     bases: Array
 
-    is_sparse: ClassVar[bool] = False
+    is_sharded: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    def __sizeof__(self) -> int:
+        return 4 * self.n_values  # Dask asks, to decide whether to move a task or its rows.
+
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
+    def on_one_cpu(self) -> bool:
+        """Whether the rows lie in this process's own memory."""
+        return not self.is_sharded and (self.is_sparse or self.threads.device == "cpu")
+
+    @property
+    def parts(self) -> Parts:
+        """The rows, shard by shard. Those in one memory are one shard."""
+        return LocalParts.holding(self)
+
+    @property
+    def firsts(self) -> list[int]:
+        """The number of each shard's first row."""
+        return [0]
 
     @property
     @abstractmethod
@@ -102,6 +126,13 @@ class Rows(ABC):
     def entries(self) -> Any:
         """The rows' non-zeros, for Hartigan's moves. Only kinds that lie in memory have them."""
         raise NotImplementedError
+
+    def gather(self, task: Task, *arguments: Sequence[Any]) -> list[Any]:
+        return self.parts.gather(task, *arguments, heartbeat=self.threads.heartbeat)
+
+    def keep(self, mask: NDArray[np.bool_]) -> Self:
+        """As `take`, for nearly all of the rows: they stay where they are."""
+        return self.take(np.flatnonzero(mask))
 
     def weighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)

@@ -5,31 +5,26 @@ Spherical k-means" (2018), with each draw also in proportion to the row's weight
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import Array, Matrix, to_host
+from spherule.engine.matrices import Matrix, stack, to_host
 from spherule.engine.options import FitOptions
 from spherule.engine.rows import Rows
+from spherule.engine.sampling import Floats, appeal_of, draw, draw_by_cost
+from spherule.errors import LimitExceededError
 
 Seeds = NDArray[np.int64]
 Seeder = Callable[[Rows, int, FitOptions, np.random.Generator], Seeds]
 
 DEFAULT_CHAIN_LENGTH = 30
+MOST_PROPOSALS = 2**25
 GREEDY_TRIALS = 8
-CHAIN_ROWS = 2**10  # Proposals that are measured against the earlier seeds in one call.
-
-
-def draw(masses: NDArray[Any], n_draws: int, rng: np.random.Generator) -> Seeds:
-    """Row numbers drawn with replacement, each in proportion to its mass."""
-    if masses.strides == (0,):
-        return rng.integers(len(masses), size=n_draws)
-    bounds = np.cumsum(masses)
-    return np.searchsorted(bounds[:-1], rng.random(n_draws) * bounds[-1], side="right")
+CHAIN_ROWS = 2**9  # Proposals that are measured against the earlier seeds in one call.
 
 
 def seed_randomly(
@@ -55,7 +50,9 @@ def seed_kmeanspp(
     appeal = np.full(len(rows), np.inf)
     trials = draw(weights, 1, rng)
     while len(seeds) < n_seeds:
-        outcomes = np.minimum(_appeal(rows, rows.costs_at(_vectors(rows, trials)), options), appeal)
+        outcomes = np.minimum(
+            appeal_of(rows, rows.costs_at(_vectors(rows, trials)), options.alpha), appeal
+        )
         best = np.einsum("ij,j->i", outcomes, weights).argmin() if len(trials) > 1 else 0
         seeds.append(trials[best])
         appeal = outcomes[best]
@@ -70,51 +67,73 @@ def seed_by_chains(
     rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator
 ) -> Seeds:
     """Algorithm 1: one pass in all, then a Metropolis-Hastings chain for each SPKM++ draw."""
-    weights, length = to_host(rows.weights), chain_length(options, n_seeds)
-    seeds = list(draw(weights, 1, rng))
-    first_appeal = _appeal(rows, rows.costs_at(_vectors(rows, seeds))[0], options)
-    # The proposal distribution, for each unit of weight: half by cost at the first seed, half flat.
-    proposal = first_appeal / ((weights * first_appeal).sum() or 1) + 1 / weights.sum()
-    bounds = np.cumsum(weights * proposal)
-
-    while len(seeds) < n_seeds:
-        n_chains = min(1 + CHAIN_ROWS // length, n_seeds - len(seeds))
-        targets = rng.random(n_chains * length) * bounds[-1]
-        numbers = np.searchsorted(bounds[:-1], targets, side="right")
-        candidates = rows.take(numbers)
-        appeal = _appeal(candidates, candidates.nearest(_vectors(rows, seeds)).costs, options)
+    length = chain_length(options, n_seeds)
+    seeds = draw(to_host(rows.weights), 1, rng).tolist()
+    # Proposals are drawn half by their cost at the first seed, and half by weight alone.
+    proposals = draw_by_cost(
+        rows, _vectors(rows, seeds), np.ones_like, (n_seeds - 1) * length, rng, options.alpha
+    )
+    vectors, size = _vectors(rows, seeds), length * (1 + CHAIN_ROWS // length)
+    for first in range(0, len(proposals.numbers), size):
+        numbers, chances = (array[first : first + size] for array in proposals)
+        candidates, n_known = rows.take(numbers), len(seeds)
+        appeal = appeal_of(candidates, candidates.nearest(vectors).costs, options.alpha)
         appeal[np.isin(numbers, seeds)] = 0
-        for first in range(0, len(numbers), length):
-            chain = slice(first, first + length)
-            ratios = appeal[chain] / proposal[numbers[chain]]
-            seed = numbers[first + _walk(ratios, rng)]
-            seeds.append(seed if seed not in seeds else _any_other(rows, seeds, rng)[0])
-            if chain.stop < len(numbers):
-                costs = candidates.costs_at(_vectors(rows, seeds[-1:]))[0]
-                latest = _appeal(candidates, costs, options)
-                appeal = np.where(numbers == seeds[-1], 0, np.minimum(appeal, latest))
+        for place in _walk_chains(candidates, numbers, appeal, chances, length, options.alpha, rng):
+            seeds.append(
+                int(
+                    numbers[place]
+                    if numbers[place] not in seeds
+                    else _any_other(rows, seeds, rng)[0]
+                )
+            )
+        vectors = stack([vectors, _vectors(rows, seeds[n_known:])])
     return np.array(seeds)
 
 
+def _walk_chains(
+    candidates: Rows,
+    numbers: Seeds,
+    appeal: Floats,
+    chances: Floats,
+    length: int,
+    alpha: float,
+    rng: np.random.Generator,
+) -> Iterator[int]:
+    """Where each chain ends, given that the ends of those before it have become seeds."""
+    luck, firsts = rng.random(len(numbers)), range(0, len(numbers), length)
+
+    def end_of(first: int) -> int:
+        chain = slice(first, first + length)
+        densities, state = (appeal[chain] / chances[chain]).tolist(), 0
+        for proposed, chance in enumerate(luck[chain].tolist()):
+            if densities[proposed] > chance * densities[state]:
+                state = proposed
+        return first + state
+
+    def measure(places: list[int]) -> dict[int, Floats]:
+        costs = candidates.costs_at(_vectors(candidates, places))
+        return dict(zip(places, appeal_of(candidates, costs, alpha), strict=True))
+
+    # One more seed seldom changes where a chain ends, so all the likely ends are measured at once.
+    known = measure([end_of(first) for first in firsts[:-1]]) if len(firsts) > 1 else {}
+    for first in firsts:
+        yield (end := end_of(first))
+        if first != firsts[-1]:
+            np.minimum(appeal, (known if end in known else measure([end]))[end], out=appeal)
+            appeal[numbers == numbers[end]] = 0
+
+
 def chain_length(options: FitOptions, n_seeds: int) -> int:
-    if options.chain_length or not options.epsilon:
-        return options.chain_length or DEFAULT_CHAIN_LENGTH
-    return math.ceil(1 + 4 / options.epsilon * math.log(4 * n_seeds / options.epsilon))  # Theorem 1
-
-
-def _walk(ratios: NDArray[Any], rng: np.random.Generator) -> int:
-    """Where a chain ends, given each proposal's target density over its proposal density."""
-    state, densities = 0, ratios.tolist()
-    for proposed, chance in enumerate(rng.random(len(densities)).tolist()):
-        if densities[proposed] > chance * densities[state]:
-            state = proposed
-    return state
-
-
-def _appeal(rows: Rows, costs: Array, options: FitOptions) -> NDArray[np.float64]:
-    """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
-    costs *= costs > rows.geometry.resolution * abs(rows.bases)
-    return to_host(costs if options.alpha == 1 else costs + (options.alpha - 1))
+    length = options.chain_length or DEFAULT_CHAIN_LENGTH
+    if options.epsilon and not options.chain_length:  # Theorem 1
+        length = math.ceil(1 + 4 / options.epsilon * math.log(4 * n_seeds / options.epsilon))
+    if length * n_seeds > MOST_PROPOSALS:
+        raise LimitExceededError(
+            f"{n_seeds:,} chains of {length:,} steps are over {MOST_PROPOSALS:,} proposals. Lower "
+            "chain_length or raise epsilon, or use init='k-means++', which is exact."
+        )
+    return length
 
 
 def _vectors(rows: Rows, numbers: Any) -> Matrix:

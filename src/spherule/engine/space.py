@@ -1,6 +1,7 @@
 """The way from a caller's columns to the ones that a model's centroids live in, and back."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from spherule.engine.geometry import GEOMETRIES, Geometry
 from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
 from spherule.engine.matrices import Array, Matrix, row_sums, scale_rows, to_host
 from spherule.engine.rows import Rows
+from spherule.engine.sharded.rows import ShardedRows
+from spherule.engine.sharded.shards import Shards, parts_of, sample_of
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
@@ -24,12 +27,15 @@ class Space:
     @classmethod
     def around(cls, matrix: Matrix, metric: str, threads: Threads, *others: Matrix) -> Self:
         """The space for fitting a tidy matrix. `others` are sparse centroids that it must hold."""
-        scale, columns = 0.0, None
+        scale, columns, n_columns = 0.0, None, matrix.shape[1]
+        gather = partial(parts_of(matrix).gather, heartbeat=threads.heartbeat)
         if metric == "inner_product":
-            scale = float(_lengths(matrix, threads).max()) or 1.0
-        if sparse.issparse(matrix) and matrix.shape[1] > max(matrix.nnz, 2**16):
-            columns = np.unique(np.concatenate([part.indices for part in (matrix, *others)]))
-        return cls(metric, matrix.shape[1], scale, columns)
+            scale = (
+                max(gather(partial(_longest, Threads(threads.limit, device=threads.device)))) or 1.0
+            )
+        if sparse.issparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
+            columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
+        return cls(metric, n_columns, scale, columns)
 
     @property
     def geometry(self) -> Geometry:
@@ -43,6 +49,8 @@ class Space:
             raise InvalidRowsError(
                 f"The rows have {matrix.shape[1]} columns, but the centroids have {self.n_columns}."
             )
+        if isinstance(matrix, Shards):
+            return ShardedRows.of(matrix, partial(self.rows, queries=queries), threads, weights)
         require_domain(matrix, self.metric)
         if self.metric == "kl":
             matrix = to_host(matrix).astype(np.float64, copy=False)
@@ -58,7 +66,7 @@ class Space:
         """A space that also holds the matrix's columns, and the centroids moved into it."""
         if self.columns is None:
             return self, centroids
-        columns = np.union1d(self.columns, matrix.indices)
+        columns = np.union1d(self.columns, _in_use(matrix))
         n_added = len(columns) - len(self.columns)
         others = np.arange(len(self.columns), centroids.shape[1]) + n_added
         places = np.concatenate([np.searchsorted(columns, self.columns), others])
@@ -99,6 +107,14 @@ class Space:
         if sparse.issparse(matrix):
             return sparse.hstack([matrix, sparse.csr_array(column)], format="csr")
         return np.hstack([matrix, column])
+
+
+def _in_use(matrix: sparse.csr_array) -> Array:
+    return np.unique(matrix.indices)
+
+
+def _longest(threads: Threads, matrix: Matrix) -> float:
+    return float(_lengths(matrix, threads).max(initial=0))
 
 
 def _lengths(matrix: Matrix, threads: Threads) -> Array:

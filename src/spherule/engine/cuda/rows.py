@@ -113,8 +113,7 @@ class CudaRows(Rows):
     def retally(self, totals: Totals, labels: Tensor, part: slice, before: Tensor) -> Totals:
         both = torch.stack([labels[part], before])
         entries = torch.where(both[0] != both[1], both, UNASSIGNED).ravel()
-        change = self.take(part)._sum(entries, len(totals.tallies))
-        return Totals(totals.sums + change.sums, totals.tallies + change.tallies)
+        return totals + self.take(part)._sum(entries, len(totals.tallies))
 
     def _choose_hastily(self, clusters: Tensor, costs: Tensor, rule: Rule) -> Nearest:
         """Trust the float16 costs. A row leaves a cluster that is not among its best two."""

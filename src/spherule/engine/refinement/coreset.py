@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-from spherule.engine.matrices import beside, to_host
+from spherule.engine.matrices import beside
 from spherule.engine.options import FitOptions
 from spherule.engine.rows import Rows
-from spherule.engine.seeding import draw, seed_by_chains
+from spherule.engine.sampling import draw_by_cost
+from spherule.engine.seeding import seed_by_chains
 
 DEFAULT_EPSILON = 0.1
 
@@ -25,21 +26,14 @@ def coreset_size(options: FitOptions, n_clusters: int) -> int:
 def draw_coreset(rows: Rows, n_clusters: int, size: int, rng: np.random.Generator) -> Rows:
     """At most `size` of the rows, weighted so that any cost of theirs is an unbiased estimate."""
     if size >= len(rows):
-        return rows
+        return rows.take(slice(None))
     scouts = rows.take(np.sort(rng.choice(len(rows), size, replace=False)))
     seeds = scouts.take(seed_by_chains(scouts, n_clusters, FitOptions(), rng)).vectors()
-    nearest = rows.nearest(seeds)
-    labels, weights = to_host(nearest.labels), to_host(rows.weights)
-    costs = to_host(nearest.costs).clip(min=0)
-
-    cluster_weights = np.bincount(labels, weights, n_clusters).clip(min=1e-300)
-    cluster_costs = np.bincount(labels, weights * costs, n_clusters)
-    cost = cluster_costs.sum() or 1.0
-    shared = (cluster_costs / cost + 1 / n_clusters) / cluster_weights
-    chances = weights * (costs / cost + shared[labels])
-
-    numbers, n_draws = np.unique(draw(chances, size, rng), return_counts=True)
+    draws = draw_by_cost(rows, seeds, lambda cost_shares: cost_shares + 1 / n_clusters, size, rng)
+    numbers, firsts, n_draws = np.unique(draws.numbers, return_index=True, return_counts=True)
     if len(numbers) < n_clusters:  # A few rows hold nearly all the weight.
-        return rows
-    scaled = weights[numbers] * n_draws / (size * chances[numbers] / chances.sum())
-    return rows.take(numbers).weighted(beside(scaled, rows.weights))
+        numbers = np.union1d(numbers, rng.choice(len(rows), n_clusters, replace=False))
+        return rows.take(numbers)
+    del scouts
+    coreset = rows.take(numbers)
+    return coreset.weighted(beside(n_draws / (size * draws.chances[firsts]), coreset.weights))

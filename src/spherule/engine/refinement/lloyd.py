@@ -4,9 +4,13 @@ from spherule.engine.matrices import Matrix
 from spherule.engine.partition import Partition
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
+from spherule.engine.sharded.partition import ShardedPartition
+from spherule.engine.sharded.rows import ShardedRows
 
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
+    if isinstance(rows, ShardedRows):
+        return iterate(ShardedPartition(rows, attempt.n_clusters), attempt)
     return iterate(Partition(rows, attempt.n_clusters), attempt)
 
 

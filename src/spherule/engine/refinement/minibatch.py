@@ -50,16 +50,18 @@ def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
     options, weight = attempt.options, float(rows.weights.sum())
     batch_size = min(options.batch_size or len(rows), len(rows))
+    round_size = batch_size * min(len(rows) // batch_size, ROUND)
     centroids = attempt.first_centroids(rows)
     support = beside(np.zeros(attempt.n_clusters), centroids)
     n_met, n_steps, n_idle, best = support + 0, 0, 0, math.inf
     while n_idle < PATIENCE and not attempt.spent:
         cost = batch_weight = 0.0
-        for _ in range(min(math.ceil(len(rows) / batch_size), ROUND)):
+        drawn = rows.take(attempt.rng.choice(len(rows), round_size, replace=False))
+        for first in range(0, round_size, batch_size):
             n_steps += 1
             # By default batch t counts t ** 2 times, so those met by rough centroids soon fade.
             decay = (1 - 1 / n_steps) ** 2 if options.decay is None else options.decay
-            batch = rows.take(np.sort(attempt.rng.choice(len(rows), batch_size, replace=False)))
+            batch = drawn.take(slice(first, first + batch_size))
             centroids, support, nearest, sizes = absorb(batch, centroids, decay * support)
             cost += float((batch.weights * nearest.costs).sum())
             batch_weight += float(batch.weights.sum())

@@ -11,7 +11,7 @@ from spherule.engine.decision import blank_nearest, first_highest, highest, row_
 from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.jit import kernel
 from spherule.engine.lanes import padded
-from spherule.engine.matrices import Array, Matrix, with_values
+from spherule.engine.matrices import Array, Matrix, densify, with_values
 from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sparse.table import Csr, Table, add_products, build_table
 from spherule.engine.threads import Threads
@@ -33,8 +33,6 @@ class SparseRows(Rows):
     matrix: sparse.csr_array  # At unit length, if the geometry wants that.
     given_lengths: Array
 
-    is_sparse = True
-
     @classmethod
     def of(cls, matrix: Matrix, geometry: Geometry, threads: Threads, *terms: Array) -> Self:
         given = Csr.of(matrix, matrix.dtype)
@@ -49,6 +47,10 @@ class SparseRows(Rows):
     @cached_property
     def csr(self) -> Csr:
         return Csr.of(self.matrix, self.geometry.dtype)
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
 
     @property
     def n_columns(self) -> int:
@@ -72,10 +74,10 @@ class SparseRows(Rows):
 
     def costs_at(self, vectors: Matrix) -> Array:
         normals, biases, _ = self.geometry.planes(vectors)
-        if vectors.shape[0] * self.n_columns > self.n_values:
-            products = (self.matrix @ normals.astype(self.geometry.dtype).T).toarray()
-        else:
-            products = self.matrix @ normals.T.toarray().astype(self.geometry.dtype)
+        dtype = self.geometry.dtype
+        columns = normals.astype(dtype).T
+        few = vectors.shape[0] * self.n_columns <= max(self.n_values, 2**18)
+        products = densify(self.matrix @ (columns.toarray() if few else columns))
         return self.bases - (products + biases).T
 
     def lengths(self) -> Array:

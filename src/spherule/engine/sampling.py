@@ -1,0 +1,97 @@
+"""Draws rows with chances that depend on their cost, wherever the rows lie."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.matrices import Array, Matrix, to_host
+from spherule.engine.rows import Rows
+
+Floats = NDArray[np.float64]
+
+
+class Draws(NamedTuple):
+    numbers: NDArray[np.int64]
+    chances: Floats  # That one draw gives this row, for each unit of its weight.
+
+
+def draw(masses: NDArray[Any], n_draws: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Row numbers drawn with replacement, each in proportion to its mass."""
+    if masses.strides == (0,):
+        return rng.integers(len(masses), size=n_draws)
+    bounds = np.cumsum(masses)
+    return np.searchsorted(bounds[:-1], rng.random(n_draws) * bounds[-1], side="right")
+
+
+def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:
+    """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
+    costs *= costs > rows.geometry.resolution * abs(rows.bases)
+    return to_host(costs if alpha == 1 else costs + (alpha - 1))
+
+
+def draw_by_cost(
+    rows: Rows,
+    centroids: Matrix,
+    allowances: Callable[[Floats], Floats],
+    n_draws: int,
+    rng: np.random.Generator,
+    alpha: float = 1.0,
+) -> Draws:
+    """Draw with replacement. A row's mass is its share of the total cost, plus its share by weight
+    of its cluster's allowance. `allowances` gives those, from each cluster's share of the cost."""
+    n_clusters, heartbeat = centroids.shape[0], rows.threads.heartbeat
+    measured = rows.parts.derive(partial(_measure, centroids, alpha))
+    weights, costs = np.stack(
+        measured.gather(partial(_sum, n_clusters), heartbeat=heartbeat), axis=1
+    )
+    cost, cluster_weights = costs.sum() or 1.0, weights.sum(axis=0)
+    floors = allowances(costs.sum(axis=0) / cost) / np.where(
+        cluster_weights, cluster_weights, np.inf
+    )
+
+    masses = (costs / cost + weights * floors).sum(axis=1)
+    counts, seeds = (
+        rng.multinomial(n_draws, masses / masses.sum()),
+        rng.integers(2**63, size=len(masses)),
+    )
+    drawn = measured.gather(
+        partial(_draw, cost, floors),
+        counts.tolist(),
+        seeds.tolist(),
+        rows.firsts,
+        heartbeat=heartbeat,
+    )
+    order = rng.permutation(n_draws)
+    numbers, densities = (np.concatenate(arrays)[order] for arrays in zip(*drawn, strict=True))
+    return Draws(numbers, densities / masses.sum())
+
+
+class _Measured(NamedTuple):
+    labels: NDArray[np.int32]
+    weights: Floats
+    costs: Floats
+
+
+def _measure(centroids: Matrix, alpha: float, rows: Rows) -> _Measured:
+    labels, costs, _ = rows.nearest(centroids)
+    return _Measured(to_host(labels), to_host(rows.weights), appeal_of(rows, costs, alpha))
+
+
+def _sum(n_clusters: int, measured: _Measured) -> Floats:
+    labels, weights, costs = measured
+    return np.stack(
+        [np.bincount(labels, terms, n_clusters) for terms in (weights, weights * costs)]
+    )
+
+
+def _draw(
+    cost: float, floors: Floats, measured: _Measured, n_draws: int, seed: int, first: int
+) -> Draws:
+    if not n_draws:
+        return Draws(np.zeros(0, np.int64), np.zeros(0))
+    densities = measured.costs / cost + floors[measured.labels]
+    numbers = draw(measured.weights * densities, n_draws, np.random.default_rng(seed))
+    return Draws(first + numbers, densities[numbers])

@@ -1,0 +1,155 @@
+"""Rows in shards. Centroids go out to them, and sums and samples come back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.geometry import Totals
+from spherule.engine.inputs import rows_of
+from spherule.engine.matrices import Array, Matrix, cast, stack
+from spherule.engine.parts import LocalParts, Parts
+from spherule.engine.rows import NEAREST, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.sharded.shards import Shards
+from spherule.engine.threads import Threads
+from spherule.errors import InvalidOptionError, InvalidRowsError
+
+Entry = Callable[[Matrix, Threads, Array], Rows]
+
+
+@dataclass(frozen=True, eq=False)
+class ShardedRows(Rows):
+    """`bases` is one typical value, which is all that a search for empty clusters' rows needs."""
+
+    shards: Parts  # Of rows.
+    edges: NDArray[np.int64]  # The first row of each shard, and then the number of rows.
+    blank: Rows
+    values_per_row: float
+
+    is_sharded = True
+
+    @classmethod
+    def of(cls, shards: Shards, enter: Entry, threads: Threads, weights: Array) -> Self:
+        if threads.device != "cpu":
+            raise InvalidOptionError(
+                "Shards are fitted on CPUs. Give the GPU one array, mapped if need be."
+            )
+        edges = np.cumsum([0, *shards.sizes])
+        weights = np.broadcast_to(1.0, edges[-1]) if weights is None else weights
+        cut = [None] * len(shards.sizes) if _all_ones(weights) else np.split(weights, edges[1:-1])
+        # A Dask worker runs one task on each of its own threads.
+        inner = threads if isinstance(shards.parts, LocalParts) else Threads(threads.limit or 1)
+        parts = shards.parts.derive(partial(_enter, enter, inner), cut, edges[:-1].tolist())
+        blank, base = enter(shards.blank, threads, None), 1.0
+        if not blank.geometry.unit_rows:
+            base = sum(parts.gather(_total_base, heartbeat=threads.heartbeat)) / edges[-1]
+        bases, density = np.broadcast_to(base, edges[-1]), shards.size / max(edges[-1], 1)
+        return cls(blank.geometry, threads, weights, bases, parts, edges, blank, density)
+
+    @property
+    def parts(self) -> Parts:
+        return self.shards
+
+    @property
+    def firsts(self) -> list[int]:
+        return list(self.edges[:-1].tolist())
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.blank.is_sparse
+
+    @property
+    def n_columns(self) -> int:
+        return self.blank.n_columns
+
+    @property
+    def n_values(self) -> int:
+        return round(self.values_per_row * len(self))
+
+    def take(self, numbers: Numbers) -> Any:
+        """The rows, gathered into memory."""
+        wanted = np.arange(*numbers.indices(len(self))) if isinstance(numbers, slice) else numbers
+        distinct, places = np.unique(wanted, return_inverse=True)
+        by_shard = np.split(distinct, np.searchsorted(distinct, self.edges[1:-1]))
+        touched = [shard for shard, some in enumerate(by_shard) if len(some)]
+        if not touched:
+            return self.blank
+        local = [by_shard[shard] - self.edges[shard] for shard in touched]
+        matrix = stack(
+            self.shards.only(touched).gather(_vectors, local, heartbeat=self.threads.heartbeat)
+        )
+        if not np.array_equal(distinct, wanted):
+            matrix = matrix[places]
+        return rows_of(matrix, self.geometry, self.threads, select(self.weights, wanted))
+
+    def keep(self, mask: NDArray[np.bool_]) -> Self:
+        dropped = [np.flatnonzero(~some) for some in np.split(mask, self.edges[1:-1])]
+        edges = self.edges - np.cumsum([0, *map(len, dropped)])
+        weights = self.weights[: edges[-1]] if _all_ones(self.weights) else self.weights[mask]
+        shards = self.shards.derive(_without, dropped)
+        return replace(
+            self, shards=shards, edges=edges, weights=weights, bases=self.bases[: edges[-1]]
+        )
+
+    def lengths(self) -> Array:
+        return np.concatenate(self.gather(_lengths))
+
+    def vectors(self) -> Matrix:
+        return self.take(slice(None)).vectors()
+
+    def pack(self, centroids: Matrix) -> Matrix:
+        return centroids  # Each shard's processor packs them for itself.
+
+    def scan(self, packed: Matrix, rule: Rule = NEAREST) -> Nearest:
+        found = self.gather(partial(_nearest, packed, Rule(runners_up=rule.runners_up)))
+        return Nearest(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)))
+
+    def tally(self, labels: Array, n_clusters: int) -> Totals:
+        cut = np.split(labels, self.edges[1:-1])
+        return reduce(Totals.__add__, self.gather(partial(_tally, n_clusters), cut))
+
+    def tally_nearest(self, centroids: Matrix) -> Totals:
+        """One pass of Lloyd's, in which no label leaves its shard."""
+        return reduce(Totals.__add__, self.gather(partial(_tally_nearest, centroids)))
+
+
+def _all_ones(weights: Array) -> bool:
+    return bool(weights.strides == (0,) and weights[:1].sum() == 1)
+
+
+def _enter(enter: Entry, threads: Threads, matrix: Matrix, weights: Array, first: int) -> Rows:
+    try:
+        return enter(matrix, threads, weights)
+    except InvalidRowsError as error:
+        raise InvalidRowsError(f"In the shard that starts at row {first}: {error}") from None
+
+
+def _total_base(rows: Rows) -> float:
+    return float(np.abs(rows.bases).sum())
+
+
+def _vectors(rows: Rows, numbers: NDArray[np.int64]) -> Matrix:
+    return cast(rows.take(numbers).vectors(), rows.geometry.dtype)
+
+
+def _without(rows: Rows, numbers: NDArray[np.int64]) -> Rows:
+    return rows.take(np.delete(np.arange(len(rows)), numbers)) if len(numbers) else rows
+
+
+def _lengths(rows: Rows) -> Array:
+    return rows.lengths()
+
+
+def _nearest(centroids: Matrix, rule: Rule, rows: Rows) -> Nearest:
+    return rows.nearest(centroids, rule)
+
+
+def _tally(n_clusters: int, rows: Rows, labels: Array) -> Totals:
+    return rows.tally(labels, n_clusters)
+
+
+def _tally_nearest(centroids: Matrix, rows: Rows) -> Totals:
+    return rows.tally(rows.nearest(centroids).labels, centroids.shape[0])

@@ -2,13 +2,17 @@ FROM python:3.12-slim AS build
 RUN python -m venv /opt/spherule
 WORKDIR /source
 COPY . .
-RUN /opt/spherule/bin/pip install --no-cache-dir --constraint requirements.lock .
+# Such as `[gpu]` or `[distributed,embeddings]`.
+ARG EXTRAS=""
+RUN /opt/spherule/bin/pip install --no-cache-dir --constraint requirements.lock ".$EXTRAS"
 
 FROM python:3.12-slim
 # With Redis in the image, one container is a whole service. Compose runs Redis apart instead.
 # The base image comes without the standard library's bytecode, and our user could not write it.
+# Triton needs a C compiler when it first runs, so the GPU image names one in PACKAGES.
+ARG PACKAGES=""
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends redis-server \
+    && apt-get install --yes --no-install-recommends redis-server $PACKAGES \
     && rm -rf /var/lib/apt/lists/* \
     && python -m compileall -q -x site-packages /usr/local/lib/python3.12 \
     && useradd --uid 10001 --create-home spherule \
@@ -16,6 +20,7 @@ RUN apt-get update \
 COPY --from=build /opt/spherule /opt/spherule
 ENV PATH=/opt/spherule/bin:$PATH \
     NUMBA_CACHE_DIR=/cache \
+    TRITON_CACHE_DIR=/cache/triton \
     SPHERULE_DATA_DIR=/data \
     SPHERULE_HOST=0.0.0.0
 USER 10001

@@ -32,7 +32,7 @@ services:
       interval: 10s
       start_period: 60s
 
-  worker:
+  worker: &worker
     <<: *spherule
     command: [spherule, worker]
     healthcheck:
@@ -47,6 +47,21 @@ services:
           raise SystemExit(all(worker.hostname != socket.gethostname() for worker in workers))
       interval: 30s
       start_period: 120s
+
+  # docker compose --profile gpu up --scale worker=0
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build:
+      context: .
+      args: {EXTRAS: "[gpu]", PACKAGES: gcc libc6-dev}
+    environment:
+      <<: *environment
+      SPHERULE_DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
 
   redis:
     image: redis:8-alpine

@@ -1,9 +1,12 @@
 """Run one worker, with its settings from the environment."""
 
 import signal
+import sys
 
 from numba.core import event
 
+from spherule.engine.devices import require_device
+from spherule.errors import DeviceUnavailableError
 from spherule.service import logs
 from spherule.service.logs import log
 from spherule.service.runner import prepare_to_fork
@@ -28,6 +31,11 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until RQ takes over, there is nothing to tidy.
     settings = Settings()
     logs.configure(settings.log_level)
+    try:
+        require_device(settings.device)
+    except DeviceUnavailableError as error:
+        log.error("%s", error)
+        sys.exit(1)
     store = open_store(settings)
     with event.install_listener("numba:compile", CompileNotice()):
         prepare_to_fork()

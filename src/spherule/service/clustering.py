@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule import engine, text
+from spherule.engine.devices import Device
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
 from spherule.service import membership
@@ -43,13 +44,18 @@ class Clustering:
 
 
 def cluster_documents(
-    documents: Documents, options: ModelOptions, on_progress: Listener = lambda progress: None
+    documents: Documents,
+    options: ModelOptions,
+    on_progress: Listener = lambda progress: None,
+    device: Device = "cpu",
 ) -> Clustering:
     """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms."""
 
     def fit(rows: engine.Matrix) -> engine.Fit:
         plain = options.for_engine()
-        return engine.fit(rows, plain, weights=documents.weights, on_progress=on_progress)
+        return engine.fit(
+            rows, plain, weights=documents.weights, device=device, on_progress=on_progress
+        )
 
     return _described(documents, options, fit, on_progress)
 

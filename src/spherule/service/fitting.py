@@ -37,7 +37,9 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
         features = "tfidf" if corpus.kind == "text" else None
         options = options.model_copy(update={"features": features})
     documents = snapshot.live_documents(vectors)
-    clustering = cluster_documents(documents, options, lambda progress: attempt.report(*progress))
+    clustering = cluster_documents(
+        documents, options, lambda progress: attempt.report(*progress), store.settings.device
+    )
     if vocabulary := clustering.vocabulary:
         # Fits of the same texts in the same language make the same rows.
         key = f"tfidf-{job.revision}-{options.language}"

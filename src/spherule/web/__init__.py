@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 
 STATIC = Path(__file__).with_name("static")
+PAGE = Path(__file__).with_name("index.html")
 REPORT_TEMPLATE = Path(__file__).with_name("report.html")
 
 # A report lists this many documents, shared among the clusters, besides those on its map.

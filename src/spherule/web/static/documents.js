@@ -1,0 +1,53 @@
+// Lists of documents: a cluster's exemplars and members, and a search's hits.
+
+import { button, el, form } from "./dom.js";
+import { clusterName, decimal } from "./format.js";
+
+export function documentList(documents, explorer) {
+  return el(
+    "ol",
+    { class: "documents" },
+    documents.map((item) => documentItem(item, explorer)),
+  );
+}
+
+/** A cluster's members, a page at a time. */
+export function memberList(id, explorer) {
+  const list = documentList([], explorer);
+  const more = el("button", { hidden: true }, "Show more");
+  let cursor = null;
+  async function load() {
+    more.hidden = false;
+    const page = await explorer.source.members(id, cursor);
+    list.append(...page.items.map((item) => documentItem(item, explorer)));
+    cursor = page.next;
+    more.hidden = cursor === null;
+  }
+  const pager = form({ class: "more" }, load, more);
+  pager.dispatchEvent(new Event("submit", { cancelable: true }));
+  return [list, pager];
+}
+
+export function clusterLink(id, { byId, select }) {
+  const name = clusterName(byId.get(id));
+  return el("button", { class: "name link", onclick: () => select(id) }, name);
+}
+
+/** A hit has a `score`, and names its cluster. A member has a `similarity` to its centroid. */
+function documentItem({ id, text, cluster, score, similarity }, explorer) {
+  const isHit = score !== undefined;
+  const body = el("p", { class: "excerpt", dir: "auto" }, text);
+  const about = el(
+    "div",
+    { class: "about faint" },
+    el("bdi", { title: "Document id" }, `#${id}`),
+    el("span", { title: "Similarity" }, decimal(score ?? similarity)),
+    isHit && cluster !== null && clusterLink(cluster, explorer),
+    text?.length > 130 && button("More", unfold, { class: "link" }),
+    explorer.findSimilar && button("Similar", () => explorer.findSimilar(id), { class: "link" }),
+  );
+  function unfold({ target }) {
+    target.textContent = body.classList.toggle("excerpt") ? "More" : "Less";
+  }
+  return el("li", {}, body, about);
+}

@@ -71,6 +71,10 @@ class InUseError(SpheruleError):
     code = "in_use"
 
 
+class SourceChangedError(SpheruleError):
+    code = "source_changed"
+
+
 class UnauthorizedError(SpheruleError):
     code = "unauthorized"
 
@@ -95,6 +99,10 @@ class DiskFullError(SpheruleError):
 
 class OutOfMemoryError(SpheruleError):
     code = "out_of_memory"
+
+
+class CanceledError(SpheruleError):
+    code = "canceled"
 
 
 class WorkerLostError(SpheruleError):

@@ -36,7 +36,10 @@ def unpack(source: Source, name: str) -> str:
     """Point the source at the file inside, and give that file's name."""
     if source.path.is_dir():
         return name
-    _read_terms_beside(source)
+    if name == source.path.name:
+        if vocabulary := vocabulary_beside(source.path):
+        with vocabulary.open("rb") as file:
+            source.terms = _read_terms(file)
     _decompress(source)
     if source.head().startswith(ZIP):
         name = _extract_lone_file(source) or name
@@ -80,13 +83,12 @@ def _extract_lone_file(source: Source) -> str | None:
     return PurePosixPath(others[0]).name
 
 
-def _read_terms_beside(source: Source) -> None:
+def vocabulary_beside(path: Path) -> Path | None:
     """docword.kos.txt is published beside vocab.kos.txt, and bbc.mtx beside bbc.terms."""
-    name = COMPRESSED_NAME.sub("", source.path.name)
+    name = COMPRESSED_NAME.sub("", path.name)
     partner = re.sub(r"\.mtx$", ".terms", re.sub(r"^docword", "vocab", name))
-    if partner != name and (path := source.path.with_name(partner)).is_file():
-        with path.open("rb") as file:
-            source.terms = _read_terms(file)
+    vocabulary = path.with_name(partner)
+    return vocabulary if partner != name and vocabulary.is_file() else None
 
 
 def _read_terms(file: IO[bytes]) -> list[str]:

@@ -4,7 +4,7 @@ import codecs
 import zipfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import chardet
 
@@ -82,13 +82,16 @@ def read_zip(source: Source) -> Iterator[Batch]:
 
 def read_folder(source: Source) -> Iterator[Batch]:
     def files() -> Iterator[tuple[str, bytes]]:
-        paths = {path.relative_to(source.path).as_posix(): path for path in source.path.rglob("*")}
-        for name, path in sorted(paths.items()):
-            if path.is_file() and not _is_litter(name):
-                with path.open("rb") as file:
-                    yield name, file.read(MAX_RECORD_BYTES)
+        for name, path in list_folder(source.path).items():
+            with path.open("rb") as file:
+                yield name, file.read(MAX_RECORD_BYTES)
 
     return _read_files(files(), source)
+
+
+def list_folder(folder: Path) -> dict[str, Path]:
+    paths = sorted((path.relative_to(folder).as_posix(), path) for path in folder.rglob("*"))
+    return {name: path for name, path in paths if path.is_file() and not _is_litter(name)}
 
 
 def _is_litter(name: str) -> bool:

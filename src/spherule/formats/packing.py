@@ -36,8 +36,7 @@ def unpack(source: Source, name: str) -> str:
     """Point the source at the file inside, and give that file's name."""
     if source.path.is_dir():
         return name
-    if name == source.path.name:
-        if vocabulary := vocabulary_beside(source.path):
+    if name == source.path.name and (vocabulary := vocabulary_beside(source.path)):
         with vocabulary.open("rb") as file:
             source.terms = _read_terms(file)
     _decompress(source)

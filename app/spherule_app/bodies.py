@@ -5,26 +5,24 @@ routes read their own, and `takes` tells the OpenAPI file what they expect.
 """
 
 import asyncio
-import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sized
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import models_json_schema
-from starlette.datastructures import UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
 
 from spherule import formats
 from spherule.errors import BodyTooLargeError, InvalidOptionError, UnreadableFileError
 from spherule.service import disk
 from spherule.service.limits import require_within
+from spherule_app import spooling
 from spherule_app.npy import from_npy
 from spherule_app.problems import Problem, invalid
 from spherule_app.replies import JSON, NPY
-from spherule_app.schemas.requests import UploadOptions
+from spherule_app.schemas.requests import SourceRequest, UploadOptions
 
 S = TypeVar("S", bound=BaseModel)
 T = TypeVar("T")
@@ -33,18 +31,27 @@ U = TypeVar("U", bound=UploadOptions)
 FORM = "multipart/form-data"
 SMALL_BODY_BYTES = 64 << 10  # Parsed in less time than a hop to a thread and back takes.
 SMALL_NPY_BYTES = 2 << 20
-WRITE_BYTES = 4 << 20
+MAX_SOURCE_BYTES = 1 << 20
 REFERENCE = "#/components/schemas/{model}"
 BINARY = {"type": "string", "format": "binary"}
 
 _described: list[type[BaseModel]] = [Problem]
 
 
-def takes(schema: type[BaseModel], *file_types: str) -> dict[str, Any]:
-    _described.append(schema)
+class Upload(NamedTuple, Generic[U]):
+    path: Path
+    options: U
+    batches: Iterator[formats.Documents]
+
+
+def takes(
+    schema: type[BaseModel], *file_types: str, or_else: type[BaseModel] | None = None
+) -> dict[str, Any]:
+    _described.extend(schemas := [schema, or_else] if or_else else [schema])
     form = {"type": "object", "properties": {"file": BINARY}}
     content: dict[str, Any] = {kind: form if kind == FORM else BINARY for kind in file_types}
-    content[JSON] = {"$ref": REFERENCE.format(model=schema.__name__)}
+    references = [{"$ref": REFERENCE.format(model=one.__name__)} for one in schemas]
+    content[JSON] = {"anyOf": references} if or_else else references[0]
     content = {kind: {"schema": described} for kind, described in content.items()}
     return {"requestBody": {"required": True, "content": content}}
 
@@ -86,21 +93,19 @@ async def read_batch(
 
 
 @asynccontextmanager
-async def read_upload(
-    request: Request, options: U
-) -> AsyncIterator[tuple[U, Iterator[formats.Documents]]]:
-    """Save a file sent as the body or in a form, and lend its options and documents."""
+async def read_upload(request: Request, options: U) -> AsyncIterator[Upload[U]]:
+    """Save a file sent as the body or in a form, and lend it."""
     settings, media_type = request.app.state.service.settings, _media_type(request)
     schema, name = type(options), None
     stream = _stream(request, "max_upload_bytes")
     with disk.staging(settings.data_dir) as folder:
-        path = folder / "upload"
-        if media_type == FORM:
-            file, fields = await _save_form(request, stream, path)
-            name, media_type = file.filename, file.content_type or ""
-            options = _validate(options.model_dump() | _options(fields, schema), schema)
-        else:
-            await _save(stream, path)
+        with (path := folder / "upload").open("wb") as file:
+            if media_type == FORM:
+                part, fields = await spooling.save_form(request.headers, stream, file)
+                name, media_type = part.filename, part.content_type or ""
+                options = _validate(options.model_dump() | _options(fields, schema), schema)
+            else:
+                await spooling.save(stream, file)
         batches = formats.read(
             path,
             media_type or None,
@@ -109,7 +114,27 @@ async def read_upload(
             scratch=folder,
             max_unpacked_bytes=settings.max_unpacked_bytes,
         )
-        yield options, batches
+        yield Upload(path, options, batches)
+
+
+def named_source(upload: Upload[Any]) -> SourceRequest | None:
+    """The request in a body that only says where the documents are."""
+    if upload.path.stat().st_size > MAX_SOURCE_BYTES or b'"source"' not in (
+        body := upload.path.read_bytes()
+    ):
+        return None
+    try:
+        parsed = formats.parse_json(body)
+    except UnreadableFileError:
+        return None
+    # A lone document, or an object around a list of them, may have a field of that name too.
+    if (
+        not isinstance(parsed, dict)
+        or "source" not in parsed
+        or parsed.keys() - SourceRequest.model_fields.keys()
+    ):
+        return None
+    return _validate(upload.options.model_dump() | parsed, SourceRequest)
 
 
 def _media_type(request: Request) -> str:
@@ -154,32 +179,3 @@ async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]
 
 async def _read(request: Request) -> bytes:
     return b"".join([chunk async for chunk in _stream(request, "max_json_bytes")])
-
-
-async def _save(stream: AsyncIterator[bytes], path: Path) -> None:
-    with path.open("wb") as file:
-        pending = bytearray()
-        async for chunk in stream:
-            pending += chunk
-            if len(pending) >= WRITE_BYTES:
-                await asyncio.to_thread(file.write, pending)
-                pending = bytearray()
-        file.write(pending)
-
-
-async def _save_form(
-    request: Request, stream: AsyncGenerator[bytes, None], path: Path
-) -> tuple[UploadFile, list[tuple[str, str]]]:
-    try:
-        form = await MultiPartParser(request.headers, stream, max_files=1).parse()
-    except (MultiPartException, ValueError) as error:
-        raise UnreadableFileError(f"The form cannot be read: {error}") from None
-    try:
-        file = next((part for _, part in form.multi_items() if not isinstance(part, str)), None)
-        if file is None:
-            raise UnreadableFileError("The form has no file. With curl, use -F file=@PATH.")
-        with path.open("wb") as target:
-            await asyncio.to_thread(shutil.copyfileobj, file.file, target, WRITE_BYTES)
-        return file, [(name, part) for name, part in form.multi_items() if isinstance(part, str)]
-    finally:
-        await form.close()

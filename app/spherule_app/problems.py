@@ -25,6 +25,7 @@ STATUSES: dict[type, int] = {
     errors.InUseError: 409,
     errors.AlreadyAppliedError: 409,
     errors.UnknownVersionError: 409,
+    errors.SourceChangedError: 409,
     errors.BodyTooLargeError: 413,
     errors.UnsupportedFormatError: 415,
     errors.InputError: 422,

@@ -4,8 +4,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from spherule.service import catalog
+from spherule.service.importing import register
 from spherule.service.records import Corpus
-from spherule_app.bodies import FORM, read_json, read_upload, takes
+from spherule_app.bodies import FORM, named_source, read_json, read_upload, takes
 from spherule_app.replies import NPY, Json, page
 from spherule_app.schemas.requests import (
     CascadeQuery,
@@ -15,6 +16,7 @@ from spherule_app.schemas.requests import (
     ListQuery,
     NewCorpusOptions,
     PatchRequest,
+    SourceRequest,
     UploadOptions,
 )
 from spherule_app.schemas.responses import Added, Deleted, Page, Patched
@@ -22,16 +24,26 @@ from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
 
-UPLOAD = takes(DocumentsRequest, "application/x-ndjson", "text/csv", NPY, FORM)
+FILES = "application/x-ndjson", "text/csv", NPY, FORM
+UPLOAD = takes(DocumentsRequest, *FILES)
+UPLOAD_OR_SOURCE = takes(DocumentsRequest, *FILES, or_else=SourceRequest)
 
 
-@router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD)
+@router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD_OR_SOURCE)
 async def create_corpus(
     query: Annotated[NewCorpusOptions, Query()], request: Request, service: ServiceDep
 ) -> Json:
-    """Store documents, sent as JSON or as a file. A form's fields may hold the options too."""
-    async with read_upload(request, query) as (options, batches):
-        corpus = await run_in_threadpool(service.corpora.create, batches, options.name)
+    """Store documents, sent as JSON or as a file, or register a `source` on the server.
+
+    A form's fields may hold the options too.
+    """
+    async with read_upload(request, query) as upload:
+        if named := named_source(upload):
+            shards = named.paths, named.to_fields(), named.name
+            corpus = await run_in_threadpool(register, service.store, service.corpora, *shards)
+        else:
+            create = service.corpora.create
+            corpus = await run_in_threadpool(create, upload.batches, upload.options.name)
     return Json(corpus, 201, {"Location": f"{router.prefix}/{corpus.id}"})
 
 
@@ -61,8 +73,8 @@ async def add_documents(
     service: ServiceDep,
 ) -> Json:
     """Add documents, or replace them by id. The corpus's models take them in at once."""
-    async with read_upload(request, query) as (_, batches):
-        added = await run_in_threadpool(service.corpora.add, corpus, batches)
+    async with read_upload(request, query) as upload:
+        added = await run_in_threadpool(service.corpora.add, corpus, upload.batches)
     return await run_in_threadpool(Json, added)
 
 

@@ -88,6 +88,15 @@ class NewCorpusOptions(UploadOptions):
     name: str | None = Field(None, max_length=200)
 
 
+class SourceRequest(NewCorpusOptions):
+    source: Annotated[list[str], Field(min_length=1)] | str
+    """Parquet or `.npy` shards, or folders of them, under one of SPHERULE_IMPORT_ROOTS."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else self.source
+
+
 class Change(Strict):
     id: Id
     metadata: dict[str, Any]

@@ -1,6 +1,9 @@
 """Read files of dense vectors."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,23 @@ def read_npy(source: Source) -> Iterator[Batch]:
     if len(shape) not in (1, 2):
         raise InvalidRowsError(f"Expected an array of documents x columns, not of shape {shape}.")
     n_rows, width = shape if len(shape) == 2 else (1, *shape)
+    file = source.path if holds_plain_rows(source.path) else None
     for block in _blocks(n_rows, width):
         # A mapping of its own for each batch, or the pages read so far would stay resident.
         values = np.atleast_2d(np.lib.format.open_memmap(source.path, "r"))[block]
-        yield _batch(values, source)
+        documents, places = _batch(values, source)
+        yield replace(documents, file=file), places
+
+
+def holds_plain_rows(path: Path) -> bool:
+    """Whether it is a `.npy` file that can be mapped and used with no conversion."""
+    try:
+        rows = np.lib.format.open_memmap(path, "r")
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError):
+        return False
+    is_whole = rows.offset + rows.nbytes == path.stat().st_size
+    is_laid_out = rows.ndim == 2 and rows.flags.c_contiguous and rows.flags.aligned
+    return bool(is_whole and is_laid_out and rows.dtype == np.float32)
 
 
 def read_fvecs(source: Source) -> Iterator[Batch]:
@@ -47,4 +63,4 @@ def _blocks(n_rows: int, width: int) -> Iterator[slice]:
 
 
 def _batch(values: NDArray[Any], source: Source) -> Batch:
-    return source.from_vectors(dense_from_array(np.array(values), Places(source.n_rows)))
+    return source.from_vectors(dense_from_array(np.asarray(values), Places(source.n_rows)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -42,6 +43,8 @@ class Documents:
     terms: Sequence[str] | None = None
     """What each column of `vectors` counts, where the file says so."""
     warnings: Sequence[str] = ()
+    file: Path | None = None
+    """A `.npy` file that is the vectors of this and the other batches, just as they are."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from spherule.errors import LimitExceededError, UnreadableFileError
 from spherule.formats.metadata import TOO_DEEP
 from spherule.formats.objects import to_columns, unshadow
 from spherule.formats.places import Places
-from spherule.formats.source import BATCH_BYTES, MAX_RECORD_BYTES, Batch, Source
+from spherule.formats.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, Batch, Source
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
+BETWEEN_ITEMS = {b"[": re.compile(rb"\],\s*\["), b"{": re.compile(rb"\},\s*\{")}
+GUESSED_BYTES = 1 << 17
 ESCAPE = re.compile(rb"\\.", re.DOTALL)
 NESTING = np.zeros(256, np.int8)
 NESTING[list(b"[{")], NESTING[list(b"]}")] = 1, -1
@@ -60,8 +63,8 @@ def read_json(source: Source) -> Iterator[Batch]:
         line = 1 + start[0].count(b"\n")
         pending = pending[start.end() :]
         while chunk := file.read(BATCH_BYTES):
-            if (cut := _last_separator(pending)) > 0:
-                items = parse_json(b"[%b]" % pending[:cut], line)
+            items, cut = _whole_items(pending, line)
+            if items:
                 yield _batch(items, source, Places(source.n_rows))
                 line += pending.count(b"\n", 0, cut)
                 pending = pending[cut + 1 :]
@@ -103,6 +106,21 @@ def _is_json_lines(head: bytes) -> bool:
         return bool(rest) and parse_json(first) is not None
     except UnreadableFileError:
         return False
+
+
+def _whole_items(text: bytes, line: int) -> tuple[list[Any], int]:
+    """The items at the start of a list's text, and where the comma after them is.
+
+    Finding that comma for certain takes half as long as parsing, so a likely one is tried first.
+    What comes before it parses only if the guess was right.
+    """
+    between = BETWEEN_ITEMS.get(text[:HEAD_BYTES].lstrip()[:1])
+    guesses = between.finditer(text, max(len(text) - GUESSED_BYTES, 0)) if between else ()
+    if cut := max((guess.start() + 1 for guess in guesses), default=0):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(b"".join((b"[", memoryview(text)[:cut], b"]"))), cut
+    cut = _last_separator(text)
+    return parse_json(b"[%b]" % text[:cut], line) if cut > 0 else [], cut
 
 
 def _last_separator(items: bytes) -> int:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from spherule.engine.search import Index
 from spherule.service import disk
+from spherule.service.origins import Origin
 
 RowNumbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -28,18 +29,24 @@ class Block:
     name: str | None = None
     """Its folder, unless it is only in memory."""
     index: Index | None = None
+    origin: Origin | None = None
+    """The file that `rows` maps, if that is not ours."""
 
     @classmethod
     def load(cls, folder: Path) -> "Block":
-        rows = disk.load_rows(folder, disk.read_manifest(folder)["n_columns"])
-        return cls(disk.load_array(folder / "numbers.npy"), rows, folder.name)
+        manifest, numbers = disk.read_manifest(folder), disk.load_array(folder / "numbers.npy")
+        if not manifest.get("origin"):
+            return cls(numbers, disk.load_rows(folder, manifest["n_columns"]), folder.name)
+        origin = Origin(*manifest["origin"])
+        origin.require_unchanged()
+        return cls(numbers, disk.load_array(Path(origin.path)), folder.name, origin=origin)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     @property
     def is_small(self) -> bool:
-        return self.index is None and self.rows.size < SMALL_BLOCK_VALUES
+        return self.index is None and not self.origin and self.rows.size < SMALL_BLOCK_VALUES
 
     def places_of(self, numbers: RowNumbers) -> RowNumbers:
         """Where those of these rows that it holds are."""
@@ -48,7 +55,14 @@ class Block:
 
     def at(self, places: RowNumbers) -> "Block":
         """The rows at some ascending places. Nothing is copied if that is all of them."""
+        require_unchanged([self])
         return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
+
+
+def require_unchanged(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if block.origin:
+            block.origin.require_unchanged()
 
 
 def joined(blocks: Sequence[Block]) -> Block:
@@ -99,6 +113,7 @@ def write_live(folder: Path, blocks: Sequence[Block], live: Mask) -> int:
             piece = block.at(part)
             disk.append_array(folder / "numbers.npy", piece.numbers)
             disk.append_rows(folder, piece.rows)
+    require_unchanged(blocks)
     return max(block.rows.shape[1] for block in blocks)
 
 

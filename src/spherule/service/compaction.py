@@ -1,6 +1,6 @@
 """Rewriting a corpus's segments as fewer, without what was deleted or replaced."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,21 +16,31 @@ from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store
 
 GROWTH = 4
+MAX_MERGED_BYTES = 1 << 30
 ENTRIES_PER_BATCH = 1 << 16
 
 
-def tiers(sizes: Sequence[int]) -> list[slice]:
+def tiers(sizes: Sequence[int], apart: Container[int] = ()) -> list[slice]:
     """Group neighbours so that each group is `GROWTH` times the size of the next.
 
     That leaves few groups, and over its life a row is rewritten a logarithmic number of times.
+    Those whose numbers are in `apart` stay alone.
     """
     groups: list[tuple[int, int]] = []
     for start, size in enumerate(sizes):
         while groups and groups[-1][1] <= GROWTH * size:
+            if start in apart or groups[-1][0] in apart:
+                break
             start, size = groups[-1][0], size + groups.pop()[1]
         groups.append((start, size))
     starts = [start for start, _ in groups]
     return list(map(slice, starts, [*starts[1:], len(sizes)]))
+
+
+def segment_tiers(stored: Sequence[StoredSegment]) -> list[slice]:
+    """Merging would copy a shard that is read in place, and make a large segment's index larger."""
+    apart = {n for n, one in enumerate(stored) if one.is_in_place or one.n_bytes > MAX_MERGED_BYTES}
+    return tiers([segment.n_entries for segment in stored], apart)
 
 
 def compact(
@@ -42,7 +52,7 @@ def compact(
     is_current[snapshot.entries[snapshot.live]] = True
     row_starts = np.cumsum([0, *(len(segment.ids) for segment in snapshot.segments)])
     entry_starts = np.cumsum([0, *(len(segment.table) for segment in snapshot.segments)])
-    for group in tiers([segment.n_entries for segment in stored]):
+    for group in segment_tiers(stored):
         rows = slice(row_starts[group.start], row_starts[group.stop])
         entries = slice(entry_starts[group.start], entry_starts[group.stop])
         merger = Merger(
@@ -56,7 +66,8 @@ def compact(
         if len(merger.parts) > 1 or (erases and merger.drops_something()):
             name = catalog.write_folder(store, corpus.id, "segment", merger.write)
             n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
-            record = record.but(name=name, n_entries=int(merger.is_current.sum()), n_bytes=n_bytes)
+            n_entries = int(merger.is_current.sum())
+            record = record.but(name=name, n_entries=n_entries, n_bytes=n_bytes, is_in_place=False)
         times = [] if erases else [one.stale_since for one in stored[group] if one.stale_since]
         yield record.but(stale_since=min(times, default=None))
 

@@ -1,13 +1,15 @@
 """Creating, changing, reading and deleting corpora."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from spherule import formats
 from spherule.errors import InUseError, InvalidDocumentError, NotFoundError, UnavailableError
@@ -16,7 +18,7 @@ from spherule.service import blocks, catalog, disk, filters, ids, jobs, segments
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
 from spherule.service.records import Corpus, Model, StoredSegment, new_id
-from spherule.service.segments import NO_DOCUMENTS, Segment, Shape, Upload
+from spherule.service.segments import NO_DOCUMENTS, NO_IDS, Segment, Shape, Upload
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
 
@@ -65,6 +67,22 @@ class Corpora:
                 id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
             )
             return self._append(corpus, upload)[0]
+
+    def create_in_place(self, shards: Sequence[Upload], name: str | None) -> Corpus:
+        """Make a corpus with a segment for each shard. Its rows' numbers are their ids."""
+        starts = np.cumsum([0, *(len(shard.given_ids) for shard in shards)]).tolist()
+        for shard, (start, stop) in zip(shards, pairwise(starts), strict=True):
+            shard.seal(pa.array(np.arange(start, stop)).cast(NO_IDS.type), start, NO_ROWS)
+        corpus = Corpus(
+            id=new_id("corpus"),
+            name=name,
+            kind="dense",
+            n_columns=shards[0].shape.n_columns,
+            warnings=[warning for shard in shards for warning in shard.warnings],
+            next_id=starts[-1],
+        )
+        folders = [shard.folder for shard in shards]
+        return self._commit(corpus, folders, _with_staged(Snapshot(), *folders), None)
 
     def add(self, name: str, batches: Iterable[Documents], rider: Rider | None = None) -> Added:
         """Add documents. One with the id of a stored document replaces it."""
@@ -179,30 +197,33 @@ class Corpora:
         changes = {"next_id": next_id, "n_columns": upload.shape.n_columns}
         if upload.shape.kind == "sparse":  # Another writer may have widened it meanwhile.
             changes["n_columns"] = max(corpus.n_columns or 0, upload.shape.n_columns or 0)
-        corpus = self._commit(corpus, upload.folder, after, rider, **changes)
+        corpus = self._commit(corpus, [upload.folder], after, rider, **changes)
         return corpus, segment, len(replaced)
 
     def _change(self, corpus: Corpus, table: Any, rows: RowNumbers, retired: RowNumbers) -> None:
         with disk.staging(self._store.data_dir) as folder:
             segments.write_change(folder, table, rows, retired)
-            self._commit(corpus, folder, _with_staged(self.snapshot(corpus), folder), None)
+            self._commit(corpus, [folder], _with_staged(self.snapshot(corpus), folder), None)
 
     def _commit(
-        self, corpus: Corpus, folder: Path, after: Snapshot, rider: Rider | None, **changes: Any
+        self,
+        corpus: Corpus,
+        folders: list[Path],
+        after: Snapshot,
+        rider: Rider | None,
+        **changes: Any,
     ) -> Corpus:
-        segment = after.segments[-1]
-        outdates = len(segment.retired) or len(segment.table) > len(segment.ids)
-        stored = StoredSegment(
-            name=segment.name,
-            revision=corpus.revision + 1,
-            n_entries=len(segment.table),
-            n_bytes=segments.size_of(folder),
-            stale_since=time.time() if outdates else None,
+        """Show the last segments of `after`, which are staged in these folders."""
+        staged, revision = (
+            list(zip(after.segments[-len(folders) :], folders, strict=True)),
+            corpus.revision + 1,
         )
-        changes |= {"segments": [*corpus.segments, stored], "revision": stored.revision}
+        stored = [_record_of(segment, folder, revision) for segment, folder in staged]
+        changes |= {"segments": [*corpus.segments, *stored], "revision": revision}
         changes |= {"n_rows": after.n_rows, "n_documents": after.n_live, "fields": after.fields}
         self.before_commit(after)
-        disk.publish(folder, self._store.corpus_folder(corpus.id) / segment.name)
+        for segment, folder in staged:
+            disk.publish(folder, self._store.corpus_folder(corpus.id) / segment.name)
 
         def change(transaction: Transaction) -> Corpus:
             latest = transaction.find(Corpus, corpus.id) or corpus
@@ -219,8 +240,21 @@ class Corpora:
         return changed
 
 
-def _with_staged(before: Snapshot, folder: Path) -> Snapshot:
-    return before.extended([replace(Segment.load(folder), name=new_id("segment"))])
+def _with_staged(before: Snapshot, *folders: Path) -> Snapshot:
+    return before.extended([replace(Segment.load(one), name=new_id("segment")) for one in folders])
+
+
+def _record_of(segment: Segment, folder: Path, revision: int) -> StoredSegment:
+    outdates = len(segment.retired) or len(segment.table) > len(segment.ids)
+    origin = None if segment.vectors is None else segment.vectors.origin
+    return StoredSegment(
+        name=segment.name,
+        revision=revision,
+        n_entries=len(segment.table),
+        n_bytes=segments.size_of(folder) + (origin.n_bytes if origin else 0),
+        stale_since=time.time() if outdates else None,
+        is_in_place=origin is not None,
+    )
 
 
 def no_document(name: str, document_id: str) -> NotFoundError:

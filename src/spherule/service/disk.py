@@ -79,7 +79,7 @@ def sweep_staging(data_dir: Path) -> None:
     """Remove what killed processes left behind."""
     for folder in data_dir.glob("staging/*"):
         with suppress(FileNotFoundError, BlockingIOError):
-            if folder.stat().st_mtime < time.time() - STAGING_SECONDS:
+            if any(folder.iterdir()) or folder.stat().st_mtime < time.time() - STAGING_SECONDS:
                 with locked(folder, wait=False):
                     shutil.rmtree(folder)
 
@@ -147,6 +147,14 @@ def append_array(path: Path, array: NDArray[Any]) -> None:
         npy.write_array_header_1_0(
             file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
         )
+
+
+def adopt(file: Path, path: Path) -> None:
+    """Give a file a second name, or copy it where the file system has no hard links."""
+    try:
+        path.hardlink_to(file)
+    except OSError:
+        shutil.copyfile(file, path)
 
 
 def load_array(path: Path) -> NDArray[Any]:

@@ -58,7 +58,9 @@ class Features:
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> "Features":
         """Open the stored rows and their indexes, and make the rows of any later texts."""
-        vocabulary = known.vocabulary if known else None
+        vocabulary = (
+            known.vocabulary if known and known.record.vocabulary == record.vocabulary else None
+        )
         if record.vocabulary and not vocabulary:
             stored_terms = (folder / record.vocabulary / "vocabulary").read_bytes()
             vocabulary = text.Vocabulary.from_bytes(stored_terms)
@@ -110,6 +112,7 @@ class Features:
 
     def select(self, *conditions: filters.Filter) -> Selection:
         """The live rows that pass some filters. The latest answers are kept."""
+        blocks.require_unchanged(self.blocks)
         key = repr([condition for condition in conditions if condition])
         if (selection := self._selections.get(key)) is None:
             mask = filters.matching(self.snapshot, *conditions)

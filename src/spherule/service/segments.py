@@ -13,6 +13,7 @@ from spherule.formats import Documents, Kind
 from spherule.service import disk
 from spherule.service.blocks import Block, RowNumbers
 from spherule.service.limits import require_within
+from spherule.service.origins import Origin
 
 METADATA = "metadata."  # Prefixes a user's field, which can then be named like a column of ours.
 NO_DOCUMENTS = pa.table({"text": pa.nulls(0), "weight": pa.nulls(0)})
@@ -92,9 +93,16 @@ class Upload:
 
 
 def stage(
-    folder: Path, batches: Iterable[Documents], max_columns: int, shape: Shape | None = None
+    folder: Path,
+    batches: Iterable[Documents],
+    max_columns: int,
+    shape: Shape | None = None,
+    origin: Origin | None = None,
 ) -> Upload:
-    """Write documents a batch at a time. Only their ids stay in memory."""
+    """Write documents a batch at a time. Only their ids stay in memory.
+
+    Vectors are left in their `origin`, if they have one. Otherwise a batch's `file` becomes ours.
+    """
     ids, n_rows, terms = [], 0, None
     warnings: list[str] = []
     for batch in batches:
@@ -105,14 +113,17 @@ def stage(
         if shape.kind == "dense":
             require_within(shape.n_columns or 0, max_columns, "max_columns", "A vector's length")
         append_table(folder / "documents.arrows", to_table(batch))
-        if batch.vectors is not None:
-            disk.append_rows(folder, batch.vectors)
+        if batch.vectors is not None and not origin:
+            if not batch.file:
+                disk.append_rows(folder, batch.vectors)
+            elif not n_rows:
+                disk.adopt(batch.file, folder / "vectors.npy")
         ids.append(batch.ids.cast(pa.large_string()))
         n_rows += len(batch)
         terms = terms or batch.terms
     if not shape or not n_rows:
         raise InvalidDocumentError("There are no documents in this request. Send at least one.")
-    disk.write_manifest(folder, n_columns=shape.n_columns, terms=terms)
+    disk.write_manifest(folder, n_columns=shape.n_columns, terms=terms, origin=origin and [*origin])
     return Upload(folder, shape, pa.concat_arrays(ids), warnings)
 
 

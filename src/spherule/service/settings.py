@@ -3,11 +3,24 @@
 import hashlib
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+import psutil
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def usable_memory() -> int:
+    """The machine's memory, or its container's share."""
+    limits = [psutil.virtual_memory().total]
+    for path in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # Without a limit, it says "max".
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
 
 
 class Settings(BaseSettings):
@@ -59,8 +72,14 @@ class Settings(BaseSettings):
     """The longest dense vector."""
     max_queued_jobs: int = Field(default=1_000, ge=1)
     """The most jobs that may wait for a worker."""
-    max_fit_bytes: int = Field(default=256 << 30, ge=1)
+    max_fit_bytes: int = Field(default_factory=lambda: usable_memory() * 3 // 4, ge=1)
     """The most memory that a fit may need, by an estimate made before it is queued."""
+    shard_above_bytes: int = Field(default=2 << 30, ge=1)
+    """A larger corpus is fitted as shards, and so is one over a third of `max_fit_bytes`."""
+    dask_scheduler: str | None = None
+    """The address of a Dask cluster, which then gets the fits of shards."""
+    import_roots: Annotated[list[Path], NoDecode] = []
+    """The folders whose files can be registered as a corpus, separated as in PATH."""
     job_retention_seconds: int = Field(default=7 * 24 * 3600, ge=1)
     """How long a finished job can still be read. Its model stays."""
     erase_after_seconds: int = Field(default=3600, ge=0)
@@ -78,6 +97,11 @@ class Settings(BaseSettings):
             raise ValueError("a key cannot be blank, and the two keys must differ")
         return key
 
+    @field_validator("import_roots", mode="before")
+    @classmethod
+    def _split_roots(cls, roots: object) -> object:
+        return list(filter(None, roots.split(os.pathsep))) if isinstance(roots, str) else roots
+
     @property
     def redis_socket(self) -> Path:
         """Where our own Redis listens: not in the data directory, whose path may be too long."""
@@ -90,9 +114,10 @@ class Settings(BaseSettings):
 
     def to_environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings."""
+        roots = {"import_roots": os.pathsep.join(map(str, self.import_roots))}
         return {
             f"SPHERULE_{name.upper()}": (
                 value.get_secret_value() if isinstance(value, SecretStr) else str(value)
             )
-            for name, value in self.model_dump(exclude_none=True).items()
+            for name, value in (self.model_dump(exclude_none=True) | roots).items()
         }

@@ -46,7 +46,7 @@ def _schedule(store: Store, corpus_id: str, transaction: Transaction) -> None:
 
 
 def _due_at(store: Store, corpus: Corpus) -> float | None:
-    n_tiers = len(compaction.tiers([segment.n_entries for segment in corpus.segments]))
+    n_tiers = len(compaction.segment_tiers(corpus.segments))
     if len(corpus.segments) - n_tiers > MAX_SPARE_SEGMENTS or any(
         needs_index(record, corpus.n_rows) for record in corpus.features.values()
     ):

@@ -1,0 +1,48 @@
+"""Making a corpus of shards that lie under one of the operator's import roots."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from spherule import formats
+from spherule.errors import InputError
+from spherule.formats.dense_files import holds_plain_rows
+from spherule.service import disk, segments
+from spherule.service.corpora import Corpora
+from spherule.service.origins import Origin, find_shards
+from spherule.service.records import Corpus
+from spherule.service.store import Store
+
+
+def register(
+    store: Store, corpora: Corpora, source: Sequence[str], fields: formats.Fields, name: str | None
+) -> Corpus:
+    """Check every row once. Float32 `.npy` shards then stay where they are; others are copied."""
+    settings = store.settings
+    origins = [Origin.of(path) for path in find_shards(source, settings.import_roots)]
+    with ExitStack() as stack:
+        scratch = stack.enter_context(disk.staging(store.data_dir))
+
+        def read(origin: Origin) -> Iterator[formats.Documents]:
+            path, limit = Path(origin.path), settings.max_unpacked_bytes
+            try:  # Under its own name, a vocabulary beside it would be read too.
+                for batch in formats.read(
+                    path, None, "shard", fields, scratch=scratch, max_unpacked_bytes=limit
+                ):
+                    yield replace(batch, warnings=[f"{path.name}: {w}" for w in batch.warnings])
+            except InputError as error:
+                raise type(error)(f"{path.name}: {error}") from None
+            origin.require_unchanged()
+
+        if not all(holds_plain_rows(Path(origin.path)) for origin in origins):
+            batches = (batch for origin in origins for batch in read(origin))
+            return corpora.create((replace(batch, file=None) for batch in batches), name)
+        uploads: list[segments.Upload] = []
+        for number, origin in enumerate(origins):
+            (folder := scratch / f"shard-{number}").mkdir()
+            shape = uploads[-1].shape if uploads else None
+            uploads.append(
+                segments.stage(folder, read(origin), settings.max_columns, shape, origin)
+            )
+        return corpora.create_in_place(uploads, name)

@@ -31,7 +31,7 @@ def unit(rows):
 
 
 def mixture(n_rows, n_columns, n_groups, noise, seed=0):
-    """Unit directions, each chosen with equal chance, plus Gaussian noise of length `noise`."""
+    """Unit rows: one of some random directions, plus Gaussian noise of about length `noise`."""
     rng = np.random.default_rng(seed)
     centres = unit(rng.normal(size=(n_groups, n_columns)))
     rows = np.empty((n_rows, n_columns), np.float32)
@@ -39,6 +39,7 @@ def mixture(n_rows, n_columns, n_groups, noise, seed=0):
         rng.standard_normal(dtype=np.float32, out=block)
         block *= noise / np.sqrt(n_columns)
         block += centres[rng.integers(n_groups, size=len(block))]
+        block /= np.linalg.norm(block, axis=1, keepdims=True)
     return rows
 
 
@@ -108,7 +109,7 @@ SPARSE = {
 }
 
 
-def _cached(name):
+def cached(name):
     folder = Path(os.environ.get("SPHERULE_BENCH_CACHE", Path.home() / ".cache/spherule-bench"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder / name
@@ -116,23 +117,23 @@ def _cached(name):
 
 def dense(name):
     """Float32 rows, at the lengths that they come with."""
-    if not (path := _cached(f"{name}.npy")).exists():
+    if not (path := cached(f"{name}.npy")).exists():
         np.save(path, np.ascontiguousarray(DENSE[name](), np.float32))
     return np.load(path)
 
 
-def dense_mixture(**shape):
-    """`mixture` at unit length, made once."""
-    if not (path := _cached("-".join(map(str, ["mixture", *shape.values()])) + ".npy")).exists():
-        np.save(path, unit(mixture(**shape)))
-    return np.load(path)
+def mixture_file(**shape):
+    """The path of a `.npy` file of `mixture`, made once."""
+    if not (path := cached("-".join(map(str, ["mixture", *shape.values()])) + ".npy")).exists():
+        np.save(path, mixture(**shape))
+    return path
 
 
 def load(name):
     """Float32 unit rows, dense or CSR."""
     if name in DENSE:
         return unit(dense(name))
-    if not (path := _cached(f"{name}.npz")).exists():
+    if not (path := cached(f"{name}.npz")).exists():
         rows = sparse.csr_array(SPARSE[name]())
         rows.sum_duplicates()
         rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)

@@ -38,7 +38,7 @@ def timed(work, *arguments, **options):
 
 
 def embedded(name, texts):
-    if not (path := datasets._cached(f"{name.removesuffix('-glosses')}.npy")).exists():
+    if not (path := datasets.cached(f"{name.removesuffix('-glosses')}.npy")).exists():
         np.save(path, SentenceEncoder().encode(texts))
     return np.load(path)
 

@@ -94,7 +94,7 @@ SAMPLERS = {
 
 
 def on_the_workload(name):
-    rows = datasets.dense_mixture(**WORKLOAD)
+    rows = np.load(datasets.mixture_file(**WORKLOAD))
     SAMPLERS[name](0).fit(rows[:200_000])
     seconds, models = timed(lambda seed: SAMPLERS[name](seed).fit(rows).cluster_centers_, 3, 5)
     return seconds, np.mean([mean_cosine(rows[::5], centroids) for centroids in models])

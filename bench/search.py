@@ -172,7 +172,7 @@ def training_rows(rows):
 
 
 def kept(dataset, name):
-    return datasets._cached(f"search-{dataset}-{name}")
+    return datasets.cached(f"search-{dataset}-{name}")
 
 
 def split(dataset):

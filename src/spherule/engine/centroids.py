@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 
 from spherule.engine.devices import Device
 from spherule.engine.inputs import require_finite, tidy
-from spherule.engine.matrices import Matrix, cast, densify, of_same_kind, to_host
+from spherule.engine.matrices import Matrix, cast, densify, is_sparse, of_same_kind, to_host
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
 from spherule.engine.sharded.shards import Shards, tidy_or_sharded
 from spherule.engine.space import Space
@@ -103,7 +103,7 @@ class Centroids:
         matrix = tidy_or_sharded(matrix, threads)
         if not isinstance(matrix, Shards):
             matrix = of_same_kind(matrix, self.inner)
-        elif sparse.issparse(matrix.blank) != sparse.issparse(self.inner):
+        elif is_sparse(matrix.blank) != is_sparse(self.inner):
             matrix = matrix.map(partial(of_same_kind, like=self.inner[:0]))
         return self.space.rows(matrix, threads, queries=queries)
 
@@ -111,7 +111,7 @@ class Centroids:
         """Plain arrays, from which `from_arrays` makes the same centroids."""
         arrays = {name: value for name, value in vars(self.space).items() if value is not None}
         arrays["support"] = self.support
-        if sparse.issparse(self.inner):
+        if is_sparse(self.inner):
             arrays |= {name: getattr(self.inner, name) for name in ("data", "indices", "indptr")}
             arrays["shape"] = self.inner.shape
         else:
@@ -141,7 +141,7 @@ class Centroids:
     @cached_property
     def _planes(self) -> tuple[Matrix, Any]:
         normals, biases, _ = self.space.geometry.planes(self.inner)
-        return normals.T.tocsr() if sparse.issparse(normals) else normals.T, biases
+        return normals.T.tocsr() if is_sparse(normals) else normals.T, biases
 
     @cached_property
     def _inverse_gram(self) -> NDArray[np.float64]:

@@ -246,3 +246,4 @@ def warm_up() -> None:
     matrix = np.random.default_rng(0).random((64, 8), np.float32)
     for rows in (matrix, sparse.csr_array(matrix)):
         fit(rows, FitOptions(), n_threads=1).centroids.rank(rows, 1)
+    fit(matrix, FitOptions(n_clusters=4, algorithm="progressive"), n_threads=1)

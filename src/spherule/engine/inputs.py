@@ -1,5 +1,6 @@
 """Turns what a caller gives into rows, or says what is wrong with it. It is never written to."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from spherule.engine.matrices import (
     Array,
     Matrix,
     densify,
+    is_sparse,
     map_values,
     namespace,
+    ones,
     row_sums,
     to_host,
 )
@@ -30,7 +33,7 @@ MAX_COLUMNS = 2**31 - 2
 def tidy(given: Any) -> Matrix:
     """A C-ordered array, canonical CSR or CUDA tensor, of floats. Tidy input is not copied."""
     try:
-        matrix: Matrix = given if sparse.issparse(given) or is_on_gpu(given) else np.asarray(given)
+        matrix: Matrix = given if is_sparse(given) or is_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:
@@ -43,9 +46,11 @@ def tidy(given: Any) -> Matrix:
     if matrix.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Rows must hold real numbers, not {matrix.dtype}.")
     dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
-    if not sparse.issparse(matrix):
-        return frozen(np.require(matrix, dtype, ["C", "A"]))
-    matrix = sparse.csr_array(matrix, dtype=dtype)
+    if not is_sparse(matrix):
+        usable = matrix.dtype == dtype and matrix.flags.c_contiguous and matrix.flags.aligned
+        return frozen(matrix if usable else np.array(matrix, dtype, order="C"))
+    usable = isinstance(matrix, sparse.csr_array) and matrix.dtype == dtype
+    matrix = copy.copy(matrix) if usable else sparse.csr_array(matrix, dtype=dtype)
     try:
         matrix.check_format(full_check=True)  # Kernels trust the indices.
     except ValueError as error:
@@ -58,7 +63,7 @@ def tidy(given: Any) -> Matrix:
 
 def tidy_weights(given: Any, n_rows: int) -> Array:
     if given is None:
-        return np.broadcast_to(1.0, n_rows)
+        return ones(n_rows)
     weights = np.asarray(to_host(given) if is_on_gpu(given) else given, np.float64)
     if weights.shape != (n_rows,):
         raise InvalidRowsError(f"{n_rows} rows need {n_rows} weights, not shape {weights.shape}.")
@@ -73,20 +78,20 @@ def tidy_weights(given: Any, n_rows: int) -> Array:
 
 def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array = None) -> Rows:
     """Rows over a tidy matrix."""
-    if threads.device == "cuda" and not sparse.issparse(matrix):
+    if threads.device == "cuda" and not is_sparse(matrix):
         from spherule.engine.cuda.streamed import rows_on_gpu
 
         return rows_on_gpu(matrix, geometry, threads, weights)
     matrix, n_rows = to_host(matrix), matrix.shape[0]
-    weights = np.broadcast_to(1.0, n_rows) if weights is None else weights
+    weights = ones(n_rows) if weights is None else weights
     if geometry.unit_rows:
-        bases = np.broadcast_to(1.0, n_rows)
+        bases = ones(n_rows)
     else:
         blocks = threads.blocks(n_rows, 1024 * matrix.size / max(n_rows, 1))
         with np.errstate(all="ignore"):  # Rows that are not finite are refused by their lengths.
             parts = threads.map(lambda part: geometry.bases(matrix[part].astype(float)), blocks)
         bases = np.concatenate(parts)
-    if sparse.issparse(matrix):
+    if is_sparse(matrix):
         return SparseRows.of(matrix, geometry, threads, weights, bases)
     return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
 
@@ -128,7 +133,7 @@ def require_domain(matrix: Matrix, metric: str) -> None:
     matrix = to_host(matrix)
     n_inside = row_sums(map_values(matrix, geometry.allows))
     n_needed = matrix.shape[1]
-    if sparse.issparse(matrix) and geometry.allows(np.zeros(1))[0]:
+    if is_sparse(matrix) and geometry.allows(np.zeros(1))[0]:
         n_needed = np.diff(matrix.indptr)
     if (outside := np.flatnonzero(n_inside < n_needed)).size:
         values = densify(matrix[outside[:1]])[0]

@@ -1,5 +1,6 @@
 """The few operations that algorithms need on a matrix, be it dense, CSR or on a GPU."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -11,13 +12,25 @@ Array: TypeAlias = Any  # A NumPy array, or a tensor where the rows are on a GPU
 Matrix: TypeAlias = Any  # A 2-d Array, or a CSR array.
 
 
+_ONES = np.broadcast_to(1.0, 2**50)
+
+
+def ones(n_rows: int) -> Array:
+    """A 1 for each row, in no memory."""
+    return _ONES[:n_rows]
+
+
+def is_sparse(matrix: Any) -> bool:
+    return type(matrix) is not np.ndarray and sparse.issparse(matrix)  # The first test is faster.
+
+
 def namespace(array: Array) -> Any:
     """The array API functions for this array's library."""
     return np if isinstance(array, np.ndarray) else array_namespace(array)
 
 
 def to_host(array: Array) -> Any:
-    if isinstance(array, np.ndarray) or sparse.issparse(array):
+    if isinstance(array, np.ndarray) or is_sparse(array):
         return array
     if array.dtype == namespace(array).bfloat16:  # NumPy has no such type.
         array = array.float()
@@ -26,27 +39,27 @@ def to_host(array: Array) -> Any:
 
 def beside(values: Any, matrix: Matrix) -> Array:
     """A NumPy array's values, on the device that holds `matrix`."""
-    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray) or is_sparse(matrix):
         return values
     return namespace(matrix).asarray(values, device=matrix.device)
 
 
 def cast(matrix: Matrix, dtype: type[np.generic]) -> Matrix:
     """`matrix` with a NumPy type's values, wherever it lies."""
-    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray) or is_sparse(matrix):
         return matrix.astype(dtype, copy=False)
     return matrix.to(getattr(namespace(matrix), dtype.__name__))
 
 
 def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+    twin = copy.copy(matrix)  # The constructor's checks would take longer than assigning a row.
+    twin.data = values
+    return twin
 
 
 def map_values(matrix: Matrix, function: Callable[[Array], Array]) -> Matrix:
     """Apply an elementwise function. For CSR it must take zero to zero."""
-    return (
-        with_values(matrix, function(matrix.data)) if sparse.issparse(matrix) else function(matrix)
-    )
+    return with_values(matrix, function(matrix.data)) if is_sparse(matrix) else function(matrix)
 
 
 def row_sums(matrix: Matrix) -> Array:
@@ -62,19 +75,19 @@ def row_products(left: Matrix, right: Matrix) -> Array:
     """The inner product of each row of `left` with the same row of `right`."""
     if isinstance(left, np.ndarray):
         return np.einsum("ij,ij->i", left, right)
-    if sparse.issparse(left) and left is right:
+    if is_sparse(left) and left is right:
         return row_sums(map_values(left, np.square))
     return row_sums(left * right)
 
 
 def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
-    if sparse.issparse(matrix):
+    if is_sparse(matrix):
         return with_values(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
     return matrix * factors[:, None]
 
 
 def stack(matrices: list[Matrix]) -> Matrix:
-    if sparse.issparse(matrices[0]):
+    if is_sparse(matrices[0]):
         return sparse.vstack(matrices, format="csr")
     return namespace(matrices[0]).concat(matrices)
 
@@ -87,9 +100,11 @@ def replace_rows(matrix: Matrix, numbers: Any, replacements: Matrix) -> Matrix:
 
 
 def densify(matrix: Matrix) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix.toarray() if is_sparse(matrix) else matrix
 
 
 def of_same_kind(matrix: Matrix, like: Matrix) -> Matrix:
     """`matrix` as CSR if `like` is, and otherwise dense."""
-    return sparse.csr_array(to_host(matrix)) if sparse.issparse(like) else densify(matrix)
+    if not is_sparse(like):
+        return densify(matrix)
+    return matrix if is_sparse(matrix) else sparse.csr_array(to_host(matrix))

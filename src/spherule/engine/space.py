@@ -9,7 +9,7 @@ from scipy import sparse
 
 from spherule.engine.geometry import GEOMETRIES, Geometry
 from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
-from spherule.engine.matrices import Array, Matrix, row_sums, scale_rows, to_host
+from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows, to_host
 from spherule.engine.rows import Rows
 from spherule.engine.sharded.rows import ShardedRows
 from spherule.engine.sharded.shards import Shards, parts_of, sample_of
@@ -33,7 +33,7 @@ class Space:
             scale = (
                 max(gather(partial(_longest, Threads(threads.limit, device=threads.device)))) or 1.0
             )
-        if sparse.issparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
+        if is_sparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
             columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
         return cls(metric, n_columns, scale, columns)
 
@@ -81,7 +81,7 @@ class Space:
         if self.columns is not None:
             parts = centroids.data, self.columns[centroids.indices], centroids.indptr
             centroids = sparse.csr_array(parts, shape=(centroids.shape[0], self.n_columns))
-        return centroids.sorted_indices() if sparse.issparse(centroids) else centroids
+        return centroids.sorted_indices() if is_sparse(centroids) else centroids
 
     def _narrow(self, matrix: sparse.csr_array) -> sparse.csr_array:
         # Values in other columns still count towards a row's length. They share one spare column,
@@ -104,7 +104,7 @@ class Space:
         shares = np.minimum(_lengths(matrix, threads) / self.scale, 1)
         column = (0 if queries else self.scale) * np.sqrt(1 - shares[:, None] ** 2)
         column = column.astype(matrix.dtype)
-        if sparse.issparse(matrix):
+        if is_sparse(matrix):
             return sparse.hstack([matrix, sparse.csr_array(column)], format="csr")
         return np.hstack([matrix, column])
 

@@ -18,6 +18,7 @@ MOST_AVERAGED = 128  # Any centre is right, and one near the centroids is faster
 class Packed(NamedTuple):
     targets: Targets
     panels: codes.Panels | None  # None where plain float products bound the scores.
+    immovable: Any  # The masses under which a row simply takes its nearest centroid.
 
 
 def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
@@ -39,12 +40,17 @@ def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
     # A float product of n terms is off by at most n * eps / 2 times the product of the lengths. A
     # score and its bound hold four such products, and the bound is then rounded to float32.
     noise = (2 * n_columns + 16) * float(np.finfo(dtype).eps) * longest
+    immovable = np.full(n_clusters, np.inf)
     if not isa:
         rounding = 2.0**-22 * (abs(middle) + spread), noise + 2.0**-22 * longest
-        return Packed(Targets(normals, biases, row_centre, normal_centre, 0.0, *rounding), None)
+        return Packed(
+            Targets(normals, biases, row_centre, normal_centre, 0.0, *rounding), None, immovable
+        )
     rounding = noise * reach + 2.0**-21 * spread, noise
     panels = codes.pack_panels(normals, shifted, normal_centre, n_columns, isa)
-    return Packed(Targets(normals, biases, row_centre, normal_centre, offset, *rounding), panels)
+    return Packed(
+        Targets(normals, biases, row_centre, normal_centre, offset, *rounding), panels, immovable
+    )
 
 
 @kernel

@@ -1,9 +1,10 @@
 """Dense rows in memory or in a mapped file. They are read where they lie, and never copied."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -88,11 +89,11 @@ class DenseRows(Rows):
         return Csr(frozen(starts), frozen(columns), frozen(self._read().ravel()))
 
     def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
-        targets, panels = packed
+        targets, panels, _ = packed
         n_clusters = len(targets.biases)
         masses = rule.masses
         if masses is None:
-            masses = np.full(n_clusters, 0.0 if rule.must_leave else np.inf)
+            masses = np.zeros(n_clusters) if rule.must_leave else packed.immovable
         # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
         caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1.0) if rule.hasty else 1.0
         nearest, width = blank_nearest(len(self), rule), len(panels.units) if panels else 0
@@ -158,6 +159,11 @@ def _strip(n_rows: int, width: int, targets: Targets, n_bytes: int = STRIP_BYTES
     n_columns, dtype = targets.normals.shape[1], targets.normals.dtype
     fitting = max(n_bytes // (4 * width + 5 * n_columns), 4 * TILE_ROWS)
     height = padded(max(min(n_rows, fitting, n_bytes // 2**12), 1), TILE_ROWS)
+    return _thread_strip(threading.get_ident(), height, width, n_columns, dtype)
+
+
+@lru_cache(64)
+def _thread_strip(_thread: int, height: int, width: int, n_columns: int, dtype: Any) -> Strip:
     return Strip(
         rows=aligned_zeros((height, n_columns), dtype),
         lengths=np.empty(height),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spherule.engine.geometry import Totals
 from spherule.engine.inputs import rows_of
-from spherule.engine.matrices import Array, Matrix, cast, stack
+from spherule.engine.matrices import Array, Matrix, cast, ones, stack
 from spherule.engine.parts import LocalParts, Parts
 from spherule.engine.rows import NEAREST, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sharded.shards import Shards
@@ -38,7 +38,7 @@ class ShardedRows(Rows):
                 "Shards are fitted on CPUs. Give the GPU one array, mapped if need be."
             )
         edges = np.cumsum([0, *shards.sizes])
-        weights = np.broadcast_to(1.0, edges[-1]) if weights is None else weights
+        weights = ones(edges[-1]) if weights is None else weights
         cut = [None] * len(shards.sizes) if _all_ones(weights) else np.split(weights, edges[1:-1])
         # A Dask worker runs one task on each of its own threads.
         inner = threads if isinstance(shards.parts, LocalParts) else Threads(threads.limit or 1)

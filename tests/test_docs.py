@@ -1,0 +1,57 @@
+"""The manual's examples run, its links lead somewhere, and its reference follows the code."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from spherule.service.options import ModelOptions
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def values_of(schema):
+    if "anyOf" in schema:
+        return ", ".join(values_of(each) for each in schema["anyOf"] if each["type"] != "null")
+    if names := schema.get("enum") or ("const" in schema and [schema["const"]]):
+        return ", ".join(f"`{name}`" for name in names)
+    return schema["type"]
+
+
+def options_page():
+    lines = [
+        "# Fit options\n",
+        "Each has one name in Python and in JSON, and the same with dashes on the command line.",
+        "The estimators default to 8 clusters and a fresh seed, and lack the options from",
+        "`features` on. [Fit in Python](fit.md) explains the values.",
+        "`scripts/generate` writes this page.\n",
+        "| Option | Values | Default | Meaning |\n|---|---|---|---|",
+    ]
+    for name, schema in ModelOptions.model_json_schema()["properties"].items():
+        default = "" if schema["default"] is None else f"`{json.dumps(schema['default'])}`"
+        meaning = " ".join(schema["description"].split())
+        lines.append(f"| `{name}` | {values_of(schema)} | {default} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_options_page_is_up_to_date():
+    assert (ROOT / "docs/options.md").read_text() == options_page(), "Run scripts/generate."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/fit.md", "docs/scale.md"])
+def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
+    assert capsys.readouterr().out
+
+
+if __name__ == "__main__":
+    print(options_page(), end="")

@@ -84,7 +84,7 @@ def test_the_tile_compiles_for_its_processor(name, processor, instruction):
     isa, module = tile.INSTRUCTION_SETS[name], ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [tile.I64] * 10), "tile")
     builder = ir.IRBuilder(function.append_basic_block())
-    tile.emit_tile(builder, isa, *function.args)
+    tile.emit_tile(builder, isa, tile.TILE_ROWS, *function.args)
     builder.ret_void()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

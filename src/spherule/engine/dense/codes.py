@@ -150,13 +150,14 @@ def _address(array: Any, position: int) -> int:
 
 def multiplier_for(isa: InstructionSet) -> Any:
     tile, tile_width = tile_for(isa), isa.tile_width
+    four_rows, two_rows, one_row = (tile_for(isa, height) for height in (4, 2, 1))
 
     @step
     def multiply(codes: Any, terms: Any, n_rows: int, panels: Panels, out_scores: Any) -> None:
         """Score `n_rows` coded rows, rounded up to whole tiles, against every centroid."""
         for first in range(0, len(panels.units), tile_width):
             for row in range(0, n_rows, TILE_ROWS):
-                tile((
+                arguments = (
                     4 * panels.codes.shape[1],
                     _address(codes, row),
                     codes.strides[0],
@@ -167,7 +168,15 @@ def multiplier_for(isa: InstructionSet) -> Any:
                     _address(panels.biases, first),
                     _address(out_scores, row) + 4 * first,
                     out_scores.strides[0],
-                ))  # fmt: skip
+                )
+                if n_rows - row > 4:
+                    tile(arguments)
+                elif n_rows - row > 2:
+                    four_rows(arguments)
+                elif n_rows - row == 2:
+                    two_rows(arguments)
+                else:
+                    one_row(arguments)
 
     return multiply
 

@@ -68,7 +68,9 @@ def executable_sets() -> list[str]:
     return [name for name, isa in INSTRUCTION_SETS.items() if f"+{isa.feature}" in present]
 
 
-def emit_tile(builder: Any, isa: InstructionSet, n_columns: ir.Value, *addresses: ir.Value) -> None:
+def emit_tile(
+    builder: Any, isa: InstructionSet, height: int, n_columns: ir.Value, *addresses: ir.Value
+) -> None:
     """Emit `out[r, c] = (product * row_terms[r, 0] + row_terms[r, 1]) * units[c] + biases[c]`.
 
     The totals begin at `starts`, which cancels the 128 in the rows' codes. Strides are in bytes.
@@ -90,7 +92,7 @@ def emit_tile(builder: Any, isa: InstructionSet, n_columns: ir.Value, *addresses
         return call(builder, f"llvm.fmuladd.v{isa.register_width}f32", floats, a, b, c)
 
     offsets = [register * register_bytes for register in range(isa.n_registers)]
-    rows = [stepped(codes, codes_stride, I64(row)) for row in range(TILE_ROWS)]
+    rows = [stepped(codes, codes_stride, I64(row)) for row in range(height)]
     totals = [
         [cgutils.alloca_once_value(builder, read(starts, integers, offset)) for offset in offsets]
         for _ in rows
@@ -129,13 +131,13 @@ def _forbid_unrolling(back_edge: ir.Instruction) -> None:
     back_edge.set_metadata("llvm.loop", loop)
 
 
-def tile_for(isa: InstructionSet) -> Any:
+def tile_for(isa: InstructionSet, height: int = TILE_ROWS) -> Any:
     """`emit_tile` as a function that kernels call, with integer addresses."""
 
     @intrinsic
     def tile(_typer: Any, arguments: Any) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-            emit_tile(builder, isa, *cgutils.unpack_tuple(builder, values[0]))
+            emit_tile(builder, isa, height, *cgutils.unpack_tuple(builder, values[0]))
 
         return types.void(types.UniTuple(types.int64, len(arguments))), generate
 

@@ -8,6 +8,7 @@ Fritzke, "Breathing K-Means", 2020).
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spherule.engine.geometry import Totals
 from spherule.engine.jit import kernel
@@ -18,11 +19,14 @@ from spherule.engine.rows import UNASSIGNED, Rule
 NUDGE = 0.03  # A twin this far towards a member divides the cluster across that direction.
 
 
-def split(partition: Partition, n_labelled: int, n_extra: int) -> Matrix:
-    """Add empty clusters, and give centroids where each is the twin of a costly cluster's."""
+def split(partition: Partition, n_labelled: int, n_clusters: int) -> Matrix:
+    """Make room for `n_clusters`, and give centroids where each added one is the twin of a
+    costly cluster's. Empty clusters, as copies among the seeds leave them, count as room."""
+    _drop_empty(partition, partition.n_clusters)
     totals, rows, xp = partition.totals, partition.rows, namespace(partition.labels)
-    centroids = partition.centroids()
-    costliest = xp.argsort(-rows.geometry.costs(totals), stable=True)[:n_extra]
+    centroids, n_extra = partition.centroids(), n_clusters - partition.n_clusters
+    by_cost = xp.argsort(-rows.geometry.costs(totals), stable=True)
+    costliest = by_cost[xp.arange(n_extra, device=by_cost.device) % len(by_cost)]
     costs = partition.costs[:n_labelled].clip(min=0)
     by_cluster_and_cost = xp.argsort(
         partition.labels[:n_labelled] + costs / (2 * costs.max() + 1e-30)
@@ -30,13 +34,14 @@ def split(partition: Partition, n_labelled: int, n_extra: int) -> Matrix:
     last_members = xp.astype(xp.cumulative_sum(totals.sizes), xp.int64) - 1
     farthest = rows.take(by_cluster_and_cost[last_members[costliest]]).vectors()
     twins = rows.geometry.project(centroids[costliest] * (1 - NUDGE) + farthest * NUDGE)
-    blank = xp.zeros_like(totals.tallies[: len(twins)])
+    blank = 0 * totals.tallies[costliest]
     partition.totals = Totals(stack([totals.sums, 0 * twins]), stack([totals.tallies, blank]))
     return stack([centroids, twins])
 
 
 def merge(partition: Partition, n_clusters: int) -> None:
     """Join the pairs of neighbours whose union costs least (Ward's rule), down to `n_clusters`."""
+    _drop_empty(partition, partition.n_clusters - n_clusters)
     while (n_spare := partition.n_clusters - n_clusters) > 0:
         totals, centroids = partition.totals, partition.centroids()
         own = np.arange(partition.n_clusters, dtype=np.int32)
@@ -52,16 +57,30 @@ def merge(partition: Partition, n_clusters: int) -> None:
         targets = own.copy()
         _match(cheapest, partners, n_spare, np.zeros(len(own), np.bool_), targets)
 
-        kept = targets == own
-        renumbered = np.append((np.cumsum(kept) - 1)[targets], UNASSIGNED).astype(np.int32)
-        gone, into, kept = (
-            beside(numbers, centroids)
-            for numbers in (np.flatnonzero(~kept), targets[~kept], np.flatnonzero(kept))
-        )
-        totals.sums[into] += totals.sums[gone]
-        totals.tallies[into] += totals.tallies[gone]
-        partition.totals = Totals(totals.sums[kept], totals.tallies[kept])
-        partition.labels = beside(renumbered, centroids)[partition.labels]
+        _join(partition, targets)
+
+
+def _drop_empty(partition: Partition, most: int) -> None:
+    sizes = to_host(partition.totals.sizes)
+    if (empty := np.flatnonzero(sizes == 0)[:most]).size:
+        targets = np.arange(len(sizes), dtype=np.int32)
+        targets[empty] = UNASSIGNED
+        _join(partition, targets)
+
+
+def _join(partition: Partition, targets: NDArray[np.int32]) -> None:
+    """Put each cluster into its target, and number those that are their own target afresh."""
+    totals, kept = partition.totals, targets == np.arange(len(targets))
+    joining = np.flatnonzero(~kept & (targets != UNASSIGNED))
+    renumbered = np.append((np.cumsum(kept) - 1)[targets], UNASSIGNED).astype(np.int32)
+    sources, ends, staying, renumbered = (
+        beside(numbers, totals.sums)
+        for numbers in (joining, targets[joining], np.flatnonzero(kept), renumbered)
+    )
+    totals.sums[ends] += totals.sums[sources]
+    totals.tallies[ends] += totals.tallies[sources]
+    partition.totals = Totals(totals.sums[staying], totals.tallies[staying])
+    partition.labels = renumbered[partition.labels]
 
 
 @kernel

@@ -41,9 +41,12 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
     )
     descent = Descent(sample, seeds, attempt, float(rows.weights.sum()))
     for stage in stages:
-        if stage.breathes and descent.n_labelled:
-            descent.restart(split(descent.partition, descent.n_labelled, n_extra))
-        for _ in range(stage.n_passes):
+        for number in range(stage.n_passes):
+            partition = descent.partition
+            breathes_in = stage.breathes and number == 0
+            if descent.n_labelled and (breathes_in or (partition.totals.sizes == 0).any()):
+                wanted = partition.n_clusters + n_extra * breathes_in
+                descent.restart(split(partition, descent.n_labelled, wanted))
             descent.sweep(stage.n_rows)
         if descent.partition.n_clusters > n_clusters:
             merge(descent.partition, n_clusters)

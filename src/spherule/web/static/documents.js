@@ -37,17 +37,22 @@ export function clusterLink(id, { byId, select }) {
 function documentItem({ id, text, cluster, score, similarity }, explorer) {
   const isHit = score !== undefined;
   const body = el("p", { class: "excerpt", dir: "auto" }, text);
+  const unfolder = button("More", unfold, { class: "link", hidden: true });
+  // Only the layout can tell whether the text is cut.
+  new ResizeObserver(() => {
+    unfolder.hidden = body.matches(".excerpt") && body.scrollHeight <= body.clientHeight + 1;
+  }).observe(body);
   const about = el(
     "div",
     { class: "about faint" },
     el("bdi", { title: "Document id" }, `#${id}`),
     el("span", { title: "Similarity" }, decimal(score ?? similarity)),
     isHit && cluster !== null && clusterLink(cluster, explorer),
-    text?.length > 130 && button("More", unfold, { class: "link" }),
+    unfolder,
     explorer.findSimilar && button("Similar", () => explorer.findSimilar(id), { class: "link" }),
   );
-  function unfold({ target }) {
-    target.textContent = body.classList.toggle("excerpt") ? "More" : "Less";
+  function unfold() {
+    unfolder.textContent = body.classList.toggle("excerpt") ? "More" : "Less";
   }
   return el("li", {}, body, about);
 }

@@ -13,6 +13,7 @@ const STAGES = {
   seeding: "Picking starting points",
   refining: "Refining the clusters",
   terms: "Naming the clusters",
+  silhouette: "Measuring the clusters",
 };
 
 /** `signal` ends the watch when the user leaves. The job itself goes on. */

@@ -77,15 +77,16 @@ export function mapView(positions, { byId, select, source }) {
 
   const zoomer = (sign, name, factor) =>
     button(sign, () => camera.zoomBy(factor), { "aria-label": name, title: name });
-  const controls = el(
-    "div",
-    { class: "zoom" },
+  const key = `Similar clusters lie close. ${plural(positions.documents.length, "document")} drawn.`;
+  const footer = el(
+    "footer",
+    {},
+    el("p", { class: "faint" }, key),
     zoomer("+", "Zoom in", 1.6),
     zoomer("−", "Zoom out", 1 / 1.6),
     zoomer("⤢", "Show the whole map", 0),
   );
-  const key = `Alike clusters lie close together. Dots are ${plural(positions.documents.length, "document")}.`;
-  return { nodes: [canvas, tip, controls, el("p", { class: "key faint" }, key)], mark };
+  return { nodes: [canvas, tip, footer], mark };
 }
 
 function toDiscs(positions, byId) {

@@ -26,6 +26,8 @@ class Fields:
     vector_field: str | None = None
     metadata_fields: str | Sequence[str] | None = None
     """The columns to keep as metadata. Unset keeps all the others."""
+    keeps_columns: bool = False
+    """Whether the ids, texts and weights are metadata too, for writing the table back."""
 
 
 @dataclass(frozen=True, eq=False)

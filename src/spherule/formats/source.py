@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -45,7 +45,12 @@ class Source:
         n_rows = len(next(iter(columns.values())))
         needed = [*self._roles.texts, *filter(None, [self._roles.vector])]
         complete = {**dict.fromkeys(needed, [None] * n_rows), **columns}
-        return assemble(complete, self._roles, places), places
+        roles = self._roles
+        if self.fields.keeps_columns:
+            kept = {roles.id, *roles.texts, roles.weight, *(roles.metadata or columns)}
+            kept -= {roles.vector, *roles.spread_vector}
+            roles = replace(roles, metadata=[name for name in columns if name in kept])
+        return assemble(complete, roles, places), places
 
     def from_vectors(self, vectors: Vectors) -> Batch:
         ids = pa.nulls(vectors.shape[0], pa.string())

@@ -164,7 +164,10 @@ def read_tables(path: Path) -> pa.Table:
             while file.tell() < file.size():
                 yield pa.ipc.open_stream(file).read_all()
 
-    tables = list(streams())
+    return of_one_file(list(streams()))
+
+
+def of_one_file(tables: list[pa.Table]) -> pa.Table:
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)
     # As within a batch, a field of one file whose values differ in type is kept as text.

@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Path, Request
 
 from spherule.service.corpora import Corpora
-from spherule.service.models import LoadedModel, Models
+from spherule.service.loaded import LoadedModel
+from spherule.service.models import Models
 from spherule.service.store import Store
 
 

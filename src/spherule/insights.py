@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from spherule.engine import insights
 from spherule.engine.inputs import tidy
-from spherule.engine.insights import DUPLICATE_THRESHOLD, OUTLIER_RATE
-from spherule.engine.insights.layout import N_MAPPED_ROWS
+from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
 from spherule.engine.matrices import to_host
 from spherule.errors import InvalidOptionError, NoTermsError

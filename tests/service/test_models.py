@@ -33,7 +33,8 @@ def test_texts_become_named_clusters_that_take_in_new_texts(service):
     clusters = list(service.items(f"{model}/clusters", limit=1))
     [parcels] = [cluster for cluster in clusters if "parcel" in cluster["terms"][:3]]
     assert [cluster["size"] for cluster in clusters] == [3, 3]
-    assert {one["id"] for one in parcels["exemplars"]} == {"parcel-1", "parcel-2", "parcel-3"}
+    # The third has just the terms of the first.
+    assert {one["id"] for one in parcels["exemplars"]} == {"parcel-1", "parcel-2"}
 
     reply = service.post(f"{model}/assign", documents=["Where is my parcel?", "zebra"])
     known, unknown = reply["assignments"]

@@ -10,7 +10,7 @@ from spherule.formats import Documents
 from spherule.service import queries
 from spherule.service.asking import Queries
 from spherule.service.limits import require_within
-from spherule.service.models import LoadedModel
+from spherule.service.loaded import LoadedModel
 from spherule.service.neighbours import Goal
 from spherule_app.bodies import SMALL_BODY_BYTES, off_loop, read_batch, takes
 from spherule_app.replies import NPY, Json
@@ -51,7 +51,7 @@ async def assign(model: ModelName, request: Request) -> Json:
     loaded, limit = await service.models.get(model), service.settings.max_reply_values
 
     def answer() -> Json:
-        assignments = queries.assign(loaded, documents, body.n_nearest, limit)
+        assignments = queries.assign(loaded, documents, body.n_nearest, body.outlier_rate, limit)
         return Json({"model": loaded.id, "assignments": assignments})
 
     is_large = len(documents) * loaded.membership.n_clusters > SMALL_N_PRODUCTS

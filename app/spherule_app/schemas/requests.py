@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, model_v
 from spherule import formats
 from spherule.engine.options import Count
 from spherule.service.neighbours import Score
-from spherule.service.options import ModelOptions
+from spherule.service.options import ModelOptions, OutlierRate
 from spherule.service.records import Described
 
 
@@ -148,6 +148,8 @@ class AliasRequest(Strict):
 class AssignRequest(DocumentsRequest):
     n_nearest: Count | None = None
     """Also list this many nearest clusters for each document."""
+    outlier_rate: OutlierRate | None = None
+    """Flag this share of ordinary documents, instead of the model's `outlier_rate`."""
 
 
 class CandidatesRequest(Strict):

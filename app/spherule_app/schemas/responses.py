@@ -56,29 +56,6 @@ class Exemplar(Described):
     """The start of its text."""
 
 
-class Cluster(Described):
-    cluster: int
-    size: int
-    label: str
-    terms: list[str]
-    cohesion: float | None
-    """The mean cosine of its documents to its centroid."""
-    exemplars: list[Exemplar]
-    """The documents nearest its centroid."""
-
-
-class Member(Details):
-    cluster: int | None
-    similarity: float | None
-
-
-class Centroids(Described):
-    model: str
-    centroids: list[list[float]] | list[SparseVector]
-    terms: list[str] | None
-    """The term of each column, for a model of texts."""
-
-
 class Near(Described):
     cluster: int | None
     """Null for a text with no known term, or a vector of zeros."""
@@ -86,7 +63,42 @@ class Near(Described):
     similarity: float | None
 
 
+class Cluster(Described):
+    cluster: int
+    """Its id, which lasts through refits. A retired one is never used again."""
+    size: int
+    label: str
+    terms: list[str]
+    phrases: list[str]
+    cohesion: float | None
+    """The mean cosine of its documents to its centroid."""
+    exemplars: list[Exemplar]
+    """The documents nearest its centroid that are not copies of each other."""
+    silhouette: float | None
+    """The mean of its fitted documents."""
+    nearest: list[Near]
+    """The clusters that are most like it."""
+
+
+class Member(Details):
+    cluster: int | None
+    similarity: float | None
+    moved: bool | None = None
+    """Under `max_cluster_size`: whether the cap keeps it from its nearest cluster."""
+
+
+class Centroids(Described):
+    model: str
+    clusters: list[int]
+    """The id of each centroid."""
+    centroids: list[list[float]] | list[SparseVector]
+    terms: list[str] | None
+    """The term of each column, for a model of texts."""
+
+
 class Assignment(Near):
+    outlier: bool
+    """Whether it fits no cluster."""
     nearest: list[Near] | None = None
 
 

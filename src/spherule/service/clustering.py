@@ -1,46 +1,61 @@
-"""Documents and options in, described clusters out. Nothing here needs Redis or a disk."""
+"""Documents and options in, described clusters out. Nothing here needs Redis or a disk.
+
+`local.LocalModel` builds on this to give the JSON of the HTTP replies without a service:
+
+    model = LocalModel.fit(formats.read(path), ModelOptions.of(n_clusters=20))
+    model.summary(), model.clusters(), model.map()
+    model.assignments(dedup=0.95), model.sample(100), model.duplicates(0.95)
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule import engine, text
+from spherule.engine import insights
 from spherule.engine.devices import Device
+from spherule.engine.insights import Lineage
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
 from spherule.service import membership
 from spherule.service.options import ModelOptions
+from spherule.text.topics import N_LABEL_PARTS, Topic, describe_topics
 
-N_LABEL_TERMS = 3
 N_NAMED_DOCUMENTS = 10
 
 Listener = Callable[[engine.Progress], None]
+Names = Sequence[str] | None
+"""What each column counts, where that is known."""
+
+
+class Ancestor(NamedTuple):
+    """The model that an update or a refit starts from."""
+
+    centroids: engine.Centroids
+    lineage: Lineage
+    columns: Names = None
 
 
 @dataclass(frozen=True)
 class Clustering:
     fit: engine.Fit
+    lineage: Lineage
     options: ModelOptions
     """With what each `auto` became."""
     rows: engine.Matrix
     vocabulary: text.Vocabulary | None
     """What made the rows, if they came from texts."""
-    terms: list[list[str]]
+    topics: list[Topic]
+    silhouette: insights.Silhouette
+    baseline: insights.Baseline
     timings: dict[str, float]
     warnings: list[str]
-
-    @property
-    def cluster_labels(self) -> list[str]:
-        return [
-            ", ".join(terms[:N_LABEL_TERMS]) or f"cluster {cluster}"
-            for cluster, terms in enumerate(self.terms)
-        ]
 
 
 def cluster_documents(
@@ -48,29 +63,52 @@ def cluster_documents(
     options: ModelOptions,
     on_progress: Listener = lambda progress: None,
     device: Device = "cpu",
+    ancestor: Ancestor | None = None,
 ) -> Clustering:
     """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms."""
 
-    def fit(rows: engine.Matrix) -> engine.Fit:
-        plain = options.for_engine()
-        return engine.fit(
-            rows, plain, weights=documents.weights, device=device, on_progress=on_progress
+    def fit(rows: engine.Matrix, names: Names) -> tuple[engine.Fit, Lineage]:
+        plain, weights = options.for_engine(), documents.weights
+        if ancestor is None:
+            result = engine.fit(
+                rows, plain, weights=weights, device=device, on_progress=on_progress
+            )
+            return result, Lineage.first(len(result.centroids))
+        return insights.refit(
+            rows,
+            plain,
+            ancestor.centroids,
+            ancestor.lineage,
+            columns=_new_columns(ancestor, rows, names),
+            weights=weights,
+            device=device,
+            on_progress=on_progress,
         )
 
     return _described(documents, options, fit, on_progress)
 
 
+def _new_columns(ancestor: Ancestor, rows: engine.Matrix, names: Names) -> Any:
+    """Where each of the ancestor's columns is among those of the rows, or -1."""
+    if not names or not ancestor.columns:
+        return None
+    n_columns = ancestor.centroids.space.n_columns
+    places = {name: column for column, name in enumerate(names[: rows.shape[1]])}
+    found = [places.get(name, -1) for name in ancestor.columns[:n_columns]]
+    return np.pad(found, (0, n_columns - len(found)), constant_values=-1)
+
+
 def update_clusters(
     documents: Documents,
     n_earlier: int,
-    centroids: engine.Centroids,
+    ancestor: Ancestor,
     options: ModelOptions,
     on_progress: Listener = lambda progress: None,
 ) -> Clustering:
     """Move centroids towards the vectors that follow the first `n_earlier`, then label them all."""
 
-    def update(rows: engine.Matrix) -> engine.Fit:
-        started, warnings = time.perf_counter(), []
+    def update(rows: engine.Matrix, names: Names) -> tuple[engine.Fit, Lineage]:
+        started, warnings, centroids = time.perf_counter(), [], ancestor.centroids
         weights = np.ones(len(documents)) if documents.weights is None else documents.weights
         batch = membership.within(rows[n_earlier:], centroids.space.n_columns)
         if batch.size < rows[n_earlier:].size:
@@ -80,7 +118,7 @@ def update_clusters(
         weights = np.where(labels >= 0, weights, 0)
         # A similarity is that of no cost, less the cost.
         cost = float(weights @ (moved.space.geometry.similarities(0.0) - similarities))
-        return engine.Fit(
+        result = engine.Fit(
             centroids=moved,
             labels=labels,
             similarities=similarities,
@@ -94,6 +132,8 @@ def update_clusters(
             n_clusters_scores={},
             moved=np.zeros(len(labels), bool),
         )
+        ids = ancestor.lineage.ids
+        return result, ancestor.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
 
     return _described(documents, options, update, on_progress)
 
@@ -101,7 +141,7 @@ def update_clusters(
 def _described(
     documents: Documents,
     options: ModelOptions,
-    fit_rows: Callable[[engine.Matrix], engine.Fit],
+    fit_rows: Callable[[engine.Matrix, Names], tuple[engine.Fit, Lineage]],
     on_progress: Listener,
 ) -> Clustering:
     timings: dict[str, float] = {}
@@ -120,30 +160,52 @@ def _described(
         with stage("features", 0), suppress(*tolerated):
             vocabulary, term_rows = text.Vocabulary.fit(documents.texts, language)
             language = vocabulary.language.code
-    rows = term_rows if documents.vectors is None else documents.vectors
-    fit = fit_rows(rows)
+    learned = vocabulary if documents.vectors is None else None
+    rows = term_rows if learned else documents.vectors
+    fit, lineage = fit_rows(rows, learned.stems if learned else documents.terms)
+    n_clusters = len(fit.centroids)
     with stage("terms", 1):
         if vocabulary is not None:
-            terms = text.top_terms(term_rows, fit.labels, len(fit.centroids), vocabulary)
+            topics = describe_topics(term_rows, fit.labels, n_clusters, vocabulary, documents.texts)
         else:
-            terms = _column_terms(rows, documents.terms, fit)
+            topics = _column_topics(rows, documents.terms, fit)
+    with stage("silhouette", 1):
+        silhouette = insights.silhouette(rows, fit.labels, n_clusters)
+    with stage("calibration", 1):
+        baseline = _calibrate(fit, rows, documents.weights, learned_columns=bool(learned))
     return Clustering(
         fit=fit,
+        lineage=lineage,
         options=options.model_copy(update=dict(fit.options) | {"language": language}),
         rows=rows,
-        vocabulary=vocabulary if documents.vectors is None else None,
-        terms=terms,
+        vocabulary=learned,
+        topics=topics,
+        silhouette=silhouette,
+        baseline=baseline,
         timings=timings | fit.timings,
         warnings=[*fit.warnings, *_name_unassigned(documents, fit.labels)],
     )
 
 
-def _column_terms(rows: Any, names: Sequence[str] | None, fit: engine.Fit) -> list[list[str]]:
-    """The terms of a bag of words, whose columns have names."""
+def _calibrate(
+    fit: engine.Fit, rows: engine.Matrix, weights: Any, *, learned_columns: bool
+) -> insights.Baseline:
+    rows, labels = membership.within(rows, fit.centroids.space.n_columns), fit.labels
+    if fit.options.metric != "cosine" and (labels < 0).any():  # The metric cannot read those.
+        kept = np.flatnonzero(labels >= 0)
+        rows, labels, weights = rows[kept], labels[kept], None if weights is None else weights[kept]
+    return insights.calibrate(
+        fit.centroids, rows, labels, weights=weights, learned_columns=learned_columns
+    )
+
+
+def _column_topics(rows: Any, names: Names, fit: engine.Fit) -> list[Topic]:
+    """The topics of a bag of words, whose columns have names."""
     if not names:
-        return [[] for _ in range(len(fit.centroids))]
+        return [Topic("", [], [])] * len(fit.centroids)
     counts = membership.within(sparse.csr_array(rows), len(names))
-    return text.top_terms(counts, fit.labels, len(fit.centroids), names)
+    every = text.top_terms(counts, fit.labels, len(fit.centroids), names)
+    return [Topic(", ".join(terms[:N_LABEL_PARTS]), terms, []) for terms in every]
 
 
 def _name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterator[str]:

@@ -14,13 +14,15 @@ from spherule import engine
 from spherule.errors import TooFewRowsError
 from spherule.service import blocks, catalog, disk, jobs, model_files
 from spherule.service.blocks import Block
-from spherule.service.clustering import Clustering, cluster_documents, update_clusters
+from spherule.service.clustering import Ancestor, Clustering, cluster_documents, update_clusters
 from spherule.service.corpora import load_snapshot
 from spherule.service.features import Features
+from spherule.service.fitted import Fitted, new_record
 from spherule.service.options import ModelOptions
-from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress, new_id
+from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
+from spherule.text import Vocabulary
 
 
 def fit(attempt: jobs.Attempt, job: Job) -> None:
@@ -33,12 +35,14 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
         key = f"embedding-{hashlib.sha256(encoder.encode()).hexdigest()[:16]}"
         vectors = _embed(attempt, job, key, FeatureSet(encoder=encoder), snapshot)
         timings["embedding"] = time.perf_counter() - started
-    else:
-        features = "tfidf" if corpus.kind == "text" else None
-        options = options.model_copy(update={"features": features})
     documents = snapshot.live_documents(vectors)
+    ancestor = _ancestor(store, store.get(Model, job.parent)) if job.parent else None
     clustering = cluster_documents(
-        documents, options, lambda progress: attempt.report(*progress), store.settings.device
+        documents,
+        options,
+        lambda progress: attempt.report(*progress),
+        store.settings.device,
+        ancestor,
     )
     if vocabulary := clustering.vocabulary:
         # Fits of the same texts in the same language make the same rows.
@@ -61,7 +65,7 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
 def update(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
     parent = store.get(Model, job.parent or "")
-    centroids = model_files.load(store, parent).centroids
+    fitted = model_files.load(store, parent)
     _, snapshot = _pinned(store, job)
     features = _features(attempt, job, parent.features, FeatureSet(), snapshot)
     documents = snapshot.live_documents(features.blocks)
@@ -70,7 +74,7 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
         clustering = update_clusters(
             documents,
             n_earlier,
-            centroids,
+            Ancestor(fitted.centroids, fitted.lineage),
             job.options or parent.options,
             lambda progress: attempt.report(*progress),
         )
@@ -87,6 +91,25 @@ def write_block(store: Store, corpus_id: str, parts: Any, snapshot: Snapshot) ->
         disk.write_manifest(folder, n_columns=blocks.write_live(folder, parts, snapshot.live))
 
     return catalog.write_folder(store, corpus_id, "rows", write)
+
+
+def _ancestor(store: Store, model: Model) -> Ancestor:
+    fitted, folder = model_files.load(store, model), store.corpus_folder(model.corpus)
+
+    def columns(corpus: Corpus) -> list[str] | None:
+        if name := corpus.features.get(model.features, FeatureSet()).vocabulary:
+            return Vocabulary.from_bytes((folder / name / "vocabulary").read_bytes()).stems
+        return load_snapshot(store, corpus, corpus.revision, None).terms
+
+    names = catalog.read_files(store, model.corpus, columns)
+    return Ancestor(fitted.centroids, fitted.lineage, names)
+
+
+def _as_heir(model: Model, parent: Model, job: Job) -> Model:
+    """With the labels that users gave to the clusters that persist."""
+    kept = set(model.changes.kept if model.changes else ())
+    names = {cluster: name for cluster, name in parent.names.items() if cluster in kept}
+    return model.but(names=names, asked=parent.asked if job.kind == "update" else model.asked)
 
 
 def _pinned(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
@@ -140,31 +163,23 @@ def _commit(
 ) -> None:
     """Show the model. `features` serve it unless the corpus already has a set under `key`."""
     store, fit = attempt.store, clustering.fit
-    model = Model(
-        id=new_id("model"),
+    model = new_record(
+        clustering,
+        job.options or clustering.options,
         corpus=job.corpus,
         revision=job.revision,
         parent=job.parent,
         features=key,
-        n_clusters=len(fit.centroids),
-        mean_similarity=fit.mean_similarity,
-        cost=fit.cost,
-        n_iter=fit.n_iter,
-        history=fit.history,
-        statistics=fit.statistics,
-        options=clustering.options,
-        timings=clustering.timings,
-        warnings=clustering.warnings,
     )
-    model_files.save(store, model.id, clustering, snapshot.live)
+    model_files.save(store, model.id, Fitted.of(clustering, snapshot.live))
     centroids = model_files.pack_centroids(fit.centroids)
     done = Progress(
         stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost, history=fit.history
     )
 
     def commit(transaction: Transaction, job: Job) -> Job:
-        if job.parent:
-            transaction.get(Model, job.parent)  # Its features may have gone with it.
+        # Were the parent gone, its features might have gone with it.
+        parent = transaction.get(Model, job.parent) if job.parent else None
         corpus = transaction.get(Corpus, job.corpus)
         record = corpus.features.get(key, features)
         if job.sample_queries:
@@ -174,7 +189,7 @@ def _commit(
         changed = corpus.but(features=corpus.features | {key: record})
         catalog.put_corpus(store, transaction, corpus, changed, features.folders)
         transaction.put_blob(catalog.centroids_key(model.id), centroids)
-        transaction.put(model)
+        transaction.put(_as_heir(model, parent, job) if parent else model)
         return jobs.end(transaction, job, status="succeeded", model=model.id, progress=done)
 
     try:

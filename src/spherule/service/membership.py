@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import norm
 
 from spherule import engine
+from spherule.engine import insights
 from spherule.errors import InvalidRowsError
 from spherule.service.blocks import widened
-
-N_EXEMPLARS = 3
 
 
 def rank(
@@ -52,7 +51,7 @@ def within(rows: Any, n_columns: int) -> Any:
 
 @dataclass(frozen=True)
 class Membership:
-    """A row labelled -1 is in no cluster."""
+    """A label is a position among the centroids. A row labelled -1 is in no cluster."""
 
     labels: NDArray[np.int32]
     similarities: NDArray[np.float32]
@@ -60,28 +59,15 @@ class Membership:
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
-        return np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
+        return insights.cluster_sizes(self.labels, self.n_clusters)
+
+    @cached_property
+    def cohesions(self) -> NDArray[np.float64]:
+        return insights.cohesions(self.labels, self.similarities, self.n_clusters)
 
     @cached_property
     def _grouped(self) -> list[NDArray[np.int64]]:
-        # NumPy sorts keys of up to 16 bits in linear time.
-        keys = (self.labels + 1).astype(np.min_scalar_type(self.n_clusters))
-        assigned = np.argsort(keys, kind="stable")[len(keys) - self.sizes.sum() :]
-        return np.split(assigned, np.cumsum(self.sizes)[:-1])
+        return insights.members_of(self.labels, self.n_clusters)
 
     def members(self, cluster: int) -> NDArray[np.int64]:
         return self._grouped[cluster]
-
-    def cohesion(self, cluster: int) -> float | None:
-        """The mean similarity of its rows to its centroid."""
-        similarities = self.similarities[self.members(cluster)]
-        return float(similarities.mean(dtype=np.float64)) if len(similarities) else None
-
-    def exemplars(self, cluster: int) -> NDArray[np.int64]:
-        """Its rows that are nearest its centroid, nearest first."""
-        rows = self.members(cluster)
-        distances = -self.similarities[rows]
-        if len(rows) > N_EXEMPLARS:
-            near = distances <= np.partition(distances, N_EXEMPLARS - 1)[N_EXEMPLARS - 1]
-            rows, distances = rows[near], distances[near]
-        return rows[np.argsort(distances, kind="stable")[:N_EXEMPLARS]]

@@ -1,30 +1,16 @@
 """How a model is stored: its centroids in Redis, and the rest in a folder."""
 
 import io
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spherule import engine
-from spherule.service import catalog, disk, segments
-from spherule.service.clustering import Clustering
+from spherule.engine.insights import Baseline, Lineage
+from spherule.service import catalog, disk
+from spherule.service.fitted import Fitted
 from spherule.service.records import Model
 from spherule.service.store import Store
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The part of a model that never changes. Its arrays cover the corpus at the fit's revision."""
-
-    record: Model
-    centroids: engine.Centroids
-    labels: NDArray[np.int32]
-    similarities: NDArray[np.float32]
-    cluster_labels: list[str]
-    terms: list[list[str]]
-    nbytes: int
+from spherule.text.topics import Topic
 
 
 def pack_centroids(centroids: engine.Centroids) -> memoryview:
@@ -34,18 +20,17 @@ def pack_centroids(centroids: engine.Centroids) -> memoryview:
     return buffer.getbuffer()
 
 
-def save(store: Store, model_id: str, clustering: Clustering, live: NDArray[np.bool_]) -> None:
-    """Write a fit of the `live` rows, spread out so that its row numbers are the corpus's."""
-
-    def spread(values: NDArray[Any], filler: int) -> NDArray[Any]:
-        everywhere = np.full(len(live), filler, values.dtype)
-        everywhere[live] = values
-        return everywhere
-
+def save(store: Store, model_id: str, fitted: Fitted) -> None:
+    """Write the folder. All of its text is in the manifest's `topics`."""
     with disk.staging(store.data_dir) as folder:
-        np.save(folder / "labels.npy", spread(clustering.fit.labels, -1))
-        np.save(folder / "similarities.npy", spread(clustering.fit.similarities, 0))
-        disk.write_manifest(folder, labels=clustering.cluster_labels, terms=clustering.terms)
+        np.save(folder / "labels.npy", fitted.labels)
+        np.save(folder / "similarities.npy", fitted.similarities)
+        np.save(folder / "moved.npy", fitted.moved)
+        np.savez(folder / "baseline.npz", **fitted.baseline._asdict())
+        np.savez(
+            folder / "clusters.npz", silhouettes=fitted.silhouettes, **fitted.lineage._asdict()
+        )
+        disk.write_manifest(folder, topics=[topic._asdict() for topic in fitted.topics])
         disk.publish(folder, store.model_folder(model_id))
 
 
@@ -55,12 +40,14 @@ def load(store: Store, model: Model) -> Fitted:
         manifest = disk.read_manifest(folder)
         packed = store.get_blob(catalog.centroids_key(model.id))
         store.get(Model, model.id)  # Had it been deleted meanwhile, chunks would be missing.
+        clusters = dict(np.load(folder / "clusters.npz"))
         return Fitted(
-            record=model,
             centroids=engine.Centroids.from_arrays(dict(np.load(io.BytesIO(packed)))),
             labels=disk.load_array(folder / "labels.npy"),
             similarities=disk.load_array(folder / "similarities.npy"),
-            cluster_labels=manifest["labels"],
-            terms=manifest["terms"],
-            nbytes=2 * len(packed) + segments.size_of(folder),
+            moved=disk.load_array(folder / "moved.npy"),
+            silhouettes=clusters.pop("silhouettes"),
+            lineage=Lineage(next_id=int(clusters.pop("next_id")), **clusters),
+            topics=[Topic(**topic) for topic in manifest["topics"]],
+            baseline=Baseline(**np.load(folder / "baseline.npz")),
         )

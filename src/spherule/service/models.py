@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,54 +12,23 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from spherule.errors import SpheruleError
-from spherule.service import blocks, catalog, membership, model_files, neighbours
+from spherule.service import blocks, catalog, model_files, neighbours
 from spherule.service.cache import Cache
 from spherule.service.corpora import Corpora
 from spherule.service.features import Features, encoder_named, needs_index
-from spherule.service.membership import Membership
-from spherule.service.model_files import Fitted
+from spherule.service.loaded import LoadedModel
 from spherule.service.records import Corpus, Model
 from spherule.service.snapshot import Snapshot
-from spherule.service.store import EPOCH, EPOCH_SECONDS, REDIS_TIMEOUT_SECONDS, Reader, Store
+from spherule.service.store import (
+    EPOCH,
+    EPOCH_SECONDS,
+    REDIS_TIMEOUT_SECONDS,
+    Reader,
+    Store,
+    Transaction,
+)
 
 MAX_UNREAD_WRITES = 4
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """A model at one revision of its corpus. A request sees one of these from start to end."""
-
-    fitted: Fitted
-    features: Features
-    membership: Membership
-
-    @property
-    def id(self) -> str:
-        return self.fitted.record.id
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.features.snapshot
-
-    @property
-    def nbytes(self) -> int:
-        return self.fitted.nbytes + self.features.nbytes + 16 * self.snapshot.n_rows
-
-    def rank(self, rows: Any, n_nearest: int, *, queries: bool = False) -> tuple[Any, Any]:
-        return membership.rank(self.fitted.centroids, rows, n_nearest, queries=queries)
-
-    def following(self, features: Features) -> "LoadedModel":
-        """Assign the documents that were added since, and drop those that were deleted."""
-        known, snapshot = self.membership, features.snapshot
-        n_later = snapshot.n_rows - len(known.labels)
-        labels = np.where(snapshot.live, np.pad(known.labels, (0, n_later)), np.int32(-1))
-        similarities = np.pad(known.similarities, (0, n_later))
-        for block in blocks.pieces(features.blocks, snapshot.live_from(len(known.labels))):
-            placed = membership.place(self.fitted.centroids, block.rows)
-            labels[block.numbers], similarities[block.numbers] = placed
-        return LoadedModel(
-            self.fitted, features, Membership(labels, similarities, known.n_clusters)
-        )
 
 
 def describe(reader: Reader, model: Model) -> dict[str, Any]:
@@ -69,6 +38,15 @@ def describe(reader: Reader, model: Model) -> dict[str, Any]:
     is_ready = corpus and features and not needs_index(features, corpus.n_rows)
     index = {"index": "ready" if is_ready else "building", "curve": features and features.curve}
     return model.public() | index
+
+
+def rename_cluster(store: Store, model_id: str, cluster: int, label: str | None) -> None:
+    def change(transaction: Transaction) -> None:
+        model = transaction.get(Model, model_id)
+        names = {one: name for one, name in (model.names | {cluster: label}).items() if name}
+        transaction.put(model.but(names=names))
+
+    store.transact(change)
 
 
 class Models:
@@ -118,7 +96,7 @@ class Models:
             try:
                 self._load(model.id)
             except (SpheruleError, OSError):  # The next request for it gets the reason.
-                self.forget([model.fitted.record])
+                self.forget([model.record])
         self._corpora.forget_deleted()
         self._caught_up_to = epoch
 
@@ -130,7 +108,7 @@ class Models:
         for model in loaded:
             # One that nobody reads catches up when somebody does.
             is_in_use = len(after.names) - len(model.snapshot.names) <= MAX_UNREAD_WRITES
-            prepared, key = self._prepared.get(model.id), model.fitted.record.features
+            prepared, key = self._prepared.get(model.id), model.record.features
             start = prepared if prepared and prepared.snapshot.leads_to(after.names) else model
             if is_in_use and start.snapshot.leads_to(after.names):
                 followed[key] = followed.get(key) or start.features.following(after)
@@ -146,6 +124,8 @@ class Models:
         )
 
     def _refresh(self, model: Model, corpus: Corpus, known: LoadedModel | None) -> LoadedModel:
+        # Read again in turn, or a slow caller could put back a label that has just been changed.
+        model = self._store.find(Model, model.id) or model
         names = [segment.name for segment in corpus.segments]
         prepared = self._prepared.get(model.id)
         if prepared and prepared.snapshot.leads_to(names):
@@ -154,10 +134,11 @@ class Models:
             self._store.get(Model, model.id)  # It has just been deleted.
         features = self._features(corpus, model.features, known)
         if known:
+            if known.record != model:
+                known = replace(known, record=model)
             return known if known.features is features else known.following(features)
         fitted = model_files.load(self._store, model)
-        as_fitted = Membership(fitted.labels, fitted.similarities, model.n_clusters)
-        loaded = LoadedModel(fitted, features, as_fitted).following(features)
+        loaded = LoadedModel.of(model, fitted, features)
         # Small requests run on the event loop, which must not be the one to load the kernels.
         for n_nearest in (1, 2):
             loaded.rank(fitted.centroids.vectors[:1].astype(np.float32), n_nearest)
@@ -169,7 +150,7 @@ class Models:
         sharing = [
             model.features
             for model in filter(None, (known, *self._loaded.values()))
-            if (model.fitted.record.corpus, model.fitted.record.features) == (corpus.id, key)
+            if (model.record.corpus, model.record.features) == (corpus.id, key)
         ]
         current = [one for one in sharing if one.record == record and one.snapshot.leads_to(names)]
         if nearest := max(current, key=lambda one: len(one.snapshot.names), default=None):

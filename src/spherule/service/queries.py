@@ -15,31 +15,35 @@ from spherule.service import filters, membership, neighbours
 from spherule.service.asking import Queries
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.limits import require_small_reply
-from spherule.service.models import LoadedModel
+from spherule.service.loaded import LoadedModel
 from spherule.service.neighbours import Goal, Hits
 
-UNASSIGNED = {"cluster": None, "label": None, "similarity": None}
+UNASSIGNED = {"cluster": None, "label": None, "similarity": None, "outlier": True}
 
 
 def assign(
-    model: LoadedModel, documents: Documents, n_nearest: int | None, limit: int
+    model: LoadedModel,
+    documents: Documents,
+    n_nearest: int | None,
+    outlier_rate: float | None,
+    limit: int,
 ) -> list[dict[str, Any]]:
     n_ranked = min(n_nearest or 1, model.membership.n_clusters)
     require_small_reply(len(documents) * n_ranked, limit, "Send fewer documents at a time.")
     clusters, similarities = model.rank(model.features.rows_for(documents), n_ranked)
-    labels = model.fitted.cluster_labels
-    near: list[dict[str, Any]] = [
-        {"cluster": cluster, "label": labels[cluster], "similarity": similarity}
-        if cluster >= 0
+    ids, labels, bar = model.cluster_ids, model.cluster_labels, model.outlier_bar
+    if outlier_rate is not None:
+        bar = model.fitted.baseline.threshold(outlier_rate)
+    assignments: list[dict[str, Any]] = [
+        {"cluster": ids[at], "label": labels[at], "similarity": value, "outlier": value < bar}
+        if at >= 0
         else UNASSIGNED
-        for cluster, similarity in zip(
-            clusters.ravel().tolist(), similarities.ravel().tolist(), strict=True
-        )
+        for at, value in zip(clusters[:, 0].tolist(), similarities[:, 0].tolist(), strict=True)
     ]
     if not n_nearest:
-        return near
-    ranked = (near[start : start + n_ranked] for start in range(0, len(near), n_ranked))
-    return [one[0] | {"nearest": [] if one[0] is UNASSIGNED else one} for one in ranked]
+        return assignments
+    ranked = map(model.as_neighbours, clusters.tolist(), similarities.tolist())
+    return [one | {"nearest": near} for one, near in zip(assignments, ranked, strict=True)]
 
 
 def transform(model: LoadedModel, documents: Documents, limit: int) -> NDArray[np.float64]:
@@ -63,7 +67,8 @@ def candidates(
         if position in queries.filters:
             rows = rows[filters.matching(model.snapshot, queries.filters[position])[rows]]
         rows = rows[~np.isin(rows, excluded[position])] if excluded else rows
-        results.append({"clusters": clusters, "ids": model.snapshot.ids_at(rows)})
+        visited = [model.cluster_ids[at] for at in clusters]
+        results.append({"clusters": visited, "ids": model.snapshot.ids_at(rows)})
     return results
 
 
@@ -147,9 +152,10 @@ def _describe(
     is_hit = hits[1] >= 0
     scores, rows = hits[0][is_hit], hits[1][is_hit]
     columns = (model.snapshot.ids_at(rows), scores.tolist(), model.membership.labels[rows].tolist())
+    clusters = model.cluster_ids
     items = [
-        {"id": id_, "score": score, "cluster": None if cluster < 0 else cluster}
-        for id_, score, cluster in zip(*columns, strict=True)
+        {"id": id_, "score": score, "cluster": None if at < 0 else clusters[at]}
+        for id_, score, at in zip(*columns, strict=True)
     ]
     items = model.snapshot.with_details(items, rows, include)
     ends = is_hit.sum(axis=1).cumsum().tolist()

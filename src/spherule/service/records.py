@@ -14,7 +14,7 @@ from spherule.formats import Kind
 from spherule.service.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-JobKind = Literal["fit", "update", "upkeep"]
+JobKind = Literal["fit", "update", "duplicates", "upkeep"]
 # Marks a field that is stored, but left out of replies.
 PRIVATE: Any = SkipJsonSchema()  # type: ignore[type-arg]
 
@@ -64,6 +64,8 @@ class StoredSegment(Changeable):
     n_bytes: int
     stale_since: float | None = None
     """When it deleted or replaced something that may still be on disk."""
+    is_in_place: bool = False
+    """Whether its vectors are a file under an import root."""
 
 
 class FeatureSet(Changeable):
@@ -141,6 +143,22 @@ class Failure(Described):
         return cls(code=error.code, detail=str(error))
 
 
+class Comparison(Described):
+    """A search for near-duplicates."""
+
+    threshold: float
+    pairs: bool = False
+
+
+class StoredComparison(Described):
+    asked: Comparison
+    revision: int
+    n_rows: int
+    """It covers the corpus up to this row."""
+    name: str
+    """Its folder, within the model's."""
+
+
 class Job(Record):
     """Queued work."""
 
@@ -154,7 +172,8 @@ class Job(Record):
     """The revision of the corpus that it works on."""
     options: ModelOptions | None = None
     parent: str | None = None
-    """The model that an update starts from."""
+    """The model that it starts from, or whose documents it compares."""
+    comparison: Comparison | None = None
     progress: Progress = Progress(stage="queued", fraction=0)
     model: str | None = None
     """The model that it made, once it has succeeded."""
@@ -172,6 +191,14 @@ class Job(Record):
         return self.status not in ("queued", "running")
 
 
+class Changes(Described):
+    """The ids of a refit's clusters, against those of the model that it came from."""
+
+    kept: list[int]
+    new: list[int]
+    gone: list[int]
+
+
 class Model(Record):
     """The result of one fit."""
 
@@ -181,8 +208,13 @@ class Model(Record):
     revision: int
     """The revision of the corpus that it was fitted on."""
     parent: str | None = None
-    """The model that it is an update of."""
+    """The model that it is an update or a refit of."""
+    changes: Changes | None = None
     n_clusters: int
+    n_clusters_scores: dict[int, float]
+    """The evidence for `auto`: a score for each number that it tried. The best scores 1."""
+    silhouette: float | None
+    """The exact mean, by cosine, of the fitted documents. Null with one cluster."""
     mean_similarity: float
     """The mean cosine of a fitted row to its centroid, or minus the mean divergence."""
     cost: float
@@ -197,6 +229,11 @@ class Model(Record):
     """Seconds spent in each stage."""
     warnings: list[str]
     features: Annotated[str, PRIVATE]
+    asked: Annotated[ModelOptions, PRIVATE]
+    """The options before the fit resolved them, which a refit inherits."""
+    names: Annotated[dict[int, str], PRIVATE] = {}
+    """The labels that users gave, by cluster id."""
+    comparisons: Annotated[list[StoredComparison], PRIVATE] = []
 
 
 class Alias(Record):

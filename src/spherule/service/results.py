@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from spherule.errors import NotFoundError
-from spherule.service.blocks import RowNumbers
+from spherule.engine import insights
+from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.limits import require_small_reply
-from spherule.service.models import LoadedModel
+from spherule.service.loaded import LoadedModel
 
 EXCERPT_LENGTH = 280
 
@@ -19,26 +19,34 @@ Page = tuple[list[dict[str, Any]], str | None]
 
 
 def clusters(model: LoadedModel, cursor: int, limit: int) -> Page:
+    """A page in the order of the centroids."""
     membership, fitted = model.membership, model.fitted
-    numbers = range(membership.n_clusters)[cursor : cursor + limit]
-    exemplars = [membership.exemplars(cluster) for cluster in numbers]
-    described = iter(_exemplars(model, np.concatenate([np.empty(0, np.int64), *exemplars])))
+    positions = range(membership.n_clusters)[cursor : cursor + limit]
+    exemplars, nearest = model.exemplars(positions), fitted.nearest(positions)
+    described = iter(_exemplars(model, np.concatenate([NO_ROWS, *exemplars])))
     items = [
         {
-            "cluster": cluster,
-            "size": int(membership.sizes[cluster]),
-            "label": fitted.cluster_labels[cluster],
-            "terms": fitted.terms[cluster],
-            "cohesion": membership.cohesion(cluster),
+            "cluster": model.cluster_ids[at],
+            "size": int(membership.sizes[at]),
+            "label": model.cluster_labels[at],
+            "terms": fitted.topics[at].terms,
+            "phrases": fitted.topics[at].phrases,
             "exemplars": [next(described) for _ in rows],
+            "cohesion": number(membership.cohesions[at]),
+            "silhouette": number(fitted.silhouettes[at]),
+            "nearest": model.as_neighbours(*near),
         }
-        for cluster, rows in zip(numbers, exemplars, strict=True)
+        for at, rows, near in zip(positions, exemplars, nearest, strict=True)
     ]
     return items, str(cursor + limit) if cursor + limit < membership.n_clusters else None
 
 
+def number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
 def _exemplars(model: LoadedModel, rows: RowNumbers) -> list[dict[str, Any]]:
-    items = _assignments(model, rows).drop_columns("cluster").to_pylist()
+    items = _assignments(model, rows).select(["id", "similarity"]).to_pylist()
     items = model.snapshot.with_details(items, rows, ["text"])
     for item in items:
         if item["text"] and len(item["text"]) > EXCERPT_LENGTH:
@@ -46,42 +54,50 @@ def _exemplars(model: LoadedModel, rows: RowNumbers) -> list[dict[str, Any]]:
     return items
 
 
+def listed_rows(model: LoadedModel, cluster: int | None, dropped: RowNumbers) -> RowNumbers:
+    """The rows of the corpus, or of one cluster, without the `dropped` duplicates."""
+    if cluster is None:
+        rows = np.flatnonzero(model.snapshot.live)
+    else:
+        rows = model.membership.members(model.position_of(cluster))
+    return np.setdiff1d(rows, dropped, assume_unique=True) if len(dropped) else rows
+
+
+def sampled_rows(
+    model: LoadedModel, n: int, balance: insights.Balance, random_state: int, dropped: RowNumbers
+) -> RowNumbers:
+    labels = model.membership.labels.copy()
+    labels[dropped] = -1
+    return insights.draw_sample(labels, n, balance, random_state)
+
+
 def assignments(
-    model: LoadedModel, cluster: int | None, include: Sequence[str], cursor: int, limit: int
+    model: LoadedModel, rows: RowNumbers, include: Sequence[str], cursor: int, limit: int
 ) -> Page:
     """A page in row order. The cursor is a row, so writes in between shift nothing."""
-    rows = _rows_in(model, cluster)
     rows = rows[np.searchsorted(rows, cursor) :]
     rows, rest = rows[:limit], rows[limit:]
     items = model.snapshot.with_details(_assignments(model, rows).to_pylist(), rows, include)
     return items, str(rest[0]) if len(rest) else None
 
 
-def assignments_table(model: LoadedModel, cluster: int | None, include: Sequence[str]) -> pa.Table:
-    rows = _rows_in(model, cluster)
+def assignments_table(model: LoadedModel, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
     table, details = _assignments(model, rows), model.snapshot.table_at(rows, include)
     for name in details.column_names:
         table = table.append_column(name, details[name])
     return table
 
 
-def _rows_in(model: LoadedModel, cluster: int | None) -> RowNumbers:
-    if cluster is None:
-        return np.flatnonzero(model.snapshot.live)
-    if cluster >= (n_clusters := model.membership.n_clusters):
-        raise NotFoundError(f"{model.id} has clusters 0 to {n_clusters - 1}, and no {cluster}.")
-    return model.membership.members(cluster)
-
-
 def _assignments(model: LoadedModel, rows: RowNumbers) -> pa.Table:
     labels = model.membership.labels[rows]
-    return pa.table(
-        {
-            "id": model.snapshot.ids.take(rows),
-            "cluster": pa.array(labels, mask=labels < 0),
-            "similarity": pa.array(model.membership.similarities[rows], mask=labels < 0),
-        }
-    )
+    columns = {
+        "id": model.snapshot.ids.take(rows),
+        "cluster": pa.array(model.fitted.lineage.ids[labels], mask=labels < 0),
+        "similarity": pa.array(model.membership.similarities[rows], mask=labels < 0),
+    }
+    if model.record.options.max_cluster_size:
+        columns["moved"] = np.isin(rows, model.fitted.moved)
+    return pa.table(columns)
 
 
 def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:
@@ -93,7 +109,7 @@ def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:
         vectors = [{"indices": indices, "values": values} for indices, values in rows]
     vocabulary = model.features.vocabulary
     terms = model.snapshot.terms if vocabulary is None else vocabulary.terms
-    return {"model": model.id, "centroids": vectors, "terms": terms}
+    return {"model": model.id, "clusters": model.cluster_ids, "centroids": vectors, "terms": terms}
 
 
 def centroids_npy(model: LoadedModel, limit: int) -> bytes:

@@ -15,6 +15,7 @@ from spherule.service import fitting, jobs, upkeep
 from spherule.service.records import Job, JobKind
 from spherule.service.settings import Settings
 from spherule.service.store import Store
+from spherule.text.topics import describe_topics
 
 # Each ends its job in the transaction that shows its result.
 KINDS: dict[JobKind, Callable[[jobs.Attempt, Job], None]] = {
@@ -31,8 +32,9 @@ def prepare_to_fork() -> None:
     engine.warm_up()
     search.warm_up()
     available_threads()
-    vocabulary, rows = text.Vocabulary.fit(["red apples", "green apples", "red wine"])
-    text.top_terms(rows, np.zeros(3, np.int32), 1, vocabulary)
+    texts = ["red apples", "green apples", "red wine"]
+    vocabulary, rows = text.Vocabulary.fit(texts)
+    describe_topics(rows, np.zeros(3, np.int32), 1, vocabulary, texts)
 
 
 def do_chores(store: Store) -> None:

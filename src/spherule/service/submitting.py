@@ -10,7 +10,7 @@ from spherule.service import catalog, jobs, segments
 from spherule.service.blocks import NO_ROWS
 from spherule.service.corpora import Corpora
 from spherule.service.limits import require_within
-from spherule.service.models import LoadedModel
+from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
 from spherule.service.records import Corpus, Job
 from spherule.service.segments import Shape
@@ -20,6 +20,7 @@ from spherule.text.languages import Language
 
 def submit_fit(store: Store, corpus_name: str, options: ModelOptions) -> Job:
     corpus = catalog.find_corpus(store, corpus_name)
+    options = options.for_corpus(corpus.kind)
     _check_fit(store, corpus, options)
     jobs.require_room(store)
     samples = _store_sample_queries(store, corpus, options.sample_queries)
@@ -52,10 +53,10 @@ def submit_update(
 ) -> Job:
     """Add documents to a model's corpus and, in the same step, queue its successor."""
     jobs.require_room(store)
-    parent, queued = model.fitted.record, []
+    parent, queued = model.record, []
     if not model.features.record.is_of_texts:
         model.rank(model.features.rows_for(documents), 1)  # Its metric may not allow them.
-    options = parent.options
+    options = parent.options.model_copy(update={"from_model": None})
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
     options = options if decay is None else options.model_copy(update={"decay": decay})
@@ -72,11 +73,6 @@ def submit_update(
 
 def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
     settings = store.settings
-    if options.features == "embedding" and corpus.kind != "text":
-        raise InvalidOptionError(
-            "features='embedding' makes vectors from texts, but this corpus has vectors of its "
-            "own. Leave features out."
-        )
     if options.language != "auto":
         Language.named(options.language)
     n_clusters = 1 if options.n_clusters == "auto" else options.n_clusters

@@ -6,7 +6,7 @@ Everywhere, `labels` holds each row's position among the centroids, and -1 leave
 from spherule.engine.insights.drift import Drift, measure_drift
 from spherule.engine.insights.duplicates import Duplicates, duplicate_groups
 from spherule.engine.insights.hierarchy import cut_tree, merge_tree
-from spherule.engine.insights.layout import ClusterMap, draw_map
+from spherule.engine.insights.layout import N_MAPPED_ROWS, ClusterMap, draw_map, place_discs
 from spherule.engine.insights.lineage import Lineage, refit
 from spherule.engine.insights.members import (
     Balance,
@@ -14,6 +14,7 @@ from spherule.engine.insights.members import (
     cohesions,
     draw_sample,
     exemplars,
+    members_of,
     nearest_clusters,
 )
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline, calibrate
@@ -22,6 +23,7 @@ from spherule.engine.insights.quality import Agreement, Silhouette, agreement, s
 
 __all__ = [
     "DUPLICATE_THRESHOLD",
+    "N_MAPPED_ROWS",
     "OUTLIER_RATE",
     "Agreement",
     "Balance",
@@ -42,8 +44,10 @@ __all__ = [
     "duplicate_groups",
     "exemplars",
     "measure_drift",
+    "members_of",
     "merge_tree",
     "nearest_clusters",
+    "place_discs",
     "refit",
     "silhouette",
     "similar_pairs",

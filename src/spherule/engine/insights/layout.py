@@ -38,27 +38,37 @@ class ClusterMap(NamedTuple):
     positions: Points  # and where each lies.
 
 
-def draw_map(
-    centroids: Centroids,
-    matrix: Matrix,
-    labels: Labels,
-    n_rows: int = N_MAPPED_ROWS,
-    random_state: int = 0,
-) -> ClusterMap:
-    """Reads only the sampled rows. A typical row lies near its disc's centre, and each leans
-    towards the clusters that it is next most like."""
+def place_discs(
+    centroids: Centroids, sizes: NDArray[Any], random_state: int = 0
+) -> tuple[Points, Points]:
+    """The centre and radius of each cluster's disc."""
     require_few_clusters(centroids, "map")
-    require_one_each(labels, matrix.shape[0])
-    rng, sizes = np.random.default_rng(random_state), cluster_sizes(labels, len(centroids))
+    rng = np.random.default_rng(random_state)
     radii = np.sqrt(COVERED_AREA / np.pi * sizes / max(sizes.sum(), 1))
     with threadpool_limits(1, "blas"):  # These products are too thin to share.
         centres = _embed(separations(centroids.inner, centroids.space.geometry), rng)
     centres = _nudge_apart(centres / (abs(centres).max() or 1), radii)
     centres -= ((centres - radii[:, None]).min(axis=0) + (centres + radii[:, None]).max(axis=0)) / 2
     extent = (abs(centres) + radii[:, None]).max() or 1
-    centres, radii = centres / extent, radii / extent
+    return centres / extent, radii / extent
 
+
+def draw_map(
+    centroids: Centroids,
+    matrix: Matrix,
+    labels: Labels,
+    n_rows: int = N_MAPPED_ROWS,
+    random_state: int = 0,
+    discs: tuple[Points, Points] | None = None,
+) -> ClusterMap:
+    """Reads only the sampled rows. A typical row lies near its disc's centre, and each leans
+    towards the clusters that it is next most like. `discs` are those of `place_discs`."""
+    require_one_each(labels, matrix.shape[0])
+    rng, sizes = np.random.default_rng(random_state), cluster_sizes(labels, len(centroids))
+    centres, radii = discs or place_discs(centroids, sizes, random_state)
     rows = draw_sample(labels, n_rows, "proportional", random_state)
+    if not len(rows):
+        return ClusterMap(centres, radii, rows, centres[:0])
     own = labels[rows]
     ranked, similarities = centroids.rank(matrix[rows], 1 + N_LEANINGS)
     leanings = (

@@ -1,6 +1,6 @@
 """Who is in each cluster, which of them stand for it, and which clusters lie next to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
 from spherule.engine.matrices import Matrix, densify, stack
 from spherule.engine.merging import products
-from spherule.engine.rows import Rows
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Labels = NDArray[np.integer[Any]]
@@ -50,26 +49,31 @@ def exemplars(
     labels: Labels,
     similarities: NDArray[Any],
     n_exemplars: int = 3,
+    clusters: Sequence[int] | None = None,
 ) -> list[RowNumbers]:
-    """For each cluster, the rows nearest its centroid that are not copies of a nearer one."""
-    rows, geometry = centroids.rows(matrix), centroids.space.geometry
-    require_one_each(labels, len(rows))
-    costs = geometry.similarities(0.0) - similarities
+    """For each cluster, the rows nearest its centroid that are not copies of a nearer one.
+
+    Only a few rows of each are read, as `matrix[numbers]`. `clusters` limits it to those.
+    """
+    require_one_each(labels, matrix.shape[0])
+    costs = centroids.space.geometry.similarities(0.0) - similarities
     usual = costs.sum(where=labels >= 0, dtype=np.float64) / max(np.sum(labels >= 0), 1)
-    return [
-        _distinct(rows, members[np.argsort(costs[members], kind="stable")], n_exemplars, usual)
-        for members in members_of(labels, len(centroids))
-    ]
+    groups = members_of(labels, len(centroids))
+    wanted = groups if clusters is None else [groups[cluster] for cluster in clusters]
+    ranked = (members[np.argsort(costs[members], kind="stable")] for members in wanted)
+    return [_distinct(centroids, matrix, members, n_exemplars, usual) for members in ranked]
 
 
-def _distinct(rows: Rows, ranked: RowNumbers, n_wanted: int, usual_cost: float) -> RowNumbers:
+def _distinct(
+    centroids: Centroids, matrix: Matrix, ranked: RowNumbers, n_wanted: int, usual_cost: float
+) -> RowNumbers:
     chosen: list[int] = []
     vectors: list[Matrix] = []
     n_candidates = FIRST_CANDIDATES
     while len(ranked) and len(chosen) < n_wanted:
         numbers, ranked = np.split(ranked, [n_candidates])
-        candidates, n_candidates = rows.take(numbers), min(4 * n_candidates, MOST_CANDIDATES)
-        points, bases = candidates.vectors(), candidates.bases[:, None]
+        rows, n_candidates = centroids.rows(matrix[numbers]), min(4 * n_candidates, MOST_CANDIDATES)
+        points, bases = rows.vectors(), rows.bases[:, None]
         least = COPY_SHARE * usual_cost + 4 * rows.geometry.resolution * abs(bases)
         while len(chosen) < n_wanted:
             apart = np.ones(len(numbers), bool)
@@ -84,14 +88,15 @@ def _distinct(rows: Rows, ranked: RowNumbers, n_wanted: int, usual_cost: float) 
 
 
 def nearest_clusters(
-    centroids: Centroids, n_nearest: int = 3
+    centroids: Centroids, n_nearest: int = 3, clusters: Sequence[int] | None = None
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """For each cluster, the nearest others, best first, and its centroid's similarity to theirs."""
+    """For each cluster, or each of `clusters`: the nearest others, best first, and how similar."""
     geometry, points = centroids.space.geometry, centroids.inner.astype(np.float64)
     normals, biases, _ = geometry.planes(points)
     n_nearest = max(min(n_nearest, len(centroids) - 1), 0)
     found, costs = [], []
-    for own in np.array_split(np.arange(len(centroids)), 1 + len(centroids) ** 2 // BLOCK_VALUES):
+    wanted = np.arange(len(centroids)) if clusters is None else np.array(clusters)
+    for own in np.array_split(wanted, 1 + len(wanted) * len(centroids) // BLOCK_VALUES):
         bases = np.reshape(geometry.bases(points[own]), (-1, 1))
         table = (bases - products(points[own], normals) - biases).clip(min=0)
         table[np.arange(len(own)), own] = np.inf

@@ -1,0 +1,76 @@
+"""Near-duplicates among a model's documents, by their rows in the corpus."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spherule.engine import insights
+from spherule.engine.insights import Duplicates, Pairs
+from spherule.service import blocks
+from spherule.service.blocks import NO_ROWS, RowNumbers
+from spherule.service.features import Features
+from spherule.service.records import Comparison
+from spherule.service.results import Page
+from spherule.service.snapshot import Snapshot
+
+
+def compare(
+    features: Features,
+    asked: Comparison,
+    rows: RowNumbers | None = None,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> Duplicates | Pairs:
+    """The groups or the pairs among some ascending live rows, or all of them."""
+    rows = features.snapshot.live_from(0) if rows is None else rows
+    kind = Pairs if asked.pairs else Duplicates
+    if not len(rows):
+        return kind(NO_ROWS, NO_ROWS, np.empty(0, np.float32))
+    find = insights.similar_pairs if asked.pairs else insights.duplicate_groups
+    matrix = blocks.take(features.blocks, rows)
+    earlier, later, similarities = find(matrix, asked.threshold, heartbeat=heartbeat)
+    return kind(rows[earlier], rows[later], similarities)
+
+
+def still_live(features: Features, asked: Comparison, found: Duplicates | Pairs) -> Any:
+    """What was found, less the deleted. A group that lost its kept document is formed again."""
+    earlier, later, _ = found
+    live = features.snapshot.live
+    stays = live[earlier] & live[later]
+    if stays.all():
+        return found
+    parts: list[Any] = [[array[stays] for array in found]]
+    if not asked.pairs:
+        parts.append(compare(features, asked, np.sort(later[live[later] & ~stays])))
+    joined = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    order = np.argsort(joined[0], kind="stable")
+    return type(found)(*(array[order] for array in joined))
+
+
+def listed(
+    snapshot: Snapshot, found: Duplicates | Pairs, include: Sequence[str], cursor: int, limit: int
+) -> Page:
+    """A page of groups, whose cursor is a kept row, or of pairs, whose cursor is a count."""
+    if isinstance(found, Pairs):
+        earlier, later, similarities = (array[cursor : cursor + limit] for array in found)
+        columns = snapshot.ids_at(earlier), snapshot.ids_at(later), similarities.tolist()
+        pairs = [
+            {"ids": [one, other], "similarity": similarity}
+            for one, other, similarity in zip(*columns, strict=True)
+        ]
+        return pairs, str(cursor + limit) if cursor + limit < len(found.later) else None
+
+    start = np.searchsorted(found.kept, cursor)
+    kept, counts = np.unique(found.kept[start:], return_counts=True)
+    kept, rest, counts = kept[:limit], kept[limit:], counts[:limit]
+    rows, similarities = (array[start : start + counts.sum()] for array in found[1:])
+    members = [
+        {"id": id_, "similarity": similarity}
+        for id_, similarity in zip(snapshot.ids_at(rows), similarities.tolist(), strict=True)
+    ]
+    copies = iter(snapshot.with_details(members, rows, include))
+    groups = [
+        {"keep": id_, "duplicates": [next(copies) for _ in range(count)]}
+        for id_, count in zip(snapshot.ids_at(kept), counts, strict=True)
+    ]
+    return snapshot.with_details(groups, kept, include), str(rest[0]) if len(rest) else None

@@ -1,0 +1,128 @@
+"""What a fit leaves behind: the model's record, and its arrays."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule import engine
+from spherule.engine import insights
+from spherule.service.blocks import Mask, RowNumbers
+from spherule.service.clustering import Clustering
+from spherule.service.options import ModelOptions
+from spherule.service.records import Changes, Model, new_id
+from spherule.text.topics import Topic
+
+T = TypeVar("T")
+Neighbours = tuple[list[int], list[float]]
+
+BYTES_PER_TOPIC = 1500
+
+
+def remembered(
+    known: dict[int, T], positions: Sequence[int], compute: Callable[[list[int]], Iterable[T]]
+) -> list[T]:
+    """A value for each of some clusters. Those that are not `known` yet are computed together."""
+    if missing := [at for at in positions if at not in known]:
+        known.update(zip(missing, compute(missing), strict=True))
+    return [known[at] for at in positions]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The part of a model that never changes. Its arrays cover the corpus at the fit's revision."""
+
+    centroids: engine.Centroids
+    labels: NDArray[np.int32]
+    similarities: NDArray[np.float32]
+    moved: RowNumbers
+    """The rows that `max_cluster_size` keeps from their nearest centroid."""
+    lineage: insights.Lineage
+    topics: list[Topic]
+    silhouettes: NDArray[np.float64]
+    baseline: insights.Baseline
+    _nearest: dict[int, Neighbours] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, clustering: Clustering, live: Mask) -> Self:
+        """A fit of the `live` rows, spread out so that its row numbers are the corpus's."""
+
+        def spread(values: NDArray[Any], filler: int) -> NDArray[Any]:
+            everywhere = np.full(len(live), filler, values.dtype)
+            everywhere[live] = values
+            return everywhere
+
+        fit = clustering.fit
+        return cls(
+            centroids=fit.centroids,
+            labels=spread(fit.labels, -1),
+            similarities=spread(fit.similarities, 0),
+            moved=np.flatnonzero(live)[fit.moved],
+            lineage=clustering.lineage,
+            topics=clustering.topics,
+            silhouettes=clustering.silhouette.by_cluster,
+            baseline=clustering.baseline,
+        )
+
+    @cached_property
+    def nbytes(self) -> int:
+        """With the forms of the centroids that serving makes."""
+        n_centroid_bytes = sum(array.nbytes for array in self.centroids.to_arrays().values())
+        n_row_bytes = self.labels.nbytes + self.similarities.nbytes
+        return 2 * n_centroid_bytes + n_row_bytes + BYTES_PER_TOPIC * len(self.topics)
+
+    @cached_property
+    def sizes(self) -> NDArray[np.int64]:
+        return insights.cluster_sizes(self.labels, len(self.centroids))
+
+    @cached_property
+    def tree(self) -> NDArray[np.float64]:
+        return insights.merge_tree(self.centroids, self.sizes)
+
+    @cached_property
+    def discs(self) -> tuple[Any, Any]:
+        """Where the clusters are on the map. They stay put as documents come and go."""
+        return insights.place_discs(self.centroids, self.sizes)
+
+    def nearest(self, positions: Sequence[int]) -> list[Neighbours]:
+        def compute(missing: list[int]) -> Iterable[Neighbours]:
+            others, similarities = insights.nearest_clusters(self.centroids, clusters=missing)
+            return zip(others.tolist(), similarities.tolist(), strict=True)
+
+        return remembered(self._nearest, positions, compute)
+
+
+def new_record(
+    clustering: Clustering,
+    asked: ModelOptions,
+    *,
+    corpus: str,
+    revision: int,
+    features: str,
+    parent: str | None = None,
+) -> Model:
+    fit, lineage = clustering.fit, clustering.lineage
+    changes = {name: getattr(lineage, name).tolist() for name in Changes.model_fields}
+    return Model(
+        id=new_id("model"),
+        corpus=corpus,
+        revision=revision,
+        parent=parent,
+        changes=Changes(**changes) if parent else None,
+        features=features,
+        n_clusters=len(fit.centroids),
+        n_clusters_scores=fit.n_clusters_scores,
+        silhouette=clustering.silhouette.mean,
+        mean_similarity=fit.mean_similarity,
+        cost=fit.cost,
+        n_iter=fit.n_iter,
+        history=fit.history,
+        statistics=fit.statistics,
+        asked=asked,
+        options=clustering.options,
+        timings=clustering.timings,
+        warnings=clustering.warnings,
+    )

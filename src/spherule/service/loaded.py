@@ -1,0 +1,119 @@
+"""A model in memory, with its corpus. Within it a cluster is a position, and outside it an id."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from spherule.engine import insights
+from spherule.errors import NotFoundError
+from spherule.service import blocks, membership
+from spherule.service.blocks import RowNumbers
+from spherule.service.features import Features
+from spherule.service.fitted import Fitted, remembered
+from spherule.service.membership import Membership
+from spherule.service.records import Model
+from spherule.service.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """Stands for the matrix of a corpus, where only some of its live rows will be read."""
+
+    features: Features
+    shape: tuple[int, int]
+
+    def __getitem__(self, numbers: RowNumbers) -> Any:
+        order = np.argsort(numbers)
+        rows = blocks.take(self.features.blocks, numbers[order])
+        return membership.within(rows[np.argsort(order)], self.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    """A model at one revision of its corpus. A request sees one of these from start to end."""
+
+    record: Model
+    fitted: Fitted
+    features: Features
+    membership: Membership
+    _exemplars: dict[int, RowNumbers] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, record: Model, fitted: Fitted, features: Features) -> Self:
+        as_fitted = Membership(fitted.labels, fitted.similarities, record.n_clusters)
+        return cls(record, fitted, features, as_fitted).following(features)
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.features.snapshot
+
+    @property
+    def nbytes(self) -> int:
+        return self.fitted.nbytes + self.features.nbytes + 16 * self.snapshot.n_rows
+
+    @property
+    def rows(self) -> StoredRows:
+        shape = self.snapshot.n_rows, self.fitted.centroids.space.n_columns
+        return StoredRows(self.features, shape)
+
+    @cached_property
+    def cluster_ids(self) -> list[int]:
+        return self.fitted.lineage.ids.tolist()
+
+    @cached_property
+    def cluster_labels(self) -> list[str]:
+        return [
+            self.record.names.get(cluster) or topic.label or f"cluster {cluster}"
+            for cluster, topic in zip(self.cluster_ids, self.fitted.topics, strict=True)
+        ]
+
+    @cached_property
+    def outlier_bar(self) -> float:
+        return self.fitted.baseline.threshold(self.record.options.outlier_rate)
+
+    def position_of(self, cluster: int) -> int:
+        if cluster not in self.cluster_ids:
+            raise NotFoundError(f"{self.id} has no cluster {cluster}. See its /clusters.")
+        return self.cluster_ids.index(cluster)
+
+    def as_neighbours(
+        self, positions: Sequence[int], similarities: Sequence[float]
+    ) -> list[dict[str, Any]]:
+        ids, labels = self.cluster_ids, self.cluster_labels
+        return [
+            {"cluster": ids[at], "label": labels[at], "similarity": similarity}
+            for at, similarity in zip(positions, similarities, strict=True)
+            if at >= 0
+        ]
+
+    def exemplars(self, positions: Sequence[int]) -> list[RowNumbers]:
+        centroids, members = self.fitted.centroids, self.membership
+        return remembered(
+            self._exemplars,
+            positions,
+            lambda missing: insights.exemplars(
+                centroids, self.rows, members.labels, members.similarities, clusters=missing
+            ),
+        )
+
+    def rank(self, rows: Any, n_nearest: int, *, queries: bool = False) -> tuple[Any, Any]:
+        return membership.rank(self.fitted.centroids, rows, n_nearest, queries=queries)
+
+    def following(self, features: Features) -> Self:
+        """Assign the documents that were added since, and drop those that were deleted."""
+        known, snapshot = self.membership, features.snapshot
+        n_later = snapshot.n_rows - len(known.labels)
+        labels = np.where(snapshot.live, np.pad(known.labels, (0, n_later)), np.int32(-1))
+        similarities = np.pad(known.similarities, (0, n_later))
+        for block in blocks.pieces(features.blocks, snapshot.live_from(len(known.labels))):
+            placed = membership.place(self.fitted.centroids, block.rows)
+            labels[block.numbers], similarities[block.numbers] = placed
+        members = Membership(labels, similarities, known.n_clusters)
+        return replace(self, features=features, membership=members)

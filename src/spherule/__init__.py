@@ -1,9 +1,11 @@
 """Fast spherical k-means and top-K inner-product search."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from spherule.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from spherule.client import Client as Client
     from spherule.engine import Shards as Shards
     from spherule.engine import choose_seeds as choose_seeds
     from spherule.engine.search import Index as Index
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 # Each name loads on first use, so that the command line starts without Numba or scikit-learn.
 _HOMES = {
     "BregmanKMeans": "estimators",
+    "Client": "client",
     "Index": "engine.search",
     "Shards": "engine",
     "SphericalKMeans": "estimators",
@@ -21,12 +24,7 @@ _HOMES = {
     "choose_seeds": "engine",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'spherule' has no attribute {name!r}")
-    return getattr(import_module(f"spherule.{_HOMES[name]}"), name)
+__getattr__ = lazy_attributes(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,135 +1,49 @@
 """The `spherule` command. Each command imports what it needs, so that `--help` is quick."""
 
-import os
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spherule.errors import InstallationError, InUseError, InvalidOptionError, SpheruleError
-
-if TYPE_CHECKING:
-    from spherule.service.settings import Settings
-    from spherule.service.store import Store
+from spherule.cli import clustering, operating, querying
+from spherule.cli.display import one_line
+from spherule.cli.options import flag
+from spherule.errors import SpheruleError
+from spherule.service.options import ModelOptions
 
 app = typer.Typer(
     help="Group documents or embeddings by cosine, and serve the result.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # Rich takes longer to import than all the rest.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-
-def _option(description: str, default: str) -> Any:
-    """An option whose default is that of the settings, which also read the environment."""
-    return typer.Option(help=description, show_default=default)
-
-
-DataDir = Annotated[Path | None, _option("Where the data is kept.", "./spherule-data")]
-RedisUrl = Annotated[str | None, _option("The Redis to use.", "one that serve runs itself")]
-
-
-@app.command()
-def serve(
-    host: Annotated[str | None, _option("The address to listen on.", "127.0.0.1")] = None,
-    port: Annotated[int | None, _option("The port to listen on.", "8000")] = None,
-    data_dir: DataDir = None,
-    workers: Annotated[int | None, _option("How many jobs run at once.", "1")] = None,
-    api_processes: Annotated[int | None, _option("How many processes answer.", "1")] = None,
-    redis_url: RedisUrl = None,
-) -> None:
-    """Run the API, its workers and Redis, until Ctrl-C."""
-    from spherule.cli.supervisor import supervise
-
-    settings = _settings(
-        host=host,
-        port=port,
-        data_dir=data_dir,
-        workers=workers,
-        api_processes=api_processes,
-        redis_url=redis_url,
-    )
-    raise typer.Exit(supervise(settings))
-
-
-@app.command()
-def worker(data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
-    """Run one more worker for a service."""
-    from spherule.cli.supervisor import WORKER
-
-    settings = _settings(data_dir=data_dir, redis_url=redis_url)
-    os.execve(sys.executable, WORKER, os.environ | settings.to_environment())
-
-
-@app.command()
-def backup(
-    file: Annotated[Path, typer.Argument(help="The zip file to write.")],
-    data_dir: DataDir = None,
-    redis_url: RedisUrl = None,
-) -> None:
-    """Copy every corpus, job, model and alias into one file. The service may be running."""
-    from spherule.service.backup import back_up
-
-    settings = _settings(data_dir=data_dir, redis_url=redis_url)
-    if not (settings.data_dir / "installation").is_dir():
-        raise InstallationError(f"{settings.data_dir} is no data directory. Pass --data-dir.")
-    with _opened(settings) as store:
-        back_up(store, file)
-    print(f"Wrote {file} ({file.stat().st_size:,} bytes).")
-
-
-@app.command()
-def restore(
-    file: Annotated[Path, typer.Argument(help="A backup.", exists=True, dir_okay=False)],
-    data_dir: DataDir = None,
-    redis_url: RedisUrl = None,
-) -> None:
-    """Fill an empty installation from a backup. The service may be running."""
-    from spherule.service import backup
-
-    with _opened(_settings(data_dir=data_dir, redis_url=redis_url)) as store:
-        backup.restore(store, file)
-    print(f"Restored {file} into {store.data_dir}.")
-
-
-@contextmanager
-def _opened(settings: "Settings") -> Iterator["Store"]:
-    """The store of a running service, or else of a stopped one, whose Redis runs meanwhile."""
-    from redis import RedisError
-
-    from spherule.cli.own_redis import claimed, own_redis
-    from spherule.service.startup import open_store
-
-    with ExitStack() as stack:
-        with suppress(InUseError):
-            stack.enter_context(own_redis(settings, stack.enter_context(claimed(settings))))
-        try:
-            yield open_store(settings)
-        except RedisError as error:
-            raise InstallationError(f"Redis broke off. Try again. {error}") from error
-
-
-def _settings(**given: Any) -> "Settings":
-    from pydantic import ValidationError
-
-    from spherule.service import logs
-    from spherule.service.settings import Settings
-
-    try:
-        settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InvalidOptionError(f"{problem['loc'][0]}: {problem['msg']}.") from None
-    logs.configure(settings.log_level)
-    return settings
+for command in (
+    clustering.cluster,
+    operating.serve,
+    operating.worker,
+    querying.jobs,
+    querying.models,
+    querying.assign,
+    querying.search,
+    operating.backup,
+    operating.restore,
+):
+    app.command()(command)
 
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], "spherule", standalone_mode=False))
+    except typer.TyperException as error:
+        print(f"spherule: {one_line(error.format_message())}", file=sys.stderr)
+        sys.exit(error.exit_code)
     except (SpheruleError, OSError) as error:
-        sys.exit(f"spherule: {error}")
+        sys.exit(f"spherule: {_with_flags(one_line(str(error)))}")
+
+
+def _with_flags(message: str) -> str:
+    """Spell options as they are typed here. What is in quotes is the user's, and stays."""
+    names = "|".join(name for name in ModelOptions.model_fields if "_" in name)
+    option = rf"(?<![\w'/.-])({names}|(text|id|vector)_field|metadata_fields|top_k|n_probes)\b"
+    return re.sub(option, lambda found: flag(found[0]), message)

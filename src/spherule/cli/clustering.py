@@ -1,0 +1,123 @@
+"""`spherule cluster`: from a file to named clusters, in this process or through a service."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spherule.cli import options
+from spherule.cli.display import print_json, print_table, remark
+from spherule.errors import InvalidOptionError
+from spherule.service.options import ModelOptions
+
+if TYPE_CHECKING:
+    from spherule.cli.served import ServedModel
+    from spherule.service.local import LocalModel
+
+
+def _option(metavar: str, description: str, **checks: Any) -> Any:
+    return typer.Option(metavar=metavar, help=description, **checks)
+
+
+@options.takes_fit_options
+def cluster(
+    file: Annotated[
+        Path, typer.Argument(help="A table, texts, a matrix, or a folder of texts.", exists=True)
+    ],
+    output: Annotated[
+        Path | None,
+        _option("FILE", "Write the rows with their clusters: .csv, .jsonl or .parquet."),
+    ] = None,
+    report: Annotated[Path | None, _option("FILE", "Write one HTML page to explore.")] = None,
+    json: options.Json = False,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Fit in this service, and keep it.")
+    ] = None,
+    dedup: Annotated[
+        float | None, _option("COSINE", "Leave near-duplicates out of --output.")
+    ] = None,
+    sample: Annotated[
+        int | None, _option("N", "Keep N rows in --output, from all clusters alike.", min=1)
+    ] = None,
+    text_field: options.TextField = None,
+    id_field: options.IdField = None,
+    vector_field: options.VectorField = None,
+    metadata_fields: options.MetadataFields = None,
+    **keywords: Any,
+) -> None:
+    """Group a file's documents, and name each group. It needs no server."""
+    from spherule import formats
+    from spherule.cli import outputs
+
+    fit_options = options.given_fit_options(keywords)
+    fields = formats.Fields(text_field, id_field, vector_field, metadata_fields)
+    if dedup is not None and not 0 < dedup <= 1:
+        raise InvalidOptionError("--dedup is a cosine above 0 and up to 1, such as 0.95.")
+    outputs.require_writable(file, output, report)
+
+    model = _fit(file, fields, fit_options, url)
+    summary, clusters = model.summary(), model.clusters()
+    summary["warnings"] = [*model.warnings, *summary["warnings"]]
+    if json:
+        print_json(summary | {"clusters": clusters})
+    else:
+        _print_clusters(clusters)
+        _remark_on(summary, clusters, is_kept=url is not None)
+
+    if output or sample or dedup:
+        chosen = model.sample(sample, dedup=dedup) if sample else model.assignments(dedup=dedup)
+        if output:
+            table = outputs.labelled_rows(
+                file, fields, chosen, clusters, once=bool(sample or dedup)
+            )
+            outputs.write_table(table, output)
+            remark(f"Wrote {len(table):,} rows to {output}.")
+        else:
+            remark(f"That leaves {len(chosen):,} documents. Add --output to write them.")
+    if report:
+        members = model.assignments(include=["text"])
+        views = {"title": file.name, "model": summary, "clusters": clusters, "map": model.map()}
+        outputs.write_report(views, members, report)
+        remark(f"Wrote {report}.")
+
+
+def _fit(
+    file: Path, fields: Any, fit_options: dict[str, Any], url: str | None
+) -> "LocalModel | ServedModel":
+    if url is not None:
+        from spherule.cli.served import ServedModel
+
+        return ServedModel.fit(url, file, fields, fit_options)
+
+    from spherule import formats
+    from spherule.progress import progress_bar
+
+    with progress_bar("reading") as show:
+        batches = list(formats.read(file, fields=fields))
+        from spherule.service.local import LocalModel  # A bad file need not wait for Numba.
+
+        return LocalModel.fit(
+            batches,
+            ModelOptions.of(**fit_options),
+            lambda progress: show(progress.stage, progress.fraction),
+        )
+
+
+def _print_clusters(clusters: list[dict[str, Any]]) -> None:
+    def example(exemplars: list[dict[str, Any]]) -> str:
+        return next((one["text"] or f"id {one['id']}" for one in exemplars), "")
+
+    rows = (
+        (one["cluster"], one["size"], one["label"], example(one["exemplars"]))
+        for one in sorted(clusters, key=lambda one: -one["size"])
+    )
+    print_table(["Cluster", "Size", "Label", "Example"], rows)
+
+
+def _remark_on(summary: dict[str, Any], clusters: list[dict[str, Any]], *, is_kept: bool) -> None:
+    for warning in summary["warnings"]:
+        remark(f"Warning: {warning}")
+    n_documents = sum(one["size"] for one in clusters)
+    kept = f" The service keeps them as {summary['id']}." if is_kept else ""
+    noun = "cluster" if len(clusters) == 1 else "clusters"
+    remark(f"{n_documents:,} documents in {len(clusters):,} {noun}.{kept}")

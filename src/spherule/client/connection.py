@@ -1,0 +1,122 @@
+"""Requests that are safe to repeat, replies that raise, and lists that page themselves."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import orjson
+
+from spherule.errors import InternalError, InvalidDocumentError, SpheruleError, UnavailableError
+
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 10
+PASSING_STATUSES = {429, 502, 503, 504}
+PAGE_SIZE = 10_000
+
+Body = Callable[[], dict[str, Any]]
+"""Gives httpx's keywords for a body, anew for each attempt."""
+
+
+def path_of(*parts: str | int) -> str:
+    """A route under /v1. A part stays one segment, whatever it holds: a slash, or just dots."""
+    return "/v1/" + "/".join(quote(str(part), safe="").replace(".", "%2E") for part in parts)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Leave out what is None, so that the service's own defaults hold."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def to_json(content: Any) -> bytes:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else list(value)
+
+    try:
+        return orjson.dumps(content, default=plain, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError as error:
+        raise InvalidDocumentError(f"This cannot be sent as JSON. {error}.") from None
+
+
+def raw(content: bytes, media_type: str = "application/json") -> Body:
+    return lambda: {"content": content, "headers": {"Content-Type": media_type}}
+
+
+def error_from(failure: Mapping[str, Any]) -> SpheruleError:
+    """The error that the service raised, from a refusal or a failed job."""
+    kinds = [SpheruleError]
+    for kind in kinds:
+        if vars(kind).get("code") == failure["code"]:
+            return kind(failure["detail"])
+        kinds += kind.__subclasses__()
+    return InternalError(f"{failure['code']}: {failure['detail']}")
+
+
+class Connection:
+    def __init__(self, http: httpx.Client, n_retries: int, shows_progress: bool) -> None:
+        self.http, self.n_retries, self.shows_progress = http, n_retries, shows_progress
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.call("GET", path, **query)
+
+    def send(self, method: str, path: str, **content: Any) -> Any:
+        return self.call(method, path, raw(to_json(content)))
+
+    def call(self, method: str, path: str, body: Body = dict, /, **query: Any) -> Any:
+        return orjson.loads(self.request(method, path, body, query).content or b"null")
+
+    def items(self, path: str, **query: Any) -> Iterator[Any]:
+        cursor = None
+        while True:
+            page = self.get(path, **query, limit=PAGE_SIZE, cursor=cursor)
+            yield from page["items"]
+            if (cursor := page["next"]) is None:
+                return
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Body = dict,
+        query: Mapping[str, Any] | None = None,
+        accept: str = "application/json",
+    ) -> httpx.Response:
+        """Every attempt carries one idempotency key, so a write has its effect once."""
+        headers = {"Accept": accept, "Idempotency-Key": uuid.uuid4().hex}
+        params, attempt, may_have_arrived = given(**query or {}), 0, False
+        while True:
+            keywords, pause = body(), FIRST_PAUSE_SECONDS * 2**attempt
+            keywords["headers"] = headers | keywords.get("headers", {})
+            try:
+                response = self.http.request(method, path, params=params, **keywords)
+            except httpx.TransportError as error:
+                may_have_arrived |= not isinstance(error, httpx.ConnectError)
+                if attempt >= self.n_retries:
+                    raise UnavailableError(
+                        f"{self.http.base_url} does not answer ({str(error) or 'timed out'}). Check "
+                        "the URL, or start a service with `spherule serve`."
+                    ) from error
+            else:
+                if response.is_success:
+                    return response
+                if may_have_arrived and (method, response.status_code) == ("DELETE", 404):
+                    return httpx.Response(204)
+                if response.status_code not in PASSING_STATUSES or attempt >= self.n_retries:
+                    raise _refusal(response)
+                with suppress(KeyError, ValueError):
+                    pause = float(response.headers["Retry-After"])
+            time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+            attempt += 1
+
+
+def _refusal(response: httpx.Response) -> SpheruleError:
+    if response.headers.get("Content-Type") == "application/problem+json":
+        return error_from(response.json())
+    kind = UnavailableError if response.status_code in PASSING_STATUSES else InternalError
+    return kind(
+        f"{response.url} answered {response.status_code} {response.reason_phrase}, but not as "
+        "spherule does. Check the URL, and any proxy before it."
+    )

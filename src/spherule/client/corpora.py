@@ -1,0 +1,72 @@
+"""A corpus on a service."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from spherule.client import replies
+from spherule.client.batches import as_items
+from spherule.client.connection import Connection, given, path_of
+from spherule.client.jobs import Job
+from spherule.client.models import Model
+from spherule.client.uploads import Documents, Layout, as_rows, send_documents
+
+
+@dataclass(frozen=True)
+class Corpus:
+    connection: Connection = field(repr=False)
+    id: str
+
+    def info(self) -> replies.CorpusInfo:
+        return self.connection.get(self._path())
+
+    def delete(self, *, cascade: bool = False) -> None:
+        """While a model or a job uses it, this takes `cascade`, which deletes those too."""
+        self.connection.call("DELETE", self._path(), cascade=cascade)
+
+    def add(self, documents: Documents, **layout: Unpack[Layout]) -> replies.Added:
+        """Add documents, or replace them by id. The corpus's models take them in at once."""
+        return send_documents(self.connection, self._path("documents"), documents, layout)
+
+    def document(self, id: str | int) -> dict[str, Any]:
+        return self.connection.get(self._path("documents", id))
+
+    def set_metadata(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
+        """Merge fields into the metadata of each id, where None removes one. Counts the ids."""
+        documents = [{"id": str(id_), "metadata": fields} for id_, fields in changes.items()]
+        reply = self.connection.send("PATCH", self._path("documents"), documents=documents)
+        return reply["n_changed"]
+
+    def remove(
+        self, ids: str | Iterable[str | int] | None = None, filter: Mapping[str, Any] | None = None
+    ) -> int:
+        """Delete documents by id or by filter, and count those that were there."""
+        return self._remove(ids, filter)["n_deleted"]
+
+    def purge(
+        self, ids: str | Iterable[str | int] | None = None, filter: Mapping[str, Any] | None = None
+    ) -> None:
+        """Delete documents, and wait until the disk and the models hold no trace of them."""
+        Job(self.connection, self._remove(ids, filter, purge=True)["id"]).wait()
+
+    def submit(self, n_clusters: int | str | None = None, **options: Any) -> Job:
+        """Queue a fit, with any fit options."""
+        options = given(n_clusters=n_clusters, **options)
+        if "sample_queries" in options:
+            options["sample_queries"] = as_items(as_rows(options["sample_queries"]))
+        if isinstance(options.get("from_model"), Model):
+            options["from_model"] = options["from_model"].id
+        job = self.connection.send("POST", path_of("jobs"), corpus=self.id, **options)
+        return Job(self.connection, job["id"])
+
+    def fit(self, n_clusters: int | str | None = None, **options: Any) -> Model:
+        """Queue a fit, and wait for its model."""
+        return Model(self.connection, self.submit(n_clusters, **options).model_id())
+
+    def _path(self, *parts: str | int) -> str:
+        return path_of("corpora", self.id, *parts)
+
+    def _remove(self, ids: Any, filter: Mapping[str, Any] | None, **options: Any) -> Any:
+        ids = [ids] if isinstance(ids, str) else ids
+        which = given(ids=None if ids is None else list(map(str, ids)), filter=filter)
+        return self.connection.send("POST", self._path("delete"), **which, **options)

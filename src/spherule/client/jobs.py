@@ -1,0 +1,50 @@
+"""A job on a service."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from spherule.client.connection import Connection, error_from, path_of
+from spherule.client.replies import JobInfo
+from spherule.errors import CanceledError
+from spherule.progress import progress_bar
+
+POLL_SECONDS = 0.25  # The service replies sooner if the job ends.
+
+
+@dataclass(frozen=True)
+class Job:
+    connection: Connection = field(repr=False)
+    id: str
+
+    def info(self) -> JobInfo:
+        """Its status and progress as they stand."""
+        return self.connection.get(path_of("jobs", self.id))
+
+    def cancel(self) -> JobInfo:
+        return self.connection.call("POST", path_of("jobs", self.id, "cancel"))
+
+    def wait(self, timeout: float | None = None) -> JobInfo:
+        """Show its progress until it succeeds, or raise its error. It outlives a `TimeoutError`."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with progress_bar("queued", is_wanted=self.connection.shows_progress) as show:
+            while True:
+                seconds = min(max(deadline - time.monotonic(), 0), POLL_SECONDS)
+                job: JobInfo = self.connection.get(path_of("jobs", self.id), wait=seconds)
+                if job["status"] == "succeeded":
+                    return job
+                if job["status"] == "canceled":
+                    raise CanceledError(f"{self.id} was canceled.")
+                if job["status"] == "failed" and job["error"]:
+                    raise error_from(job["error"])
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"{self.id} is still {job['status']} after {timeout} s.")
+                show(job["progress"]["stage"], job["progress"]["fraction"])
+
+    def model_id(self) -> str:
+        """Wait for the model that it makes. Ctrl-C cancels the job."""
+        try:
+            return str(self.wait()["model"])
+        except KeyboardInterrupt:
+            self.cancel()
+            raise

@@ -1,0 +1,110 @@
+"""What the service replies, as plain dictionaries. A test holds them to the OpenAPI file."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class CorpusInfo(TypedDict):
+    id: str
+    created_at: str
+    name: str | None
+    kind: Literal["text", "dense", "sparse"]
+    n_documents: int
+    n_columns: int | None
+    fields: dict[str, str]
+    warnings: list[str]
+    revision: int
+
+
+class JobInfo(TypedDict):
+    id: str
+    created_at: str
+    kind: str
+    status: Literal["queued", "running", "succeeded", "failed", "canceled"]
+    corpus: str
+    revision: int
+    options: dict[str, Any] | None
+    parent: str | None
+    progress: dict[str, Any]
+    model: str | None
+    error: dict[str, str] | None
+    n_attempts: int
+    started_at: str | None
+    finished_at: str | None
+
+
+class ModelInfo(TypedDict):
+    id: str
+    created_at: str
+    corpus: str
+    revision: int
+    parent: str | None
+    n_clusters: int
+    mean_similarity: float
+    cost: float
+    n_iter: int
+    history: list[float]
+    statistics: dict[str, float]
+    options: dict[str, Any]
+    timings: dict[str, float]
+    warnings: list[str]
+    index: Literal["building", "ready"]
+    curve: list[dict[str, Any]] | None
+
+
+class Alias(TypedDict):
+    id: str
+    created_at: str
+    model: str
+
+
+class Added(TypedDict):
+    ids: list[str]
+    n_added: int
+    n_replaced: int
+    warnings: list[str]
+
+
+class Exemplar(TypedDict):
+    id: str
+    similarity: float
+    text: str | None
+
+
+class Cluster(TypedDict):
+    cluster: int
+    size: int
+    label: str
+    terms: list[str]
+    cohesion: float | None
+    exemplars: list[Exemplar]
+
+
+class Details(TypedDict):
+    id: str
+    text: NotRequired[str | None]
+    metadata: NotRequired[dict[str, Any]]
+
+
+class Member(Details):
+    cluster: int | None
+    similarity: float | None
+
+
+class Hit(Details):
+    score: float
+    cluster: int | None
+
+
+class Near(TypedDict):
+    cluster: int | None
+    label: str | None
+    similarity: float | None
+
+
+class Assignment(Near):
+    nearest: NotRequired[list[Near]]
+
+
+class Candidates(TypedDict):
+    clusters: list[int]
+    ids: list[str]

@@ -63,6 +63,37 @@ services:
         reservations:
           devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
 
+  # docker compose --profile dask up --scale worker=0 --scale dask-worker=4
+  # Dask runs whatever reaches it, so its network has no way in or out, and no Redis on it.
+  dask-fit-worker:
+    <<: *worker
+    profiles: [dask]
+    build: &with-dask
+      context: .
+      args: {EXTRAS: "[distributed]"}
+    environment:
+      <<: *environment
+      SPHERULE_DASK_SCHEDULER: tcp://dask-scheduler:8786
+    networks: [default, private, dask]
+
+  dask-scheduler: &dask
+    profiles: [dask]
+    build: *with-dask
+    init: true
+    restart: unless-stopped
+    command: [dask, scheduler, --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    networks: [dask]
+    healthcheck:
+      disable: true
+
+  dask-worker:
+    <<: *dask
+    command: [dask, worker, "tcp://dask-scheduler:8786", --no-dashboard]
+    working_dir: /cache
+    volumes:
+      - data:/data:ro
+      - kernels:/cache
+
   redis:
     image: redis:8-alpine
     restart: unless-stopped
@@ -76,6 +107,8 @@ services:
 
 networks:
   private:
+    internal: true
+  dask:
     internal: true
 
 volumes:

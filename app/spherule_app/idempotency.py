@@ -20,7 +20,7 @@ from spherule_app.replies import JSON, Json
 
 # For each path, the kind of record whose write is its effect.
 EFFECTS: dict[re.Pattern[str], type[Record]] = {
-    re.compile(r"/v1/corpora(/[^/]+/documents)?"): Corpus,
+    re.compile(r"/v1/corpora(/[^/]+/(documents|delete))?"): Corpus,
     re.compile(r"/v1/jobs|/v1/models/[^/]+/updates"): Job,
 }
 KEY_PARAMETER = {

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib.util import find_spec
 
 from numba.core import event
 
@@ -35,6 +36,9 @@ def main() -> None:
         require_device(settings.device)
     except DeviceUnavailableError as error:
         log.error("%s", error)
+        sys.exit(1)
+    if settings.dask_scheduler and not find_spec("distributed"):
+        log.error('SPHERULE_DASK_SCHEDULER needs Dask. Run pip install ".[distributed]".')
         sys.exit(1)
     store = open_store(settings)
     with event.install_listener("numba:compile", CompileNotice()):

@@ -19,7 +19,7 @@ from spherule_app.schemas.requests import (
     SourceRequest,
     UploadOptions,
 )
-from spherule_app.schemas.responses import Added, Deleted, Page, Patched
+from spherule_app.schemas.responses import Added, Deleted, Page, Patched, Purging
 from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
@@ -96,9 +96,17 @@ def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> N
     service.corpora.remove_one(corpus, document)
 
 
-@router.post("/{corpus}/delete", response_model=Deleted, openapi_extra=takes(DeleteRequest))
+@router.post(
+    "/{corpus}/delete",
+    response_model=Deleted,
+    responses={202: {"model": Purging}},
+    openapi_extra=takes(DeleteRequest),
+)
 async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
     """Delete documents by id or by filter. An id that the corpus does not have is passed over."""
     body = await read_json(request, DeleteRequest)
     which = body.filter or body.ids or []
-    return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, which)})
+    if not body.purge:
+        return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, which)})
+    n_deleted, job = await run_in_threadpool(service.corpora.purge, corpus, which)
+    return Json(job.public() | {"n_deleted": n_deleted}, 202, {"Location": f"/v1/jobs/{job.id}"})

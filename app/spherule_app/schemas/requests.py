@@ -110,6 +110,8 @@ class PatchRequest(Strict):
 class DeleteRequest(Strict):
     ids: list[Id] | None = None
     filter: Filter | None = Field(None, min_length=1)
+    purge: bool = False
+    """Also queue a job that erases them, and terms that only they used, from all that is stored."""
 
     @model_validator(mode="after")
     def _has_one_way(self) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
-from spherule.service.records import Described, Model
+from spherule.service.records import Described, Job, Model
 from spherule_app.schemas.requests import SparseVector
 
 T = TypeVar("T")
@@ -41,6 +41,10 @@ class Coordinates(Described):
 
 class Deleted(Described):
     n_deleted: int
+
+
+class Purging(Job, Deleted):
+    """The job that erases the documents, which have already left every reply."""
 
 
 class Details(Described):

@@ -92,12 +92,22 @@ def extended(blocks: Sequence[Block], later: Iterable[Block]) -> tuple[Block, ..
     return tuple(map(joined, groups))
 
 
-def pieces(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[Block]:
-    """The part of each block that holds some of these ascending rows."""
+def as_slice(places: RowNumbers) -> slice | RowNumbers:
+    """Ascending places as a slice if they have no gap, so that taking them copies nothing."""
+    is_run = len(places) and places[-1] - places[0] == len(places) - 1
+    return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
+
+
+def located(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[tuple[Block, RowNumbers]]:
+    """Each block that holds some of these ascending rows, and their places in it."""
     for block in filter(len, blocks):
         start, stop = np.searchsorted(numbers, (block.numbers[0], block.numbers[-1] + 1))
         if len(places := block.places_of(numbers[start:stop])):
-            yield block.at(places)
+            yield block, places
+
+
+def pieces(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[Block]:
+    return (block.at(places) for block, places in located(blocks, numbers))
 
 
 def take(blocks: Sequence[Block], numbers: RowNumbers) -> Any:

@@ -1,6 +1,7 @@
 """The records of corpora, models and aliases, and the folders that they name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,6 +57,17 @@ def read_files(store: Store, corpus_id: str, read: Callable[[Corpus], T]) -> T:
         except (FileNotFoundError, UnreadableFileError):
             if store.get(Corpus, corpus_id).folders == corpus.folders:
                 raise
+
+
+@contextmanager
+def working_on(store: Store, corpus_id: str, *, alone: bool) -> Iterator[None]:
+    """Every job holds this while it runs, so one that is `alone` waits for the others."""
+    lock = store.corpus_folder(corpus_id) / "jobs.lock"
+    with ExitStack() as stack:
+        with store.reading(store.get(Corpus, corpus_id)):
+            lock.touch()
+            stack.enter_context(disk.locked(lock, shared=not alone))
+        yield
 
 
 def write_folder(store: Store, corpus_id: str, prefix: str, write: Callable[[Path], object]) -> str:

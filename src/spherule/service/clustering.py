@@ -7,6 +7,7 @@
     model.assignments(dedup=0.95), model.sample(100), model.duplicates(0.95)
 """
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -85,7 +86,7 @@ def cluster_documents(
             on_progress=on_progress,
         )
 
-    return _described(documents, options, fit, on_progress)
+    return described(documents, options, fit, on_progress)
 
 
 def _new_columns(ancestor: Ancestor, rows: engine.Matrix, names: Names) -> Any:
@@ -135,10 +136,10 @@ def update_clusters(
         ids = ancestor.lineage.ids
         return result, ancestor.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
 
-    return _described(documents, options, update, on_progress)
+    return described(documents, options, update, on_progress)
 
 
-def _described(
+def described(
     documents: Documents,
     options: ModelOptions,
     fit_rows: Callable[[engine.Matrix, Names], tuple[engine.Fit, Lineage]],
@@ -168,7 +169,7 @@ def _described(
         if vocabulary is not None:
             topics = describe_topics(term_rows, fit.labels, n_clusters, vocabulary, documents.texts)
         else:
-            topics = _column_topics(rows, documents.terms, fit)
+            topics = _column_topics(rows, documents.terms, fit.labels, n_clusters)
     with stage("silhouette", 1):
         silhouette = insights.silhouette(rows, fit.labels, n_clusters)
     with stage("calibration", 1):
@@ -183,7 +184,7 @@ def _described(
         silhouette=silhouette,
         baseline=baseline,
         timings=timings | fit.timings,
-        warnings=[*fit.warnings, *_name_unassigned(documents, fit.labels)],
+        warnings=[*fit.warnings, *name_unassigned(documents, fit.labels)],
     )
 
 
@@ -199,16 +200,26 @@ def _calibrate(
     )
 
 
-def _column_topics(rows: Any, names: Names, fit: engine.Fit) -> list[Topic]:
+def topics_of(documents: Documents, labels: Any, n_clusters: int, language: str) -> list[Topic]:
+    """What labelled documents are about, with no fit."""
+    if documents.texts is not None:
+        with suppress(NoTermsError):
+            vocabulary, rows = text.Vocabulary.fit(documents.texts, language)
+            return describe_topics(rows, labels, n_clusters, vocabulary, documents.texts)
+    names = documents.terms if len(documents) else None
+    return _column_topics(documents.vectors, names, labels, n_clusters)
+
+
+def _column_topics(rows: Any, names: Names, labels: Any, n_clusters: int) -> list[Topic]:
     """The topics of a bag of words, whose columns have names."""
     if not names:
-        return [Topic("", [], [])] * len(fit.centroids)
+        return [Topic("", [], [])] * n_clusters
     counts = membership.within(sparse.csr_array(rows), len(names))
-    every = text.top_terms(counts, fit.labels, len(fit.centroids), names)
+    every = text.top_terms(counts, labels, n_clusters, names)
     return [Topic(", ".join(terms[:N_LABEL_PARTS]), terms, []) for terms in every]
 
 
-def _name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterator[str]:
+def name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterator[str]:
     rows = np.flatnonzero(labels < 0)
     if len(rows):
         cause = "no usable term" if documents.vectors is None else "a vector of zeros"
@@ -217,3 +228,8 @@ def _name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterato
         names = ", ".join(f"row {row}" if id_ is None else repr(id_) for row, id_ in named)
         more = ", and more" if len(rows) > len(first) else ""
         yield f"Documents left unassigned for having {cause} ({len(rows)}): {names}{more}."
+
+
+def without_ids(warning: str) -> str:
+    """Take the names out of what `name_unassigned` says."""
+    return re.sub(r"(?s)^(Documents left unassigned .*?\)): .*", r"\1.", warning)

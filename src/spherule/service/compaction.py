@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,16 @@ from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store
 
 GROWTH = 4
+COUNTER_DIGITS = 19
 MAX_MERGED_BYTES = 1 << 30
 ENTRIES_PER_BATCH = 1 << 16
+
+
+class Purge(NamedTuple):
+    """An erasure that also takes what deleted documents left in ids and terms."""
+
+    terms: list[str] | None
+    """What the columns of a bag of words are still called."""
 
 
 def tiers(sizes: Sequence[int], apart: Container[int] = ()) -> list[slice]:
@@ -44,7 +53,7 @@ def segment_tiers(stored: Sequence[StoredSegment]) -> list[slice]:
 
 
 def compact(
-    store: Store, corpus: Corpus, snapshot: Snapshot, *, erases: bool
+    store: Store, corpus: Corpus, snapshot: Snapshot, *, erases: bool, purge: Purge | None
 ) -> Iterator[StoredSegment]:
     """Segments that stand for the snapshot's. If it `erases`, none holds anything outdated."""
     stored = corpus.segments[: len(snapshot.segments)]
@@ -52,12 +61,16 @@ def compact(
     is_current[snapshot.entries[snapshot.live]] = True
     row_starts = np.cumsum([0, *(len(segment.ids) for segment in snapshot.segments)])
     entry_starts = np.cumsum([0, *(len(segment.table) for segment in snapshot.segments)])
+    # A number as small as a row's says nothing of its document. A long one may be a phone's.
+    most_digits = len(str(snapshot.n_rows)) if purge else COUNTER_DIGITS
     for group in segment_tiers(stored):
         rows = slice(row_starts[group.start], row_starts[group.stop])
         entries = slice(entry_starts[group.start], entry_starts[group.stop])
+        terms = next((part.terms for part in snapshot.segments[group][::-1] if part.terms), None)
         merger = Merger(
             parts=snapshot.segments[group],
-            ids=_without_dead(snapshot.ids[rows], snapshot.live[rows]),
+            ids=_without_dead(snapshot.ids[rows], snapshot.live[rows], most_digits),
+            terms=purge.terms if purge and terms else terms,
             table=snapshot.table[entries],
             is_current=is_current[entries],
             live=snapshot.live,
@@ -72,9 +85,10 @@ def compact(
         yield record.but(stale_since=min(times, default=None))
 
 
-def _without_dead(ids: pa.Array, live: Mask) -> pa.Array:
+def _without_dead(ids: pa.Array, live: Mask, most_digits: int) -> pa.Array:
     """Blank the ids of dead rows, but for plain numbers, which the counter must go on skipping."""
-    return pc.if_else(pc.or_(pa.array(live), pc.ascii_is_decimal(ids)), ids, "")
+    is_number = pc.and_(pc.ascii_is_decimal(ids), pc.less_equal(pc.binary_length(ids), most_digits))
+    return pc.if_else(pc.or_(pa.array(live), is_number), ids, "")
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,7 @@ class Merger:
 
     parts: Sequence[Segment]
     ids: pa.Array
+    terms: list[str] | None
     table: pa.Table
     is_current: Mask
     """For each entry of the table."""
@@ -91,7 +106,8 @@ class Merger:
     def drops_something(self) -> bool:
         [part] = self.parts
         has_dead_vector = part.vectors is not None and not self.live[part.vectors.numbers].all()
-        return has_dead_vector or not self.is_current.all() or not self.ids.equals(part.ids)
+        has_same_names = self.ids.equals(part.ids) and self.terms == part.terms
+        return has_dead_vector or not self.is_current.all() or not has_same_names
 
     def write(self, folder: Path) -> None:
         for start in range(0, max(len(self.table), 1), ENTRIES_PER_BATCH):
@@ -102,7 +118,7 @@ class Merger:
         disk.write_manifest(
             folder,
             n_columns=blocks.write_live(folder, vectors, self.live) if vectors else None,
-            terms=next((part.terms for part in self.parts if part.terms), None),
+            terms=self.terms,
         )
         described = np.concatenate([part.described for part in self.parts])[self.is_current]
         retired = np.concatenate([part.retired for part in self.parts])

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +14,10 @@ import pyarrow as pa
 from spherule import formats
 from spherule.errors import InUseError, InvalidDocumentError, NotFoundError, UnavailableError
 from spherule.formats import Documents
-from spherule.service import blocks, catalog, disk, filters, ids, jobs, segments
+from spherule.service import blocks, catalog, disk, filters, ids, jobs, receipts, segments
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
-from spherule.service.records import Corpus, Model, StoredSegment, new_id
+from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
 from spherule.service.segments import NO_DOCUMENTS, NO_IDS, Segment, Shape, Upload
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
@@ -49,6 +49,18 @@ def writing(store: Store, corpus: Corpus) -> Iterator[Corpus]:
         yield store.get(Corpus, corpus.id)
 
 
+@contextmanager
+def _founding(store: Store, corpus: Corpus) -> Iterator[None]:
+    """The lock tells a purge that this folder, which no record names yet, is not abandoned."""
+    (folder := store.corpus_folder(corpus.id)).mkdir()
+    try:
+        with disk.locked(folder):
+            yield
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # Only if it is empty.
+
+
 class Corpora:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -66,7 +78,8 @@ class Corpora:
             corpus = Corpus(
                 id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
             )
-            return self._append(corpus, upload)[0]
+            with _founding(self._store, corpus):
+                return self._append(corpus, upload)[0]
 
     def create_in_place(self, shards: Sequence[Upload], name: str | None) -> Corpus:
         """Make a corpus with a segment for each shard. Its rows' numbers are their ids."""
@@ -82,7 +95,8 @@ class Corpora:
             next_id=starts[-1],
         )
         folders = [shard.folder for shard in shards]
-        return self._commit(corpus, folders, _with_staged(Snapshot(), *folders), None)
+        with _founding(self._store, corpus):
+            return self._commit(corpus, folders, _with_staged(Snapshot(), *folders), None)
 
     def add(self, name: str, batches: Iterable[Documents], rider: Rider | None = None) -> Added:
         """Add documents. One with the id of a stored document replaces it."""
@@ -114,7 +128,9 @@ class Corpora:
             self._change(corpus, table, rows, NO_ROWS)
         return len(rows)
 
-    def remove(self, name: str, which: list[str] | filters.Filter) -> int:
+    def remove(
+        self, name: str, which: list[str] | filters.Filter, rider: Rider | None = None
+    ) -> int:
         """Delete documents by id or by filter, and count those that were there."""
         with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
             snapshot = self.snapshot(corpus)
@@ -122,9 +138,20 @@ class Corpora:
                 rows = snapshot.rows_of(which)
             else:
                 rows = np.flatnonzero(filters.matching(snapshot, which))
-            if len(rows):
-                self._change(corpus, NO_DOCUMENTS, NO_ROWS, rows)
+            # Even a request that finds nothing may have a job to queue, or a receipt to leave.
+            if len(rows) or rider or receipts.owed.get():
+                self._change(corpus, NO_DOCUMENTS, NO_ROWS, rows, rider)
             return len(rows)
+
+    def purge(self, name: str, which: list[str] | filters.Filter) -> tuple[int, Job]:
+        """Delete documents, and queue the job that erases every trace of all deleted ones."""
+        jobs.require_room(self._store)
+        queued = []
+
+        def queue(transaction: Transaction, corpus: Corpus) -> None:
+            queued.append(jobs.submit(self._store, transaction, corpus, kind="purge"))
+
+        return self.remove(name, which, queue), queued[-1]
 
     def remove_one(self, name: str, document_id: str) -> None:
         if not self.remove(name, [document_id]):
@@ -189,7 +216,7 @@ class Corpora:
         segment = after.segments[-1]
         if len(repeats):
             ids.require_copies(after, repeats, originals)
-        if segment.terms and before.terms and segment.terms[: len(before.terms)] != before.terms:
+        if segment.terms and before.terms and not _extends(segment.terms, before.terms):
             raise InvalidDocumentError(
                 "This file's vocabulary is not the corpus's, so its columns count other terms. "
                 "Put it in a corpus of its own."
@@ -200,10 +227,17 @@ class Corpora:
         corpus = self._commit(corpus, [upload.folder], after, rider, **changes)
         return corpus, segment, len(replaced)
 
-    def _change(self, corpus: Corpus, table: Any, rows: RowNumbers, retired: RowNumbers) -> None:
+    def _change(
+        self,
+        corpus: Corpus,
+        table: Any,
+        rows: RowNumbers,
+        retired: RowNumbers,
+        rider: Rider | None = None,
+    ) -> None:
         with disk.staging(self._store.data_dir) as folder:
             segments.write_change(folder, table, rows, retired)
-            self._commit(corpus, [folder], _with_staged(self.snapshot(corpus), folder), None)
+            self._commit(corpus, [folder], _with_staged(self.snapshot(corpus), folder), rider)
 
     def _commit(
         self,
@@ -242,6 +276,12 @@ class Corpora:
 
 def _with_staged(before: Snapshot, *folders: Path) -> Snapshot:
     return before.extended([replace(Segment.load(one), name=new_id("segment")) for one in folders])
+
+
+def _extends(terms: list[str], known: list[str]) -> bool:
+    """A purge blanks the terms that no document uses, and those match any."""
+    pairs = zip(terms, known, strict=False)
+    return len(terms) >= len(known) and all(old in ("", new) for new, old in pairs)
 
 
 def _record_of(segment: Segment, folder: Path, revision: int) -> StoredSegment:

@@ -12,7 +12,7 @@ import numpy as np
 
 from spherule import engine
 from spherule.errors import TooFewRowsError
-from spherule.service import blocks, catalog, disk, jobs, model_files
+from spherule.service import blocks, catalog, disk, jobs, model_files, sharding, sizing
 from spherule.service.blocks import Block
 from spherule.service.clustering import Ancestor, Clustering, cluster_documents, update_clusters
 from spherule.service.corpora import load_snapshot
@@ -35,26 +35,22 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
         key = f"embedding-{hashlib.sha256(encoder.encode()).hexdigest()[:16]}"
         vectors = _embed(attempt, job, key, FeatureSet(encoder=encoder), snapshot)
         timings["embedding"] = time.perf_counter() - started
-    documents = snapshot.live_documents(vectors)
-    ancestor = _ancestor(store, store.get(Model, job.parent)) if job.parent else None
-    clustering = cluster_documents(
-        documents,
-        options,
-        lambda progress: attempt.report(*progress),
-        store.settings.device,
-        ancestor,
-    )
+    if sizing.is_sharded(store.settings, corpus, options):
+        clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options)
+    else:
+        clustering = cluster_documents(
+            snapshot.live_documents(vectors),
+            options,
+            lambda progress: attempt.report(*progress),
+            store.settings.device,
+            _ancestor(store, store.get(Model, job.parent)) if job.parent else None,
+        )
     if vocabulary := clustering.vocabulary:
         # Fits of the same texts in the same language make the same rows.
         key = f"tfidf-{job.revision}-{options.language}"
-
-        def write(folder: Path) -> None:
-            (folder / "vocabulary").write_bytes(vocabulary.to_bytes())
-            disk.write_manifest(folder)
-
         rows = Block(snapshot.live_from(0), clustering.rows)
         record = FeatureSet(
-            vocabulary=catalog.write_folder(store, corpus.id, "vocabulary", write),
+            vocabulary=write_vocabulary(store, corpus.id, vocabulary),
             blocks=[write_block(store, corpus.id, [rows], snapshot)],
             n_stored=snapshot.n_rows,
         )
@@ -84,6 +80,14 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
             "They are in the corpus, and a refit takes them in."
         ) from None
     _commit(attempt, job, snapshot, clustering, parent.features, features.record)
+
+
+def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> str:
+    def write(folder: Path) -> None:
+        (folder / "vocabulary").write_bytes(vocabulary.to_bytes())
+        disk.write_manifest(folder)
+
+    return catalog.write_folder(store, corpus_id, "vocabulary", write)
 
 
 def write_block(store: Store, corpus_id: str, parts: Any, snapshot: Snapshot) -> str:
@@ -171,7 +175,8 @@ def _commit(
         parent=job.parent,
         features=key,
     )
-    model_files.save(store, model.id, Fitted.of(clustering, snapshot.live))
+    blocks.require_unchanged(snapshot.vectors)
+    model_files.save(store, model, Fitted.of(clustering, snapshot.live))
     centroids = model_files.pack_centroids(fit.centroids)
     done = Progress(
         stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost, history=fit.history

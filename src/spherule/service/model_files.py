@@ -20,7 +20,7 @@ def pack_centroids(centroids: engine.Centroids) -> memoryview:
     return buffer.getbuffer()
 
 
-def save(store: Store, model_id: str, fitted: Fitted) -> None:
+def save(store: Store, model: Model, fitted: Fitted) -> None:
     """Write the folder. All of its text is in the manifest's `topics`."""
     with disk.staging(store.data_dir) as folder:
         np.save(folder / "labels.npy", fitted.labels)
@@ -30,8 +30,9 @@ def save(store: Store, model_id: str, fitted: Fitted) -> None:
         np.savez(
             folder / "clusters.npz", silhouettes=fitted.silhouettes, **fitted.lineage._asdict()
         )
-        disk.write_manifest(folder, topics=[topic._asdict() for topic in fitted.topics])
-        disk.publish(folder, store.model_folder(model_id))
+        topics = [topic._asdict() for topic in fitted.topics]
+        disk.write_manifest(folder, corpus=model.corpus, topics=topics)
+        disk.publish(folder, store.model_folder(model.id))
 
 
 def load(store: Store, model: Model) -> Fitted:

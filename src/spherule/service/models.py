@@ -133,7 +133,7 @@ class Models:
         if model.features not in corpus.features:
             self._store.get(Model, model.id)  # It has just been deleted.
         features = self._features(corpus, model.features, known)
-        if known:
+        if known and known.record.n_purges == model.n_purges:
             if known.record != model:
                 known = replace(known, record=model)
             return known if known.features is features else known.following(features)

@@ -13,11 +13,12 @@ from typing import Any
 from spherule.errors import KeyReusedError
 from spherule.service.records import Record
 
+RECEIPTS = "spherule:receipt:"
 RECEIPT_SECONDS = 24 * 3600
 
 
 def receipt_key(idempotency_key: bytes) -> str:
-    return f"spherule:receipt:{hashlib.sha256(idempotency_key).hexdigest()}"
+    return f"{RECEIPTS}{hashlib.sha256(idempotency_key).hexdigest()}"
 
 
 @dataclass

@@ -14,7 +14,7 @@ from spherule.formats import Kind
 from spherule.service.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-JobKind = Literal["fit", "update", "duplicates", "upkeep"]
+JobKind = Literal["fit", "update", "duplicates", "upkeep", "purge"]
 # Marks a field that is stored, but left out of replies.
 PRIVATE: Any = SkipJsonSchema()  # type: ignore[type-arg]
 
@@ -234,6 +234,8 @@ class Model(Record):
     names: Annotated[dict[int, str], PRIVATE] = {}
     """The labels that users gave, by cluster id."""
     comparisons: Annotated[list[StoredComparison], PRIVATE] = []
+    n_purges: Annotated[int, PRIVATE] = 0
+    """Each gives its folder other topics."""
 
 
 class Alias(Record):

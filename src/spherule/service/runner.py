@@ -11,7 +11,7 @@ from spherule import engine, text
 from spherule.engine import search
 from spherule.engine.threads import available_threads
 from spherule.errors import InternalError, OutOfMemoryError, SpheruleError
-from spherule.service import fitting, jobs, upkeep
+from spherule.service import catalog, erasure, fitting, jobs, upkeep
 from spherule.service.records import Job, JobKind
 from spherule.service.settings import Settings
 from spherule.service.store import Store
@@ -22,6 +22,7 @@ KINDS: dict[JobKind, Callable[[jobs.Attempt, Job], None]] = {
     "fit": fitting.fit,
     "update": fitting.update,
     "upkeep": upkeep.tend,
+    "purge": erasure.purge,
 }
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ def run_job(job_id: str, token: str) -> None:
     with suppress(jobs.SupersededError):
         try:
             job = attempt.store.get(Job, job_id)
-            KINDS[job.kind](attempt, job)
+            with catalog.working_on(attempt.store, job.corpus, alone=job.kind == "purge"):
+                # A purge that it waited for has moved it to a later revision.
+                KINDS[job.kind](attempt, attempt.store.get(Job, job_id))
         except (jobs.SupersededError, RedisError):
             raise  # Without Redis, the job is tried again once its lease has run out.
         except SpheruleError as error:

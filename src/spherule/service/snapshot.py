@@ -12,12 +12,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from spherule.formats import Documents
 from spherule.service import blocks
 from spherule.service.blocks import NO_ROWS, Block, Mask, RowNumbers
 from spherule.service.lookup import IdLookup
 from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment, concatenate
+
+BATCH_BYTES = 32 << 20
+SAMPLE_BYTES, SAMPLE_ROWS = 256 << 20, 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,7 @@ class Snapshot:
 
     @property
     def terms(self) -> list[str] | None:
-        return next((segment.terms for segment in self.segments if segment.terms), None)
+        return next((segment.terms for segment in self.segments[::-1] if segment.terms), None)
 
     @property
     def vectors(self) -> list[Block]:
@@ -135,16 +139,37 @@ class Snapshot:
     def texts_at(self, rows: RowNumbers) -> pa.Array:
         return self.table_at(rows, ["text"])["text"].fill_null("").combine_chunks()
 
-    def live_documents(self, vectors: Sequence[Block]) -> Documents:
-        """What a fit needs of the corpus, with vectors from these blocks if there are any."""
+    def live_texts(self) -> Iterator[pa.Array]:
+        """In batches of bounded size."""
+        n_batches = 1 + self.table["text"].nbytes // BATCH_BYTES
+        return map(self.texts_at, filter(len, np.array_split(self.live_from(0), n_batches)))
+
+    def weights_at(self, rows: RowNumbers) -> NDArray[np.float64] | None:
+        if self.table["weight"].null_count == len(self.table):
+            return None
+        weights = self.table_at(rows, ["weight"])["weight"]
+        return None if weights.null_count == len(rows) else weights.fill_null(1.0).to_numpy()
+
+    def sample(self, vectors: Sequence[Block]) -> RowNumbers:
+        """As many live rows as are cheap to hold with their texts: always the same ones."""
         rows = self.live_from(0)
-        table = self.table_at(rows, ["text", "weight"])
-        texts, weights = (None if c.null_count == len(c) else c for c in table.columns)
+        n_bytes = self.table["text"].nbytes + sum(4 * block.rows.size for block in vectors)
+        n_wanted = min(len(rows) * SAMPLE_BYTES // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
+        if n_wanted >= len(rows):
+            return rows
+        return np.sort(np.random.default_rng(0).choice(rows, n_wanted, replace=False))
+
+    def live_documents(self, vectors: Sequence[Block]) -> Documents:
+        return self.documents_at(self.live_from(0), vectors)
+
+    def documents_at(self, rows: RowNumbers, vectors: Sequence[Block]) -> Documents:
+        """What a fit needs of ascending rows, with vectors from these blocks if there are any."""
+        texts = self.table_at(rows, ["text"])["text"]
         return Documents(
             ids=self.ids.take(rows),
-            texts=None if texts is None else texts.fill_null("").combine_chunks(),
+            texts=None if texts.null_count == len(texts) else texts.fill_null("").combine_chunks(),
             vectors=blocks.take(vectors, rows) if vectors else None,
-            weights=None if weights is None else weights.fill_null(1.0).to_numpy(),
+            weights=self.weights_at(rows),
             terms=self.terms,
         )
 

@@ -180,9 +180,12 @@ class Store(Reader):
     def get_blob(self, key: str) -> bytes:
         return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))
 
-    def sweep(self) -> None:
-        """Remove recorded deletions and expired staging folders, and nothing else."""
-        with suppress(BlockingIOError), disk.locked(self._identity, shared=True, wait=False):
+    def sweep(self, *, wait: bool = False) -> None:
+        """Remove recorded deletions and abandoned staging folders, and nothing else.
+
+        While a backup runs, deletions are left for later, unless told to `wait` for it.
+        """
+        with suppress(BlockingIOError), disk.locked(self._identity, shared=True, wait=wait):
             for folder in self.members(TRASH):
                 shutil.rmtree(self.data_dir / folder, ignore_errors=True)
                 self.redis.srem(TRASH, folder)

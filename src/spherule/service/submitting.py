@@ -3,10 +3,9 @@
 from typing import Any
 
 from spherule import engine, formats
-from spherule.engine.plan import BYTES_PER_CENTROID_VALUE, BYTES_PER_ROW
 from spherule.errors import InputError, InvalidDocumentError, InvalidOptionError, QueueFullError
 from spherule.formats import Documents
-from spherule.service import catalog, jobs, segments
+from spherule.service import catalog, jobs, segments, sizing
 from spherule.service.blocks import NO_ROWS
 from spherule.service.corpora import Corpora
 from spherule.service.limits import require_within
@@ -59,6 +58,8 @@ def submit_update(
     options = parent.options.model_copy(update={"from_model": None})
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
+    n_values = model.fitted.centroids.inner.size
+    sizing.require_memory(store.settings, store.get(Corpus, parent.corpus), n_values, sharded=False)
     options = options if decay is None else options.model_copy(update={"decay": decay})
 
     def queue(transaction: Transaction, corpus: Corpus) -> None:
@@ -80,11 +81,8 @@ def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
     # How many columns texts or sparse vectors will use is not known yet.
     n_columns = (corpus.n_columns if corpus.kind == "dense" else None) or 1
     engine.check_fit(corpus.n_documents, n_columns, options.for_engine())
-    n_bytes = sum(segment.n_bytes for segment in corpus.segments)
-    n_bytes += (
-        BYTES_PER_ROW * corpus.n_documents + BYTES_PER_CENTROID_VALUE * n_clusters * n_columns
-    )
-    require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
+    sharded = sizing.is_sharded(settings, corpus, options)
+    sizing.require_memory(settings, corpus, n_clusters * n_columns, sharded=sharded)
 
 
 def _store_sample_queries(store: Store, corpus: Corpus, given: list[Any] | None) -> str | None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from spherule.engine.search import Index
 from spherule.formats import Documents
-from spherule.service import catalog, compaction, disk, jobs, membership
-from spherule.service.blocks import Block
+from spherule.service import catalog, compaction, disk, jobs, membership, sizing
+from spherule.service.blocks import Block, require_unchanged
 from spherule.service.catalog import UNTENDED
 from spherule.service.corpora import load_snapshot, writing
 from spherule.service.features import MIN_INDEXED_ROWS, Features, needs_index
@@ -65,31 +65,14 @@ def tend(attempt: jobs.Attempt, job: Job) -> None:
     # A job that is tried again must find the revision that it pinned.
     revision = min(other.revision for other in jobs.unfinished(store, job.corpus))
     snapshot = load_snapshot(store, before, revision, None)
-    after, erasure_time = before, _erasure_time(store, before)
+    after = before
     # Rows that were made for a later revision cannot be judged by this one.
     if all(record.n_stored <= snapshot.n_rows for record in before.features.values()):
-        attempt.report("compacting", 0)
-        erases = erasure_time is not None and erasure_time <= time.time()
-        stored = list(compaction.compact(store, before, snapshot, erases=erases))
-        after = before.but(segments=stored + before.segments[len(snapshot.segments) :])
-        compacted = load_snapshot(store, after, revision, snapshot)
-        tended = {
-            key: _tend_features(attempt, after, record, compacted, erases=erases)
-            for key, record in before.features.items()
-        }
-        after = after.but(features=tended)
+        after = tended(attempt, before, snapshot, revision)
     is_whole = revision == job.revision and after is not before
 
     def commit(transaction: Transaction, job: Job) -> Job:
-        latest = changed = transaction.get(Corpus, job.corpus)
-        kept = latest.features.keys() & before.features.keys()
-        # Otherwise a fit has added to them meanwhile, and the next upkeep starts from that.
-        if all(latest.features[key] == before.features[key] for key in kept):
-            changed = latest.but(
-                segments=after.segments + latest.segments[len(before.segments) :],
-                features=latest.features | {key: after.features[key] for key in kept},
-            )
-        catalog.put_corpus(store, transaction, latest, changed, after.folders)
+        put_tended(store, transaction, before, after)
         if not is_whole:
             transaction.writes.zadd(UNTENDED, {job.corpus: time.time() + BUSY_SECONDS})
         done = Progress(stage="done", fraction=1)
@@ -98,6 +81,40 @@ def tend(attempt: jobs.Attempt, job: Job) -> None:
     with writing(store, before):
         attempt.step(commit)
     store.sweep()
+
+
+def tended(
+    attempt: jobs.Attempt,
+    corpus: Corpus,
+    snapshot: Snapshot,
+    revision: int,
+    purge: compaction.Purge | None = None,
+) -> Corpus:
+    """Write the folders that compact and index a revision, and give a record that names them."""
+    store, erasure_time = attempt.store, _erasure_time(attempt.store, corpus)
+    attempt.report("compacting", 0)
+    erases = purge is not None or (erasure_time is not None and erasure_time <= time.time())
+    stored = list(compaction.compact(store, corpus, snapshot, erases=erases, purge=purge))
+    corpus = corpus.but(segments=stored + corpus.segments[len(snapshot.segments) :])
+    compacted = load_snapshot(store, corpus, revision, snapshot)
+    features = {
+        key: _tend_features(attempt, corpus, record, compacted, erases=erases)
+        for key, record in corpus.features.items()
+    }
+    return corpus.but(features=features)
+
+
+def put_tended(store: Store, transaction: Transaction, before: Corpus, after: Corpus) -> Corpus:
+    """Put `after` in the place of `before`, and keep the writes that came meanwhile."""
+    latest = changed = transaction.get(Corpus, before.id)
+    kept = latest.features.keys() & before.features.keys()
+    # Otherwise a fit has added to them meanwhile, and the next upkeep starts from that.
+    if all(latest.features[key] == before.features[key] for key in kept):
+        changed = latest.but(
+            segments=after.segments + latest.segments[len(before.segments) :],
+            features=latest.features | {key: after.features[key] for key in kept},
+        )
+    return catalog.put_corpus(store, transaction, latest, changed, after.folders)
 
 
 def _tend_features(
@@ -111,6 +128,11 @@ def _tend_features(
         record = record.but(blocks=names, n_stored=snapshot.n_rows)
         features = load(record.but(indexes={}), known=None)
     large = [block for block in features.blocks if len(block) >= MIN_INDEXED_ROWS]
+    large = [
+        block
+        for block in large
+        if block.name in record.indexes or sizing.can_index(store.settings, block)
+    ]
     curve = record.curve if large else None
     for block in large:
         if (name := record.indexes.get(block.name or "")) is None:
@@ -119,6 +141,7 @@ def _tend_features(
                 sample_queries=_sample_queries(store, corpus, features, block),
                 on_progress=lambda progress: attempt.report("indexing", progress.fraction),
             )
+            require_unchanged([block])
             name = catalog.write_folder(store, corpus.id, "index", partial(_write_index, index))
             curve = index.curve if block is max(large, key=len) else curve
         indexes[block.name] = name

@@ -1,7 +1,8 @@
 """Learn which terms a corpus uses, and turn texts into unit tf-idf rows over them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -23,6 +24,9 @@ IDF_POWER = 1.25
 WEAK_TERM_WEIGHT = 0.5
 PIECE_WEIGHT = 0.7
 
+Targets = NDArray[np.int32]
+"""For each spelling, the number of its stem, or -1."""
+
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
@@ -38,8 +42,53 @@ class Vocabulary:
     def fit(cls, texts: Texts, language: str = "auto") -> tuple[Self, csr_array]:
         """Give the vocabulary and the texts' rows. A text with no term has a zero row."""
         counts, spellings = count_words(as_arrow(texts))
-        words = fold(spellings)
+        merged = []
+
+        def count_texts(targets: Targets, n_stems: int) -> NDArray[np.int64]:
+            merged.append(merge_columns(counts, targets, n_stems))
+            return np.bincount(merged[0].indices, minlength=n_stems)
+
         uses = counts.sum(axis=0, dtype=np.float64)
+        vocabulary, columns = cls._of(spellings, uses, counts.shape[0], language, count_texts)
+        return vocabulary, vocabulary._weigh(merge_columns(merged[0], columns, len(vocabulary.idf)))
+
+    @classmethod
+    def learn(cls, batches: Callable[[], Iterable[Texts]], language: str = "auto") -> Self:
+        """The vocabulary that `fit` gives, from two readings that hold one batch at a time."""
+        uses: Counter[str] = Counter()
+        n_texts = 0
+        for texts in batches():
+            counts, spellings = count_words(as_arrow(texts))
+            totals = counts.sum(axis=0, dtype=np.float64).tolist()
+            uses.update(dict(zip(spellings, totals, strict=True)))
+            n_texts += counts.shape[0]
+
+        def count_texts(targets: Targets, n_stems: int) -> NDArray[np.int64]:
+            target_of = dict(zip(uses, targets.tolist(), strict=True))
+            frequencies = np.zeros(n_stems, np.int64)
+            for texts in batches():
+                counts, spellings = count_words(as_arrow(texts))
+                own = np.array([target_of[spelling] for spelling in spellings], np.int32)
+                frequencies += np.bincount(
+                    merge_columns(counts, own, n_stems).indices, None, n_stems
+                )
+            return frequencies
+
+        return cls._of(
+            list(uses), np.array([*uses.values()], float), n_texts, language, count_texts
+        )[0]
+
+    @classmethod
+    def _of(
+        cls,
+        spellings: list[str],
+        uses: NDArray[np.float64],
+        n_texts: int,
+        language: str,
+        count_texts: Callable[[Targets, int], NDArray[np.int64]],
+    ) -> tuple[Self, NDArray[np.int64]]:
+        """`count_texts` says how many texts use each stem. Also gives each stem's column, or -1."""
+        words = fold(spellings)
         chosen = Language.detect(words, uses) if language == "auto" else Language.named(language)
 
         numbers: dict[str | None, int] = {None: -1}
@@ -49,18 +98,26 @@ class Vocabulary:
         stems = [stem for stem in numbers if stem is not None]
         if not stems:
             raise NoTermsError(_why_empty(spellings, chosen))
-        counts = merge_columns(counts, targets, len(stems))
 
-        n_texts = counts.shape[0]
-        frequencies = np.bincount(counts.indices, minlength=len(stems))
+        frequencies = count_texts(targets, len(stems))
         kept = _choose_columns(frequencies, n_texts)
         columns = np.full(len(stems), -1)
         columns[kept] = np.arange(len(kept))
         usual = _most_used(targets, uses)[kept].tolist()
         idf = _idf(frequencies[kept], n_texts, [words[word] for word in usual], chosen)
         terms = [spellings[word] for word in usual]
-        vocabulary = cls(chosen, [stems[column] for column in kept.tolist()], terms, idf)
-        return vocabulary, vocabulary._weigh(merge_columns(counts, columns, len(kept)))
+        return cls(chosen, [stems[column] for column in kept.tolist()], terms, idf), columns
+
+    def limited_to(self, spellings: list[str]) -> Self:
+        """The same columns, with no word but these. A column that none of them uses is blank."""
+        known = set(spellings)
+        spelled = dict(zip(self.language.stems(fold(spellings)), spellings, strict=True))
+        terms = [
+            term if term in known else spelled.get(stem, "")
+            for stem, term in zip(self.stems, self.terms, strict=True)
+        ]
+        stems = [stem if term else "" for stem, term in zip(self.stems, terms, strict=True)]
+        return replace(self, stems=stems, terms=terms)
 
     def transform(self, texts: Texts) -> csr_array:
         counts, spellings = count_words(as_arrow(texts))

@@ -1,0 +1,119 @@
+"""Corpora that are fitted as shards: a block at a time, or on a real Dask cluster."""
+
+
+import numpy as np
+import orjson
+import pytest
+from bench.service import Service, wait_until
+from distributed import Client, LocalCluster
+from sklearn.metrics import adjusted_rand_score
+from tests.engine.oracles import mixture
+from tests.service.support import NPY, assert_problem, corpus_of, found_ids, npy, settled
+
+from spherule.text import Vocabulary
+
+ROWS, GROUPS = mixture(12_000, 48, 6, noise=0.3)
+ROWS = ROWS.astype(np.float32)
+SUBJECTS = ["card payment declined bank", "parcel delivery late courier", "login password reset"]
+
+
+def texts_on_subjects(n_texts):
+    rng = np.random.default_rng(0)
+    words = [subject.split() for subject in SUBJECTS]
+    return [" ".join([*rng.choice(words[n % 3], 12), f"Code{n % 700}"]) for n in range(n_texts)]
+
+
+def in_three_segments(service):
+    corpus = service.upload(npy(ROWS[:5000]), NPY)["id"]
+    for part in (ROWS[5000:5001], ROWS[5001:]):
+        service.upload(npy(part), NPY, f"/v1/corpora/{corpus}/documents")
+    service.post(f"/v1/corpora/{corpus}/delete", ids=["7", "9000"])
+    return corpus
+
+
+def labels_of(service, model):
+    return [item["cluster"] for item in service.items(f"{model}/assignments", limit=10_000)]
+
+
+def test_large_segments_are_fitted_as_shards(large):
+    model = large.fit(corpus=in_three_segments(large), n_clusters=6)
+    assert large.get(model)["options"]["algorithm"] == "coreset"
+    assert adjusted_rand_score(labels_of(large, model), np.delete(GROUPS, [7, 9000])) > 0.99
+    assert found_ids(large, model, ROWS[9001].tolist(), top_k=1, score="cosine") == ["9001"]
+
+
+def test_a_small_corpus_or_an_algorithm_that_needs_it_is_fitted_whole(large, service):
+    small, whole = ({"documents": ROWS[:300].tolist(), "n_clusters": 6} for _ in range(2))
+    assert labels_of(large, large.fit(**small)) == labels_of(service, service.fit(**whole))
+    model = large.fit(corpus=in_three_segments(large), n_clusters=6, algorithm="hartigan")
+    assert large.get(model)["options"]["algorithm"] == "hartigan"
+
+
+def test_many_texts_are_vectorised_in_blocks(large):
+    texts = [*texts_on_subjects(15_000), "!!!"]
+    corpus = large.upload(orjson.dumps(texts), "application/json")["id"]
+    model = large.fit(corpus=corpus, n_clusters=3)
+    described = large.get(model)
+    assert described["options"]["algorithm"] == "coreset"
+    assert "'15000'" in described["warnings"][0]
+    found = [set(one["terms"][:3]) for one in large.items(f"{model}/clusters")]
+    assert all(any(terms <= set(subject.split()) for terms in found) for subject in SUBJECTS)
+    assert found_ids(large, model, texts[4], top_k=1, recall=1) == ["4"]
+
+
+def test_a_vocabulary_learned_in_batches_is_that_of_the_whole():
+    texts = texts_on_subjects(2000)
+    whole, _ = Vocabulary.fit(texts)
+    assert Vocabulary.learn(lambda: (texts[:700], [], texts[700:])).to_bytes() == whole.to_bytes()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    on_loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    scheduler = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **on_loopback
+    ) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def on_dask(tmp_path_factory, cluster):
+    settings = {
+        "SPHERULE_DASK_SCHEDULER": cluster.scheduler_address,
+        "SPHERULE_MAX_FIT_BYTES": 3_500_000,
+    }
+    with Service(tmp_path_factory.mktemp("dask"), **settings) as running:
+        yield running
+
+
+def test_dask_gives_the_model_of_local_shards(on_dask, large, cluster):
+    options = {"n_clusters": 6, "algorithm": "lloyd"}
+    before = cluster.scheduler.n_tasks
+    there, here = (
+        labels_of(one, one.fit(corpus=in_three_segments(one), **options))
+        for one in (on_dask, large)
+    )
+    assert there == here
+    assert cluster.scheduler.n_tasks > before
+
+
+def test_a_fit_on_dask_reports_and_can_be_canceled(on_dask, cluster):
+    with Client(cluster, set_as_default=False) as client:
+        corpus = in_three_segments(on_dask)
+        job = on_dask.post("/v1/jobs", corpus=corpus, n_clusters=99, algorithm="lloyd", n_init=99)
+        path = f"/v1/jobs/{job['id']}"
+        wait_until(lambda: on_dask.get(path)["progress"]["iteration"] > 0)
+        assert any(client.has_what().values())
+        assert on_dask.post(f"{path}/cancel")["status"] == "canceled"
+        wait_until(lambda: not cluster.scheduler.tasks, 20)
+
+
+def test_what_would_not_fit_in_memory_is_refused_or_searched_exactly(on_dask):
+    model = on_dask.fit(corpus=on_dask.upload(npy(ROWS), NPY)["id"], n_clusters=6)
+    assert settled(on_dask, model)["curve"] is None
+    corpus = corpus_of(on_dask, model).rpartition("/")[2]
+    assert not list((on_dask.data_dir / "corpora" / corpus).glob("index_*"))
+    assert found_ids(on_dask, model, ROWS[5].tolist(), top_k=1, score="cosine") == ["5"]
+    response = on_dask.http.post("/v1/jobs", json={"corpus": corpus, "n_clusters": 5000})
+    assert_problem(response, 422, "limit_exceeded", "max_fit_bytes")

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 
 SPHERULE = [sys.executable, "-m", "spherule.cli"]
 PATIENCE_SECONDS = 120
@@ -64,6 +65,10 @@ class Service:
     def stop(self, by=signal.SIGTERM):
         self.process.send_signal(by)
         return self.process.wait(PATIENCE_SECONDS)
+
+    def api_process(self):
+        children = psutil.Process(self.process.pid).children()
+        return next(child for child in children if "spherule_app" in child.cmdline())
 
     def _is_ready(self):
         if self.process.poll() is not None:

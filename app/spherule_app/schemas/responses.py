@@ -86,6 +86,7 @@ class Cluster(Described):
 
 class Member(Details):
     cluster: int | None
+    label: str | None
     similarity: float | None
     moved: bool | None = None
     """Under `max_cluster_size`: whether the cap keeps it from its nearest cluster."""

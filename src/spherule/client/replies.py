@@ -87,6 +87,7 @@ class Details(TypedDict):
 
 class Member(Details):
     cluster: int | None
+    label: str | None
     similarity: float | None
 
 

@@ -89,10 +89,11 @@ def assignments_table(model: LoadedModel, rows: RowNumbers, include: Sequence[st
 
 
 def _assignments(model: LoadedModel, rows: RowNumbers) -> pa.Table:
-    labels = model.membership.labels[rows]
+    labels, names = model.membership.labels[rows], pa.array(model.cluster_labels, pa.large_string())
     columns = {
         "id": model.snapshot.ids.take(rows),
         "cluster": pa.array(model.fitted.lineage.ids[labels], mask=labels < 0),
+        "label": names.take(pa.array(labels, mask=labels < 0)),
         "similarity": pa.array(model.membership.similarities[rows], mask=labels < 0),
     }
     if model.record.options.max_cluster_size:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
 from spherule.engine.matrices import Matrix, densify, stack
@@ -98,7 +99,8 @@ def nearest_clusters(
     wanted = np.arange(len(centroids)) if clusters is None else np.array(clusters)
     for own in np.array_split(wanted, 1 + len(wanted) * len(centroids) // BLOCK_VALUES):
         bases = np.reshape(geometry.bases(points[own]), (-1, 1))
-        table = (bases - products(points[own], normals) - biases).clip(min=0)
+        with threadpool_limits(1, "blas"):  # These products are too thin to share.
+            table = (bases - products(points[own], normals) - biases).clip(min=0)
         table[np.arange(len(own)), own] = np.inf
         some = np.argpartition(table, n_nearest)[:, :n_nearest]
         order = np.lexsort((some, np.take_along_axis(table, some, 1)))

@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 from spherule_app import problems
 from spherule_app.bodies import body_schemas
 from spherule_app.idempotency import KEY_PARAMETER, effect_of
-from spherule_app.routes import aliases, corpora, health, jobs, models, page, queries
+from spherule_app.routes import aliases, corpora, health, insights, jobs, models, page, queries
 
 
 def create_app() -> FastAPI:
@@ -24,7 +24,7 @@ def create_app() -> FastAPI:
     )
     problems.install(app)
     # Routes are tried in order, so those whose latency matters come first.
-    for module in (health, queries, corpora, jobs, models, aliases, page):
+    for module in (health, queries, corpora, jobs, models, insights, aliases, page):
         app.include_router(module.router, responses=problems.RESPONSES)
     describe = app.openapi
 

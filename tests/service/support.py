@@ -41,6 +41,23 @@ def settled(service, model):
     return wait_until(lambda: (found := service.get(model))["index"] == "ready" and found)
 
 
+def mixture(groups, size, seed=0):
+    """`size` rows around each of some axes, one group after another."""
+    centres = np.eye(16, dtype=np.float32)[np.repeat(groups, size)]
+    return centres + 0.08 * random_rows(len(centres), 16, seed)
+
+
+def computed(service, path, **query):
+    """Every item of a list that may first reply with a job."""
+    if (response := service.http.get(path, params=query)).status_code == 202:
+        assert service.wait(response.json())["status"] == "succeeded"
+    return list(service.items(path, **query))
+
+
+def clusters_of(service, model):
+    return np.array([item["cluster"] for item in service.items(f"{model}/assignments")])
+
+
 def sparse_documents(rows):
     return [
         {"sparse": {"indices": np.flatnonzero(row).tolist(), "values": row[row != 0].tolist()}}

@@ -85,6 +85,20 @@ def test_case_width_and_composition_do_not_matter():
     assert_array_equal(rows[0], rows[1])
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["apple cake", "apple cake!", "car"],
+        ["die cast", "war film", "hat"],
+        ["son", "car seat", "pour over", "a pile of bricks"],
+    ],
+)
+def test_english_words_that_are_fillers_elsewhere_stay(texts):
+    vocabulary, rows = Vocabulary.fit(texts)
+    assert vocabulary.language.code == "en"
+    assert np.diff(rows.indptr).all()
+
+
 def test_the_stop_words_of_a_second_language_go_too():
     german = "der die das und ist nicht ein eine mit auf für von den dem sich auch wir Drucker"
     vocabulary, _ = Vocabulary.fit([*ENGLISH * 8, german])

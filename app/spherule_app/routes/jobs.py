@@ -29,9 +29,9 @@ async def submit_job(request: Request, service: ServiceDep) -> Json:
     body = await read_json(request, FitRequest)
 
     def submit() -> Job:
-        if body.corpus is not None:
+        if body.documents is None:
             return submitting.submit_fit(service.store, body.corpus, body.to_options())
-        documents = formats.from_objects(body.documents or [])
+        documents = formats.from_objects(body.documents)
         return submitting.submit_documents(
             service.store, service.corpora, documents, body.to_options()
         )

@@ -124,18 +124,21 @@ class FitRequest(ModelOptions):
     """A corpus or some documents, and how to cluster them."""
 
     corpus: str | None = Field(None, max_length=100)
-    """The id of a corpus, or an alias of one of its models."""
+    """The id of a corpus, or an alias of one of its models. By default, that of `from_model`."""
     documents: Batch | None = None
     """Documents to make a new corpus of."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.corpus is None) == (self.documents is None):
+        n_sources = (self.corpus is not None) + (self.documents is not None)
+        if n_sources > 1 or not (n_sources or self.from_model):
             raise ValueError("Give either corpus or documents")
         return self
 
     def to_options(self) -> ModelOptions:
-        return ModelOptions(**{name: getattr(self, name) for name in ModelOptions.model_fields})
+        """Those that were given stay apart from the defaults, which a refit does not take."""
+        given = self.model_fields_set & ModelOptions.model_fields.keys()
+        return ModelOptions(**{name: getattr(self, name) for name in given})
 
 
 class UpdateRequest(DocumentsRequest):
@@ -184,11 +187,6 @@ class PositionQuery(Strict):
     limit: Limit = 1000
     cursor: int = Field(0, ge=0, lt=2**62)
     """The `next` of the page before."""
-
-
-class AssignmentsQuery(PositionQuery):
-    cluster: int | None = Field(None, ge=0)
-    include: Include = Field([])
 
 
 class WaitQuery(Strict):

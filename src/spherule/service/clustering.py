@@ -92,9 +92,9 @@ def cluster_documents(
 def _new_columns(ancestor: Ancestor, rows: engine.Matrix, names: Names) -> Any:
     """Where each of the ancestor's columns is among those of the rows, or -1."""
     if not names or not ancestor.columns:
-        return None
+        return "same" if sparse.issparse(rows) else None
     n_columns = ancestor.centroids.space.n_columns
-    places = {name: column for column, name in enumerate(names[: rows.shape[1]])}
+    places = {name: column for column, name in enumerate(names[: rows.shape[1]]) if name}
     found = [places.get(name, -1) for name in ancestor.columns[:n_columns]]
     return np.pad(found, (0, n_columns - len(found)), constant_values=-1)
 

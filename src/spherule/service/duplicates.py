@@ -1,7 +1,6 @@
 """Near-duplicates among a model's documents, by their rows in the corpus."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,16 +31,22 @@ def compare(
     return kind(rows[earlier], rows[later], similarities)
 
 
-def still_live(features: Features, asked: Comparison, found: Duplicates | Pairs) -> Any:
-    """What was found, less the deleted. A group that lost its kept document is formed again."""
-    earlier, later, _ = found
+def orphans(snapshot: Snapshot, found: Duplicates | Pairs) -> RowNumbers:
+    """The duplicates whose kept document has been deleted."""
+    if isinstance(found, Pairs):
+        return NO_ROWS
+    return np.sort(found.dropped[snapshot.live[found.dropped] & ~snapshot.live[found.kept]])
+
+
+def still_live(
+    features: Features, asked: Comparison, found: Duplicates | Pairs, orphaned: RowNumbers
+) -> Duplicates | Pairs:
+    """What was found, less the deleted. The `orphaned` rows form groups of their own."""
     live = features.snapshot.live
-    stays = live[earlier] & live[later]
+    stays = live[found[0]] & live[found[1]]
     if stays.all():
         return found
-    parts: list[Any] = [[array[stays] for array in found]]
-    if not asked.pairs:
-        parts.append(compare(features, asked, np.sort(later[live[later] & ~stays])))
+    parts = [array[stays] for array in found], compare(features, asked, orphaned)
     joined = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
     order = np.argsort(joined[0], kind="stable")
     return type(found)(*(array[order] for array in joined))

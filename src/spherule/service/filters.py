@@ -24,11 +24,7 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
     """The live rows that meet every condition."""
     mask = snapshot.live
     for name, condition in (item for filter_ in filters for item in filter_.items()):
-        if name not in snapshot.fields:
-            known = ", ".join(map(repr, list(snapshot.fields)[:20])) or "none"
-            raise InvalidFilterError(
-                f"No document has the field {name!r}. The fields are: {known}."
-            )
+        column_of(snapshot, name)
         tests = condition if isinstance(condition, dict) else {"in": [condition]}
         if not tests or not set(tests) <= set(OPERATORS):
             raise InvalidFilterError(
@@ -38,6 +34,14 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
             passed = _test(snapshot, name, operator, operand)
             mask = mask & np.append(passed, False)[snapshot.entries]
     return mask
+
+
+def column_of(snapshot: Snapshot, name: str) -> pa.ChunkedArray:
+    """A metadata field's value in each entry of the snapshot's table."""
+    if name not in snapshot.fields:
+        known = ", ".join(map(repr, list(snapshot.fields)[:20])) or "none"
+        raise InvalidFilterError(f"No document has the field {name!r}. The fields are: {known}.")
+    return snapshot.table[METADATA + name]
 
 
 def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:

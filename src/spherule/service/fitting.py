@@ -27,7 +27,7 @@ from spherule.text import Vocabulary
 
 def fit(attempt: jobs.Attempt, job: Job) -> None:
     store, options = attempt.store, job.options or ModelOptions.of()
-    corpus, snapshot = _pinned(store, job)
+    corpus, snapshot = pinned(store, job)
     engine.check_fit(snapshot.n_live, 1, options.for_engine())  # It may have shrunk meanwhile.
     key, record, vectors, timings = "vectors", FeatureSet(), snapshot.vectors, {}
     if options.features == "embedding":
@@ -62,8 +62,8 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
     parent = store.get(Model, job.parent or "")
     fitted = model_files.load(store, parent)
-    _, snapshot = _pinned(store, job)
-    features = _features(attempt, job, parent.features, FeatureSet(), snapshot)
+    _, snapshot = pinned(store, job)
+    features = pinned_features(attempt, job, parent.features, FeatureSet(), snapshot)
     documents = snapshot.live_documents(features.blocks)
     n_earlier = int(np.count_nonzero(snapshot.live[: job.first_row]))
     try:
@@ -116,13 +116,13 @@ def _as_heir(model: Model, parent: Model, job: Job) -> Model:
     return model.but(names=names, asked=parent.asked if job.kind == "update" else model.asked)
 
 
-def _pinned(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
+def pinned(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
     return catalog.read_files(
         store, job.corpus, lambda corpus: (corpus, load_snapshot(store, corpus, job.revision, None))
     )
 
 
-def _features(
+def pinned_features(
     attempt: jobs.Attempt, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
 ) -> Features:
     folder = attempt.store.corpus_folder(job.corpus)
@@ -140,7 +140,7 @@ def _embed(
 ) -> list[Block]:
     """Embed the texts that no job has yet, and keep their rows whatever becomes of this fit."""
     store = attempt.store
-    features = _features(attempt, job, key, empty, snapshot)
+    features = pinned_features(attempt, job, key, empty, snapshot)
     made = [block for block in features.blocks if block.name is None]
     written = [write_block(store, job.corpus, made, snapshot)] if made else []
 

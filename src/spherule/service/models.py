@@ -40,9 +40,11 @@ def describe(reader: Reader, model: Model) -> dict[str, Any]:
     return model.public() | index
 
 
-def rename_cluster(store: Store, model_id: str, cluster: int, label: str | None) -> None:
+def rename_cluster(store: Store, loaded: LoadedModel, cluster: int, label: str | None) -> None:
+    loaded.position_of(cluster)
+
     def change(transaction: Transaction) -> None:
-        model = transaction.get(Model, model_id)
+        model = transaction.get(Model, loaded.id)
         names = {one: name for one, name in (model.names | {cluster: label}).items() if name}
         transaction.put(model.but(names=names))
 

@@ -150,13 +150,16 @@ class Comparison(Described):
     pairs: bool = False
 
 
-class StoredComparison(Described):
+class StoredComparison(Changeable):
     asked: Comparison
     revision: int
     n_rows: int
     """It covers the corpus up to this row."""
+    n_live: int
     name: str
     """Its folder, within the model's."""
+    refusal: str | None = None
+    """Why it has no folder."""
 
 
 class Job(Record):

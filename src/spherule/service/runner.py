@@ -11,7 +11,7 @@ from spherule import engine, text
 from spherule.engine import search
 from spherule.engine.threads import available_threads
 from spherule.errors import InternalError, OutOfMemoryError, SpheruleError
-from spherule.service import catalog, erasure, fitting, jobs, upkeep
+from spherule.service import catalog, comparing, erasure, fitting, jobs, upkeep
 from spherule.service.records import Job, JobKind
 from spherule.service.settings import Settings
 from spherule.service.store import Store
@@ -21,6 +21,7 @@ from spherule.text.topics import describe_topics
 KINDS: dict[JobKind, Callable[[jobs.Attempt, Job], None]] = {
     "fit": fitting.fit,
     "update": fitting.update,
+    "duplicates": comparing.compare,
     "upkeep": upkeep.tend,
     "purge": erasure.purge,
 }

@@ -3,7 +3,14 @@
 from typing import Any
 
 from spherule import engine, formats
-from spherule.errors import InputError, InvalidDocumentError, InvalidOptionError, QueueFullError
+from spherule.engine.insights.hierarchy import require_few_clusters
+from spherule.errors import (
+    InputError,
+    InvalidDocumentError,
+    InvalidOptionError,
+    NotFoundError,
+    QueueFullError,
+)
 from spherule.formats import Documents
 from spherule.service import catalog, jobs, segments, sizing
 from spherule.service.blocks import NO_ROWS
@@ -11,14 +18,19 @@ from spherule.service.corpora import Corpora
 from spherule.service.limits import require_within
 from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
-from spherule.service.records import Corpus, Job
+from spherule.service.records import Corpus, FeatureSet, Job, Model
 from spherule.service.segments import Shape
 from spherule.service.store import Store, Transaction
 from spherule.text.languages import Language
 
 
-def submit_fit(store: Store, corpus_name: str, options: ModelOptions) -> Job:
-    corpus = catalog.find_corpus(store, corpus_name)
+def submit_fit(store: Store, corpus_name: str | None, options: ModelOptions) -> Job:
+    """Without a corpus, a refit takes that of its `from_model`."""
+    parent = catalog.find_model(store, options.from_model) if options.from_model else None
+    corpus = catalog.find_corpus(store, corpus_name or (parent.corpus if parent else ""))
+    if parent:
+        options = _inherited(parent, options)
+        _check_refit(store, corpus, options, parent)
     options = options.for_corpus(corpus.kind)
     _check_fit(store, corpus, options)
     jobs.require_room(store)
@@ -29,6 +41,7 @@ def submit_fit(store: Store, corpus_name: str, options: ModelOptions) -> Job:
             transaction,
             transaction.get(Corpus, corpus.id),
             options=options,
+            parent=options.from_model,
             sample_queries=samples,
         )
     )
@@ -42,7 +55,7 @@ def submit_documents(
     corpus = corpora.create([documents])
     try:
         return submit_fit(store, corpus.id, options)
-    except (InputError, QueueFullError):
+    except (InputError, NotFoundError, QueueFullError):
         corpora.delete(corpus.id)
         raise
 
@@ -70,6 +83,35 @@ def submit_update(
 
     corpora.add(parent.corpus, [documents], queue)
     return queued[-1]
+
+
+def _inherited(parent: Model, options: ModelOptions) -> ModelOptions:
+    """What was `auto` is chosen again for the new rows, but for the number of clusters."""
+    given = {name: getattr(options, name) for name in options.model_fields_set}
+    chosen = {"n_clusters": parent.n_clusters} | given | {"from_model": parent.id}
+    return parent.asked.model_copy(update=chosen)
+
+
+def _check_refit(store: Store, corpus: Corpus, options: ModelOptions, parent: Model) -> None:
+    """The parent's centroids must mean the same among the new rows."""
+    require_few_clusters(parent.n_clusters, "refit")
+    earlier = store.get(Corpus, parent.corpus)
+    encoder = earlier.features.get(parent.features, FeatureSet()).encoder
+    both = {
+        "kind of documents": (earlier.kind, corpus.kind),
+        "length of vectors": tuple(
+            one.kind == "dense" and one.n_columns for one in (earlier, corpus)
+        ),
+        "metric": (parent.options.metric, options.metric),
+        "features": (parent.options.features, options.for_corpus(corpus.kind).features),
+        "encoder": (encoder, encoder and store.settings.encoder),
+    }
+    for what, (before, now) in both.items():
+        if before != now:
+            raise InvalidOptionError(
+                f"A refit keeps its {what}, which for {parent.id} is {before!r}, not {now!r}. "
+                "Leave from_model out to fit a new model."
+            )
 
 
 def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:

@@ -16,6 +16,9 @@ from spherule.errors import InvalidOptionError
 
 N_TELLING_WORDS = 500
 LONE_CHARACTER_SAY = 0.1  # Japanese is full of characters that alone are Chinese fillers.
+# Many an English word, such as "car" or "die", is a filler elsewhere. A few such prove nothing.
+MIN_FIRST_SHARE = 0.1
+MIN_FIRST_WORDS = 4
 # What a second language's stop words must reach for them to be dropped too.
 MIN_SECOND_SHARE = 0.03
 MIN_SECOND_WORDS = 15
@@ -35,7 +38,7 @@ class Language:
 
     @classmethod
     def detect(cls, words: Sequence[str], uses: NDArray[np.floating]) -> Self:
-        """Choose the language whose fillers cover most of the text, and English on a tie."""
+        """Choose the language whose fillers cover most of the text, and English in doubt."""
         most_used = np.argsort(-uses, kind="stable")[:N_TELLING_WORDS]
         common = [
             (words[word], uses[word] * (LONE_CHARACTER_SAY if len(words[word]) == 1 else 1))
@@ -45,8 +48,15 @@ class Language:
         def covered(listed: frozenset[str]) -> list[float]:
             return [count for word, count in common if word in listed]
 
+        def evidence(code: str) -> float:
+            found = [(word, count) for word, count in common if word in fillers(code)]
+            total = sum(count for _, count in found)
+            is_many = len(found) >= MIN_FIRST_WORDS and total >= MIN_FIRST_SHARE * uses.sum()
+            is_foreign = not all(word.isascii() for word, _ in found)
+            return total if code == "en" or is_many or is_foreign else 0
+
         codes = ["en", *sorted(stopwordsiso.langs())]
-        first = max(codes, key=lambda code: sum(covered(fillers(code))))
+        first = max(codes, key=evidence)
         foreign = (_stop_words(code) - fillers(first) for code in codes)
         second = max(foreign, key=lambda listed: sum(covered(listed)))
         counts = covered(second)

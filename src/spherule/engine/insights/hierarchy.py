@@ -12,11 +12,11 @@ from spherule.errors import InvalidOptionError, LimitExceededError
 MAX_CLUSTERS = 4096  # A table of every two then takes 128 MB.
 
 
-def require_few_clusters(centroids: Centroids, purpose: str) -> None:
-    if len(centroids) > MAX_CLUSTERS:
+def require_few_clusters(n_clusters: int, purpose: str) -> None:
+    if n_clusters > MAX_CLUSTERS:
         raise LimitExceededError(
             f"A {purpose} compares every two clusters, so it takes up to {MAX_CLUSTERS:,}, but the "
-            f"model has {len(centroids):,}. Fit one with fewer clusters."
+            f"model has {n_clusters:,}. Fit one with fewer clusters."
         )
 
 
@@ -25,7 +25,7 @@ def merge_tree(centroids: Centroids, sizes: NDArray[Any]) -> NDArray[np.float64]
 
     Row i makes node `n_clusters + i`: its two children, the cost that it adds, and its clusters.
     """
-    require_few_clusters(centroids, "hierarchy")
+    require_few_clusters(len(centroids), "hierarchy")
     merges = merge_all(centroids.inner, sizes, centroids.space.geometry)
     nodes, counts = list(range(len(centroids))), [1] * len(centroids)
     tree = np.empty((len(centroids) - 1, 4))

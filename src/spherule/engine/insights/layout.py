@@ -42,7 +42,7 @@ def place_discs(
     centroids: Centroids, sizes: NDArray[Any], random_state: int = 0
 ) -> tuple[Points, Points]:
     """The centre and radius of each cluster's disc."""
-    require_few_clusters(centroids, "map")
+    require_few_clusters(len(centroids), "map")
     rng = np.random.default_rng(random_state)
     radii = np.sqrt(COVERED_AREA / np.pi * sizes / max(sizes.sum(), 1))
     with threadpool_limits(1, "blas"):  # These products are too thin to share.

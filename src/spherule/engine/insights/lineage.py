@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ def refit(
     previous: Centroids,
     lineage: Lineage,
     *,
-    columns: NDArray[np.integer[Any]] | None = None,
+    columns: NDArray[np.integer[Any]] | Literal["same"] | None = None,
     weights: Any = None,
     n_threads: int | None = None,
     device: Device = "cpu",
@@ -57,8 +57,9 @@ def refit(
     """Fit from the previous centroids, and give each cluster that persists its previous id.
 
     If the columns have changed, `columns` has the new place of each previous one, or else -1.
+    Sparse rows that have only gained or lost columns at their end can say "same".
     """
-    require_few_clusters(previous, "refit")
+    require_few_clusters(len(previous), "refit")
     if options.metric != previous.space.metric:
         raise InvalidOptionError(
             f"A refit keeps its metric, {previous.space.metric!r}. Fit a new model to change it."
@@ -85,7 +86,7 @@ def refit(
     fresh, start = None, vectors
     if options.n_clusters != len(alive):
         fresh = run(options.n_clusters)
-        require_few_clusters(fresh.centroids, "refit")
+        require_few_clusters(len(fresh.centroids), "refit")
         holds = len(alive) * (options.max_cluster_size or np.inf) >= matrix.shape[0]
         if alive.size and not (holds and fresh.n_clusters_scores.get(len(alive), 0) >= GOOD_ENOUGH):
             start = _resized(vectors, fresh, matrix, weights, Threads(n_threads))
@@ -113,6 +114,10 @@ def _as_documents(centroids: Centroids) -> Matrix:
 
 def _in_new_columns(previous: Centroids, columns: Any, n_columns: int) -> Matrix:
     vectors = _as_documents(previous)
+    if isinstance(columns, str):
+        vectors = sparse.csr_array(vectors)
+        vectors.resize(vectors.shape[0], n_columns)
+        return vectors
     if columns is None:
         if vectors.shape[1] != n_columns:
             raise InvalidRowsError(

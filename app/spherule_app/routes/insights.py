@@ -1,0 +1,136 @@
+"""What a model says about its corpus: who is where, what is alike, and what has changed."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from spherule import formats
+from spherule.engine.insights import Duplicates
+from spherule.service import comparing, duplicates, models, overviews, results
+from spherule.service.blocks import NO_ROWS, RowNumbers
+from spherule.service.loaded import LoadedModel
+from spherule.service.records import Comparison, Job
+from spherule_app.bodies import read_json, takes
+from spherule_app.replies import Json, also_as, page, preferred
+from spherule_app.routes.jobs import accepted
+from spherule_app.schemas import insights as schemas
+from spherule_app.schemas.requests import PositionQuery
+from spherule_app.schemas.responses import Cluster, Member, Page
+from spherule_app.state import ModelDep, Service, ServiceDep
+
+router = APIRouter(prefix="/v1/models/{model}", tags=["insights"])
+
+TABLES = ("text/csv", "application/x-ndjson", "application/vnd.apache.parquet")
+QUEUED: dict[int | str, dict[str, Any]] = {
+    202: {"model": Job, "description": "The duplicates are not known yet. Ask again when it ends."}
+}
+
+
+@router.get("/clusters", response_model=Page[Cluster])
+def list_clusters(loaded: ModelDep, query: Annotated[PositionQuery, Query()]) -> Json:
+    """What each cluster is about, and how large it is in the corpus as it stands."""
+    return page(*results.clusters(loaded, query.cursor, query.limit))
+
+
+@router.get("/clusters/{cluster}", response_model=Cluster)
+def get_cluster(loaded: ModelDep, cluster: int) -> Json:
+    [item], _ = results.clusters(loaded, loaded.position_of(cluster), 1)
+    return Json(item)
+
+
+@router.patch(
+    "/clusters/{cluster}", response_model=Cluster, openapi_extra=takes(schemas.RenameRequest)
+)
+async def rename_cluster(
+    loaded: ModelDep, cluster: int, request: Request, service: ServiceDep
+) -> Json:
+    """Give a cluster a label of your own, which it keeps through updates and refits."""
+    body = await read_json(request, schemas.RenameRequest)
+    await run_in_threadpool(models.rename_cluster, service.store, loaded, cluster, body.label)
+    return await run_in_threadpool(get_cluster, await service.models.get(loaded.id), cluster)
+
+
+@router.get("/assignments", response_model=Page[Member], responses=also_as(TABLES) | QUEUED)
+def list_assignments(
+    loaded: ModelDep,
+    query: Annotated[schemas.AssignmentsQuery, Query()],
+    request: Request,
+    service: ServiceDep,
+) -> Response:
+    """Each document's cluster: a page of JSON or, by `Accept`, the whole table as a file."""
+    if isinstance(dropped := _dropped(service, loaded, query), Job):
+        return accepted(dropped)
+    return _members(loaded, results.listed_rows(loaded, query.cluster, dropped), query, request)
+
+
+@router.get("/sample", response_model=Page[Member], responses=also_as(TABLES) | QUEUED)
+def draw_sample(
+    loaded: ModelDep,
+    query: Annotated[schemas.SampleQuery, Query()],
+    request: Request,
+    service: ServiceDep,
+) -> Response:
+    """A seeded sample across the clusters, in the form of `assignments`."""
+    if isinstance(dropped := _dropped(service, loaded, query), Job):
+        return accepted(dropped)
+    rows = results.sampled_rows(loaded, query.n, query.balance, query.random_state, dropped)
+    return _members(loaded, rows, query, request)
+
+
+def _dropped(
+    service: Service, loaded: LoadedModel, query: schemas.MembersQuery
+) -> RowNumbers | Job:
+    if query.dedup is None:
+        return NO_ROWS
+    asked = Comparison(threshold=query.dedup)
+    found = comparing.found_or_queued(service.store, loaded, asked, query.revision)
+    return found if isinstance(found, Job) else Duplicates(*found).dropped
+
+
+def _members(
+    loaded: LoadedModel, rows: RowNumbers, query: schemas.MembersQuery, request: Request
+) -> Response:
+    if (media_type := preferred(request, TABLES)) in TABLES:
+        table = results.assignments_table(loaded, rows, query.include)
+        return StreamingResponse(formats.write_table(table, media_type), media_type=media_type)
+    return page(*results.assignments(loaded, rows, query.include, query.cursor, query.limit))
+
+
+@router.get("/duplicates", response_model=Page[schemas.Group | schemas.Pair], responses=QUEUED)
+def list_duplicates(
+    loaded: ModelDep, query: Annotated[schemas.DuplicatesQuery, Query()], service: ServiceDep
+) -> Json:
+    """Groups of near-duplicates around the earliest of each, or their pairs."""
+    asked = Comparison(threshold=query.threshold, pairs=query.pairs)
+    found = comparing.found_or_queued(service.store, loaded, asked, query.revision)
+    if isinstance(found, Job):
+        return accepted(found)
+    return page(
+        *duplicates.listed(loaded.snapshot, found, query.include, query.cursor, query.limit)
+    )
+
+
+@router.get("/drift", response_model=schemas.Drift)
+def get_drift(loaded: ModelDep, query: Annotated[schemas.DriftQuery, Query()]) -> Json:
+    """Whether the documents that were added since the fit look like those before."""
+    return Json(overviews.drift(loaded, query.last))
+
+
+@router.get("/agreement", response_model=schemas.Agreement)
+def get_agreement(loaded: ModelDep, query: Annotated[schemas.AgreementQuery, Query()]) -> Json:
+    """NMI and purity against a metadata field, over the documents that have it."""
+    return Json(overviews.agreement(loaded, query.field))
+
+
+@router.get("/hierarchy", response_model=schemas.Hierarchy)
+def get_hierarchy(loaded: ModelDep, query: Annotated[schemas.HierarchyQuery, Query()]) -> Json:
+    """Ward's merge tree of the clusters and, with `n_clusters`, its cut into that many groups."""
+    return Json(overviews.hierarchy(loaded, query.n_clusters))
+
+
+@router.get("/map", response_model=schemas.Map)
+def get_map(loaded: ModelDep, query: Annotated[schemas.MapQuery, Query()]) -> Json:
+    """Positions in the square from -1 to 1, of the clusters and of a sample of documents."""
+    return Json(overviews.cluster_map(loaded, query.n, query.include))

@@ -3,6 +3,8 @@
 import { button, el, form } from "./dom.js";
 import { clusterName, decimal } from "./format.js";
 
+const FOLDED_LENGTH = 600; // Laying out the hidden rest of a long text would be slow.
+
 export function documentList(documents, explorer) {
   return el(
     "ol",
@@ -36,7 +38,7 @@ export function clusterLink(id, { byId, select }) {
 /** A hit has a `score`, and names its cluster. A member has a `similarity` to its centroid. */
 function documentItem({ id, text, cluster, score, similarity }, explorer) {
   const isHit = score !== undefined;
-  const body = el("p", { class: "excerpt", dir: "auto" }, text);
+  const body = el("p", { class: "excerpt", dir: "auto" }, text?.slice(0, FOLDED_LENGTH));
   const unfolder = button("More", unfold, { class: "link", hidden: true });
   // Only the layout can tell whether the text is cut.
   new ResizeObserver(() => {
@@ -51,8 +53,11 @@ function documentItem({ id, text, cluster, score, similarity }, explorer) {
     unfolder,
     explorer.findSimilar && button("Similar", () => explorer.findSimilar(id), { class: "link" }),
   );
-  function unfold() {
-    unfolder.textContent = body.classList.toggle("excerpt") ? "More" : "Less";
+  async function unfold() {
+    const isFolded = body.classList.toggle("excerpt");
+    unfolder.textContent = isFolded ? "More" : "Less";
+    // An exemplar comes with only the start of its text.
+    if (!isFolded) body.textContent = (await explorer.source.text(id).catch(() => null)) ?? text;
   }
   return el("li", {}, body, about);
 }

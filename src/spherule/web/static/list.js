@@ -3,7 +3,7 @@
 import { button, el, fill } from "./dom.js";
 import { clusterName, count, decimal, hue } from "./format.js";
 
-const ROWS_AT_ONCE = 200;
+const ROWS_AT_ONCE = 100;
 const compareLabels = new Intl.Collator(undefined, { numeric: true }).compare;
 // Each column's ascending order, and which way a first click sorts it.
 const COLUMNS = {

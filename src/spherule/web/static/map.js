@@ -77,7 +77,7 @@ export function mapView(positions, { byId, select, source }) {
 
   const zoomer = (sign, name, factor) =>
     button(sign, () => camera.zoomBy(factor), { "aria-label": name, title: name });
-  const key = `Similar clusters lie close. ${plural(positions.documents.length, "document")} drawn.`;
+  const key = `Similar clusters lie close. Dots: ${plural(positions.documents.length, "document")}.`;
   const footer = el(
     "footer",
     {},

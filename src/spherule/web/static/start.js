@@ -39,15 +39,11 @@ function modelLink(model, corpus) {
 }
 
 function uploadForm() {
-  const chooser = el("input", {
-    type: "file",
-    required: true,
-    onchange: () => node.requestSubmit(),
-  });
+  const chooser = el("input", { type: "file", onchange: choose });
   const prompt = el("strong", {}, "Drop a file here, or choose one");
   const bar = el("progress", { "aria-label": "Upload" });
   const retry = el("button", { class: "primary", hidden: true }, "Try again");
-  const kinds = "CSV, Excel, JSON Lines, Parquet, plain text or .npy";
+  const kinds = "CSV, Excel, JSON Lines, Parquet, text or NumPy";
   // The input covers the zone, so the browser itself takes the drop.
   const zone = el(
     "label",
@@ -69,8 +65,15 @@ function uploadForm() {
     retry,
   );
 
+  let file;
+  function choose() {
+    [file] = chooser.files;
+    chooser.value = ""; // So that choosing the same file, once mended, counts as a change.
+    node.requestSubmit();
+  }
+
   async function upload({ n_clusters, text_field }) {
-    const [file] = chooser.files;
+    await requireReadable(file);
     const body = new FormData();
     body.append("file", file);
     prompt.textContent = file.name;
@@ -90,6 +93,15 @@ function uploadForm() {
   }
   const node = form({ class: "stack upload" }, upload, zone, options);
   return node;
+}
+
+/** Sending such a file would fail as if the service were down. */
+async function requireReadable(file) {
+  try {
+    await file.slice(0, 1).arrayBuffer();
+  } catch {
+    throw new Error(`${file.name} is a folder, or has changed on disk. Choose the file again.`);
+  }
 }
 
 export async function startJob(options) {

@@ -95,7 +95,7 @@ def test_purged_texts_leave_no_byte_behind(service):
     clusters = str(service.get(f"{model}/clusters")).lower()
     assert "parcel" in clusters
     assert not any(secret in clusters for secret in SECRETS)
-    assert found_ids(service, model, "a late parcel, number 17", top_k=1, recall=1) == ["kept-17"]
+    assert set(found_ids(service, model, "parcels", top_k=300)) == {d["id"] for d in KEPT[1::2]}
     [unknown] = service.post(f"{model}/assign", documents=["Zebulon"])["assignments"]
     assert unknown["cluster"] is None
     again = service.http.post(path, json={"documents": PRIVATE[:-2]}, headers=keyed)

@@ -1,6 +1,5 @@
 """Corpora that are fitted as shards: a block at a time, or on a real Dask cluster."""
 
-
 import numpy as np
 import orjson
 import pytest
@@ -81,7 +80,7 @@ def cluster():
 def on_dask(tmp_path_factory, cluster):
     settings = {
         "SPHERULE_DASK_SCHEDULER": cluster.scheduler_address,
-        "SPHERULE_MAX_FIT_BYTES": 3_500_000,
+        "SPHERULE_MAX_FIT_BYTES": 4_000_000,
     }
     with Service(tmp_path_factory.mktemp("dask"), **settings) as running:
         yield running

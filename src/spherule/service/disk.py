@@ -149,10 +149,10 @@ def append_array(path: Path, array: NDArray[Any]) -> None:
         )
 
 
-def adopt(file: Path, path: Path) -> None:
+def adopt(file: Path | str, path: Path | str) -> None:
     """Give a file a second name, or copy it where the file system has no hard links."""
     try:
-        path.hardlink_to(file)
+        os.link(file, path)
     except OSError:
         shutil.copyfile(file, path)
 

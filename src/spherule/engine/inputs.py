@@ -19,6 +19,7 @@ from spherule.engine.matrices import (
     namespace,
     ones,
     row_sums,
+    stack,
     to_host,
 )
 from spherule.engine.rows import Rows
@@ -28,9 +29,11 @@ from spherule.errors import InvalidRowsError, TooFewRowsError
 
 MAX_LENGTH = 1e150  # The square of a longer row leaves float64's range.
 MAX_COLUMNS = 2**31 - 2
+SORTING = 4096  # Putting a value in its place takes as long as this many multiply-adds.
+ONE_THREAD = Threads(1)
 
 
-def tidy(given: Any) -> Matrix:
+def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
     """A C-ordered array, canonical CSR or CUDA tensor, of floats. Tidy input is not copied."""
     try:
         matrix: Matrix = given if is_sparse(given) or is_on_gpu(given) else np.asarray(given)
@@ -55,10 +58,16 @@ def tidy(given: Any) -> Matrix:
         matrix.check_format(full_check=True)  # Kernels trust the indices.
     except ValueError as error:
         raise InvalidRowsError(f"The sparse rows are malformed: {error}.") from error
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
+    if matrix.has_canonical_format:
+        return matrix
+
+    def put_in_order(block: slice) -> Matrix:
+        copied = matrix[block]  # SciPy's slices are copies.
+        copied.sum_duplicates()
+        return copied
+
+    n_rows = matrix.shape[0]
+    return stack(threads.map(put_in_order, threads.blocks(n_rows, SORTING * matrix.nnz / n_rows)))
 
 
 def tidy_weights(given: Any, n_rows: int) -> Array:

@@ -15,7 +15,6 @@ from spherule.engine.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
-FEW_ROWS = 5000  # Up to here a fit takes milliseconds, and is worth running to the end.
 
 
 def check_fit(
@@ -97,7 +96,7 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
             f"init={options.init!r} keeps a value for every row. On shards use 'mcmc'."
         )
     if options.tol == "auto":
-        chosen["tol"] = 0.01 if algorithm == "progressive" and len(rows) > FEW_ROWS else 1e-4
+        chosen["tol"] = _progressive_tol(len(rows)) if algorithm == "progressive" else 1e-4
     if options.n_init == "auto" or has_start:
         chosen["n_init"] = (
             _n_init(rows, n_clusters) if algorithm == "hartigan" and not has_start else 1
@@ -140,6 +139,11 @@ def _init(options: FitOptions, algorithm: str, rows: Rows) -> str:
         algorithm = "hartigan" if rows.is_sparse and rows.geometry.unit_rows else algorithm
     for_hartigan = "partition" if rows.is_sparse else "greedy"
     return {"progressive": "random", "hartigan": for_hartigan}.get(algorithm, "mcmc")
+
+
+def _progressive_tol(n_rows: int) -> float:
+    """Fewer rows stick more to their clusters, and so have further to go when few change."""
+    return float(f"{0.01 * min(n_rows / 100_000, 1) ** (2 / 3):.1g}")
 
 
 def _n_init(rows: Rows, n_clusters: int) -> int:

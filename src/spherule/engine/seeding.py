@@ -50,6 +50,7 @@ def seed_kmeanspp(
     appeal = np.full(len(rows), np.inf)
     trials = draw(weights, 1, rng)
     while len(seeds) < n_seeds:
+        rows.threads.heartbeat()
         outcomes = np.minimum(
             appeal_of(rows, rows.costs_at(_vectors(rows, trials)), options.alpha), appeal
         )
@@ -73,20 +74,17 @@ def seed_by_chains(
     proposals = draw_by_cost(
         rows, _vectors(rows, seeds), np.ones_like, (n_seeds - 1) * length, rng, options.alpha
     )
+    taken = set(seeds)
     vectors, size = _vectors(rows, seeds), length * (1 + CHAIN_ROWS // length)
     for first in range(0, len(proposals.numbers), size):
         numbers, chances = (array[first : first + size] for array in proposals)
         candidates, n_known = rows.take(numbers), len(seeds)
         appeal = appeal_of(candidates, candidates.nearest(vectors).costs, options.alpha)
-        appeal[np.isin(numbers, seeds)] = 0
+        appeal[[number in taken for number in numbers.tolist()]] = 0
         for place in _walk_chains(candidates, numbers, appeal, chances, length, options.alpha, rng):
-            seeds.append(
-                int(
-                    numbers[place]
-                    if numbers[place] not in seeds
-                    else _any_other(rows, seeds, rng)[0]
-                )
-            )
+            seed = int(numbers[place])
+            seeds.append(int(_any_other(rows, seeds, rng)[0]) if seed in taken else seed)
+            taken.add(seeds[-1])
         vectors = stack([vectors, _vectors(rows, seeds[n_known:])])
     return np.array(seeds)
 

@@ -12,6 +12,7 @@ from spherule.engine.jit import frozen, kernel
 from spherule.engine.lanes import aligned_zeros, padded
 from spherule.engine.matrices import Matrix
 
+UNDERFLOW = 1e-36  # Bounds are float32, which loses its precision below this.
 MOST_AVERAGED = 128  # Any centre is right, and one near the centroids is faster.
 
 
@@ -42,11 +43,11 @@ def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
     noise = (2 * n_columns + 16) * float(np.finfo(dtype).eps) * longest
     immovable = np.full(n_clusters, np.inf)
     if not isa:
-        rounding = 2.0**-22 * (abs(middle) + spread), noise + 2.0**-22 * longest
+        rounding = 2.0**-22 * (abs(middle) + spread) + UNDERFLOW, noise + 2.0**-22 * longest
         return Packed(
             Targets(normals, biases, row_centre, normal_centre, 0.0, *rounding), None, immovable
         )
-    rounding = noise * reach + 2.0**-21 * spread, noise
+    rounding = noise * reach + 2.0**-21 * spread + UNDERFLOW, noise
     panels = codes.pack_panels(normals, shifted, normal_centre, n_columns, isa)
     return Packed(
         Targets(normals, biases, row_centre, normal_centre, offset, *rounding), panels, immovable

@@ -20,6 +20,7 @@ from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Nearest, Rows
 
 ROUND = 16  # The most batches in an iteration.
+FORGETTING = 12  # Lower powers hold on to rough centroids, and higher ones gain no more.
 PATIENCE = 3  # Iterations without a gain of `tol` before the fit stops.
 FAIR_SHARE = 16  # A cluster is starved if it got no row while the average one got this many.
 
@@ -59,8 +60,8 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
         drawn = rows.take(attempt.rng.choice(len(rows), round_size, replace=False))
         for first in range(0, round_size, batch_size):
             n_steps += 1
-            # By default batch t counts t ** 2 times, so those met by rough centroids soon fade.
-            decay = (1 - 1 / n_steps) ** 2 if options.decay is None else options.decay
+            # By default batch t counts t ** FORGETTING times, so the early ones soon fade.
+            decay = (1 - 1 / n_steps) ** FORGETTING if options.decay is None else options.decay
             batch = drawn.take(slice(first, first + batch_size))
             centroids, support, nearest, sizes = absorb(batch, centroids, decay * support)
             cost += float((batch.weights * nearest.costs).sum())

@@ -16,7 +16,7 @@ from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.breathing import merge, split
 from spherule.engine.rows import Rows, Rule
 
-FIRST_SAMPLE, LAST_SAMPLE = 16, 1024  # Rows a cluster. More than the last moves no centroid far.
+FIRST_SAMPLE, LAST_SAMPLE = 16, 2048  # Rows a cluster. More than the last moves no centroid far.
 STAGE_WORK = 0.35  # A stage repeats its pass until it has read this share of the rows,
 MOST_PASSES = 4  # but no more often than this.
 BREATH = 0.25  # The share of extra clusters while breathing in.

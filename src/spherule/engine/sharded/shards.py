@@ -85,8 +85,8 @@ def tidy_or_sharded(given: Any, threads: Threads) -> Matrix | Shards:
         return given
     if isinstance(given, np.ndarray):  # A GPU streams a mapped file by itself.
         in_blocks = is_sharded(given) and threads.device == "cpu"
-        return Shards.of([given], None, threads.heartbeat) if in_blocks else tidy(given)
-    return _of_dask(given, threads.heartbeat) if is_sharded(given) else tidy(given)
+        return Shards.of([given], None, threads.heartbeat) if in_blocks else tidy(given, threads)
+    return _of_dask(given, threads.heartbeat) if is_sharded(given) else tidy(given, threads)
 
 
 def parts_of(matrix: Matrix | Shards) -> Parts:

@@ -129,7 +129,7 @@ def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
     segment = Segment(
         name="local",
         ids=ids.fill_missing(given, NO_IDS, 0)[0],
-        table=segments.concatenate([segments.to_table(batch) for batch in batches]),
+        table=segments.of_one_file([segments.to_table(batch) for batch in batches]),
         described=numbers,
         retired=repeats,
         vectors=Block(numbers, blocks.stacked(matrices)) if matrices else None,

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from spherule.formats.objects import unshadow
 from spherule.formats.places import Places
 from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, Batch, Source
 
@@ -45,7 +46,9 @@ def _read_batches(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator
         source.check_unpacked(n_unpacked)
         step = _rows_per_batch(len(batch), n_bytes)
         for start in range(0, len(batch), step):
-            yield source.from_columns(_columns(batch.slice(start, step)), Places(source.n_rows))
+            columns = _columns(batch.slice(start, step))
+            documents, places = source.from_columns(columns, Places(source.n_rows))
+            yield unshadow(documents), places
 
 
 def _rows_per_batch(n_rows: int, n_bytes: int) -> int:

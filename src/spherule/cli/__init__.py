@@ -1,12 +1,14 @@
 """The `spherule` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import re
 import sys
 
 import typer
 
 from spherule.cli import clustering, operating, querying
-from spherule.cli.display import one_line
+from spherule.cli.display import remark
 from spherule.cli.options import flag
 from spherule.errors import SpheruleError
 from spherule.service.options import ModelOptions
@@ -33,13 +35,34 @@ for command in (
 
 
 def main() -> None:
+    _trim_overheads()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], "spherule", standalone_mode=False))
     except typer.TyperException as error:
-        print(f"spherule: {one_line(error.format_message())}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        _fail(error.format_message(), error.exit_code)
     except (SpheruleError, OSError) as error:
-        sys.exit(f"spherule: {_with_flags(one_line(str(error)))}")
+        _fail(_with_flags(str(error)), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    remark(f"spherule: {message}")
+    sys.exit(status)
+
+
+class _WithoutPandas:
+    """Where pandas is installed, Arrow loads it just to ask whether a list is a data frame."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _trim_overheads() -> None:
+    """What a library may not do to its caller's process."""
+    sys.meta_path.insert(0, _WithoutPandas())
+    # Imports make many objects and little garbage, and at the exit all of it goes anyway.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _with_flags(message: str) -> str:

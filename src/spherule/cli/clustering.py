@@ -64,12 +64,10 @@ def cluster(
         _print_clusters(clusters)
         _remark_on(summary, clusters, is_kept=url is not None)
 
-    if output or sample or dedup:
+    if (is_chosen := bool(sample or dedup)) or output:
         chosen = model.sample(sample, dedup=dedup) if sample else model.assignments(dedup=dedup)
         if output:
-            table = outputs.labelled_rows(
-                file, fields, chosen, clusters, once=bool(sample or dedup)
-            )
+            table = outputs.labelled_rows(file, fields, chosen, clusters, once=is_chosen)
             outputs.write_table(table, output)
             remark(f"Wrote {len(table):,} rows to {output}.")
         else:

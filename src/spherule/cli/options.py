@@ -65,12 +65,13 @@ def _value(typed: str | Path) -> Any:
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     """It takes any text, and leaves the checks to the declaration."""
     forms = list(_forms(field.annotation))
+    default = "" if field.default is None else f"  [default: {field.default}]"
     option = typer.Option(
         flag(name),
         *SHORT_NAMES.get(name, ()),
         metavar="|".join(forms),
-        help=field.description,
-        show_default=field.default is not None and str(field.default),
+        help=f"{field.description}{default}",
+        show_default=False,
     )
     annotation = Annotated[(Path if forms == [PLACEHOLDERS[list]] else str) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(

@@ -1,17 +1,18 @@
 """A typed client for the whole HTTP API. It raises the errors of `spherule.errors`."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self, Unpack, cast
 
 import httpx
 
 from spherule.client import replies
-from spherule.client.connection import Connection, path_of
+from spherule.client.connection import Connection, path_of, raw, to_json
 from spherule.client.corpora import Corpus
 from spherule.client.jobs import Job
 from spherule.client.models import Model
-from spherule.client.uploads import Documents, Layout, send_documents
+from spherule.client.uploads import Columns, Documents, Layout, send_documents
 from spherule.errors import InputError, InvalidOptionError, SpheruleError
 
 __all__ = ["Client", "Corpus", "Job", "Model"]
@@ -79,11 +80,13 @@ class Client:
         reply = send_documents(self._connection, path_of("corpora"), documents, layout, name=name)
         return self.corpus(reply["id"])
 
-    def import_source(self, source: str, **options: Any) -> Corpus:
-        """Store a file that is already on the server, under one of its `import_roots`."""
-        return self.corpus(
-            self._connection.send("POST", path_of("corpora"), source=source, **options)["id"]
-        )
+    def register(
+        self, source: str | Sequence[str], *, name: str | None = None, **columns: Unpack[Columns]
+    ) -> Corpus:
+        """Make a corpus of Parquet or `.npy` shards that lie under the service's import roots."""
+        body = raw(to_json({"source": source}))
+        reply = self._connection.call("POST", path_of("corpora"), body, name=name, **columns)
+        return self.corpus(reply["id"])
 
     def corpus(self, id: str) -> Corpus:
         """By its id, or by an alias of one of its models."""

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -45,6 +46,15 @@ def raw(content: bytes, media_type: str = "application/json") -> Body:
     return lambda: {"content": content, "headers": {"Content-Type": media_type}}
 
 
+def paged(get_page: Callable[..., Any]) -> Iterator[Any]:
+    cursor = None
+    while True:
+        page = get_page(limit=PAGE_SIZE, cursor=cursor)
+        yield from page["items"]
+        if (cursor := page["next"]) is None:
+            return
+
+
 def error_from(failure: Mapping[str, Any]) -> SpheruleError:
     """The error that the service raised, from a refusal or a failed job."""
     kinds = [SpheruleError]
@@ -69,12 +79,7 @@ class Connection:
         return orjson.loads(self.request(method, path, body, query).content or b"null")
 
     def items(self, path: str, **query: Any) -> Iterator[Any]:
-        cursor = None
-        while True:
-            page = self.get(path, **query, limit=PAGE_SIZE, cursor=cursor)
-            yield from page["items"]
-            if (cursor := page["next"]) is None:
-                return
+        return paged(partial(self.get, path, **query))
 
     def request(
         self,
@@ -96,8 +101,8 @@ class Connection:
                 may_have_arrived |= not isinstance(error, httpx.ConnectError)
                 if attempt >= self.n_retries:
                     raise UnavailableError(
-                        f"{self.http.base_url} does not answer ({str(error) or 'timed out'}). Check "
-                        "the URL, or start a service with `spherule serve`."
+                        f"{self.http.base_url} does not answer ({str(error) or 'timed out'}). "
+                        "Check the URL, or start a service with `spherule serve`."
                     ) from error
             else:
                 if response.is_success:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from spherule.client import replies
-from spherule.client.batches import as_items
 from spherule.client.connection import Connection, given, path_of
-from spherule.client.jobs import Job
+from spherule.client.jobs import Job, submit_fit
 from spherule.client.models import Model
-from spherule.client.uploads import Documents, Layout, as_rows, send_documents
+from spherule.client.uploads import Documents, Layout, send_documents
 
 
 @dataclass(frozen=True)
@@ -45,19 +44,17 @@ class Corpus:
 
     def purge(
         self, ids: str | Iterable[str | int] | None = None, filter: Mapping[str, Any] | None = None
-    ) -> None:
-        """Delete documents, and wait until the disk and the models hold no trace of them."""
-        Job(self.connection, self._remove(ids, filter, purge=True)["id"]).wait()
+    ) -> int:
+        """As `remove`, and wait until they are erased from all that is stored."""
+        reply = self._remove(ids, filter, purge=True)
+        Job(self.connection, reply["id"]).wait()
+        return reply["n_deleted"]
 
     def submit(self, n_clusters: int | str | None = None, **options: Any) -> Job:
         """Queue a fit, with any fit options."""
-        options = given(n_clusters=n_clusters, **options)
-        if "sample_queries" in options:
-            options["sample_queries"] = as_items(as_rows(options["sample_queries"]))
         if isinstance(options.get("from_model"), Model):
             options["from_model"] = options["from_model"].id
-        job = self.connection.send("POST", path_of("jobs"), corpus=self.id, **options)
-        return Job(self.connection, job["id"])
+        return submit_fit(self.connection, corpus=self.id, n_clusters=n_clusters, **options)
 
     def fit(self, n_clusters: int | str | None = None, **options: Any) -> Model:
         """Queue a fit, and wait for its model."""

@@ -3,9 +3,12 @@
 import math
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
-from spherule.client.connection import Connection, error_from, path_of
+from spherule.client.batches import as_items
+from spherule.client.connection import Connection, error_from, given, path_of
 from spherule.client.replies import JobInfo
+from spherule.client.uploads import as_rows
 from spherule.errors import CanceledError
 from spherule.progress import progress_bar
 
@@ -48,3 +51,10 @@ class Job:
         except KeyboardInterrupt:
             self.cancel()
             raise
+
+
+def submit_fit(connection: Connection, **request: Any) -> Job:
+    request = given(**request)
+    if "sample_queries" in request:
+        request["sample_queries"] = as_items(as_rows(request["sample_queries"]))
+    return Job(connection, connection.send("POST", path_of("jobs"), **request)["id"])

@@ -3,9 +3,11 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, Literal, Unpack
 
 import numpy as np
+import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
@@ -13,8 +15,8 @@ from scipy import sparse
 
 from spherule.client import replies
 from spherule.client.batches import as_objects, batches_of, post_batch, read
-from spherule.client.connection import Connection, path_of
-from spherule.client.jobs import Job
+from spherule.client.connection import Connection, paged, path_of
+from spherule.client.jobs import Job, submit_fit
 from spherule.client.uploads import Columns, Documents, as_rows, is_frame, is_path
 
 Include = Sequence[Literal["text", "metadata"]]
@@ -40,63 +42,82 @@ class Model:
     def cluster(self, cluster: int) -> replies.Cluster:
         return self.connection.get(self._path("clusters", cluster))
 
-    def rename(self, cluster: int, label: str) -> replies.Cluster:
+    def rename(self, cluster: int, label: str | None) -> replies.Cluster:
+        """The label lasts through refits. None brings back the one made from its terms."""
         return self.connection.send("PATCH", self._path("clusters", cluster), label=label)
 
     def assignments(
         self, cluster: int | None = None, *, include: Include = (), dedup: float | None = None
     ) -> Iterator[replies.Member]:
         """Each document's cluster, in the corpus's order. `dedup` leaves out near-duplicates."""
-        path = self._path("assignments")
-        return self.connection.items(path, cluster=cluster, include=include, dedup=dedup)
+        return self._items("assignments", cluster=cluster, include=include, dedup=dedup)
 
     def table(
         self, cluster: int | None = None, *, include: Include = (), dedup: float | None = None
     ) -> pa.Table:
         """The assignments in one download. `.to_pandas()` makes a data frame of them."""
         query = {"cluster": cluster, "include": include, "dedup": dedup}
-        content = self._download("assignments", "application/vnd.apache.parquet", query)
+        content = self._download("assignments", query, "application/vnd.apache.parquet")
         return parquet.read_table(pa.BufferReader(content))
 
     def sample(
         self,
         n: int,
-        *,
         balance: Literal["equal", "proportional"] | None = None,
+        *,
         include: Include = (),
         dedup: float | None = None,
+        random_state: int | None = None,
     ) -> list[replies.Member]:
         query = {"n": n, "balance": balance, "include": include, "dedup": dedup}
-        return list(self.connection.items(self._path("sample"), **query))
+        return list(self._items("sample", **query, random_state=random_state))
 
-    def duplicates(self, threshold: float | None = None, *, pairs: bool = False) -> list[Any]:
-        """Groups of near-duplicates, or else their pairs."""
-        path = self._path("duplicates")
-        return list(self.connection.items(path, threshold=threshold, pairs=pairs))
+    def duplicates(
+        self, threshold: float | None = None, *, include: Include = ()
+    ) -> list[replies.Group]:
+        """Groups of near-duplicates, each around its earliest document."""
+        return list(self._items("duplicates", threshold=threshold, include=include))
 
-    def drift(self) -> dict[str, Any]:
-        return self.connection.get(self._path("drift"))
+    def pairs(self, threshold: float | None = None) -> list[replies.Pair]:
+        """Every two documents that are within this cosine."""
+        return list(self._items("duplicates", threshold=threshold, pairs=True))
 
-    def hierarchy(self, **options: Any) -> dict[str, Any]:
-        return self.connection.get(self._path("hierarchy"), **options)
+    def drift(self, last: int | None = None) -> replies.Drift:
+        """Whether the documents added since the fit, or the `last` of them, look like the rest."""
+        return self.connection.get(self._path("drift"), last=last)
 
-    def map(self, **options: Any) -> dict[str, Any]:
-        return self.connection.get(self._path("map"), **options)
+    def agreement(self, field: str) -> replies.Agreement:
+        """NMI and purity against a metadata field."""
+        return self.connection.get(self._path("agreement"), field=field)
+
+    def hierarchy(self, n_clusters: int | None = None) -> replies.Hierarchy:
+        """The merge tree of the clusters, and its cut into `n_clusters` groups."""
+        return self.connection.get(self._path("hierarchy"), n_clusters=n_clusters)
+
+    def map(self, n: int | None = None, *, include: Include = ()) -> replies.Map:
+        """2-d positions of the clusters, and of `n` documents."""
+        return self.connection.get(self._path("map"), n=n, include=include)
 
     def centroids(self) -> NDArray[np.float32] | sparse.csr_array:
         """A row for each cluster: sparse if the documents' rows are."""
-        content = self._download("centroids", "application/x-npz", {})
+        content = self._download("centroids", {}, "application/x-npz")
         with np.load(io.BytesIO(content)) as arrays:
             if "centroids" in arrays:
                 return arrays["centroids"]
         return sparse.load_npz(io.BytesIO(content))
 
     def assign(
-        self, documents: Documents, *, n_nearest: int | None = None, **columns: Unpack[Columns]
+        self,
+        documents: Documents,
+        *,
+        n_nearest: int | None = None,
+        outlier_rate: float | None = None,
+        **columns: Unpack[Columns],
     ) -> list[replies.Assignment]:
         """The cluster of each new document. None is stored."""
+        options = {"n_nearest": n_nearest, "outlier_rate": outlier_rate}
         batches = batches_of(documents, columns)
-        return self._ask("assign", "documents", batches, "assignments", n_nearest=n_nearest)
+        return self._ask("assign", "documents", batches, "assignments", **options)
 
     def search(
         self,
@@ -137,11 +158,28 @@ class Model:
         job = post_batch(self.connection, path, "documents", rows, decay=decay)
         return Model(self.connection, Job(self.connection, job["id"]).model_id())
 
+    def refit(self, n_clusters: int | str | None = None, **options: Any) -> "Model":
+        """Fit its corpus again, keeping its options and its clusters' ids and names."""
+        job = submit_fit(self.connection, n_clusters=n_clusters, from_model=self.id, **options)
+        return Model(self.connection, job.model_id())
+
     def _path(self, *parts: str | int) -> str:
         return path_of("models", self.id, *parts)
 
-    def _download(self, route: str, media_type: str, query: dict[str, Any]) -> bytes:
-        return self.connection.request("GET", self._path(route), dict, query, media_type).content
+    def _items(self, route: str, **query: Any) -> Iterator[Any]:
+        def get_page(**position: Any) -> Any:
+            query.update(position)
+            return orjson.loads(self._download(route, query, "application/json"))
+
+        return paged(get_page)
+
+    def _download(self, route: str, query: dict[str, Any], media_type: str) -> bytes:
+        """Wait for any job that the answer needs. `query` then keeps to that job's revision."""
+        while True:
+            response = self.connection.request("GET", self._path(route), dict, query, media_type)
+            if response.status_code != HTTPStatus.ACCEPTED:
+                return response.content
+            query["revision"] = Job(self.connection, response.json()["id"]).wait()["revision"]
 
     def _ask(
         self, route: str, key: str, batches: Iterator[Any], answer: str, **options: Any

@@ -24,6 +24,7 @@ class JobInfo(TypedDict):
     revision: int
     options: dict[str, Any] | None
     parent: str | None
+    comparison: dict[str, Any] | None
     progress: dict[str, Any]
     model: str | None
     error: dict[str, str] | None
@@ -38,7 +39,10 @@ class ModelInfo(TypedDict):
     corpus: str
     revision: int
     parent: str | None
+    changes: dict[str, list[int]] | None
     n_clusters: int
+    n_clusters_scores: dict[str, float]
+    silhouette: float | None
     mean_similarity: float
     cost: float
     n_iter: int
@@ -70,12 +74,21 @@ class Exemplar(TypedDict):
     text: str | None
 
 
+class Near(TypedDict):
+    cluster: int | None
+    label: str | None
+    similarity: float | None
+
+
 class Cluster(TypedDict):
     cluster: int
     size: int
     label: str
     terms: list[str]
+    phrases: list[str]
     cohesion: float | None
+    silhouette: float | None
+    nearest: list[Near]
     exemplars: list[Exemplar]
 
 
@@ -89,6 +102,7 @@ class Member(Details):
     cluster: int | None
     label: str | None
     similarity: float | None
+    moved: NotRequired[bool]
 
 
 class Hit(Details):
@@ -96,16 +110,61 @@ class Hit(Details):
     cluster: int | None
 
 
-class Near(TypedDict):
-    cluster: int | None
-    label: str | None
-    similarity: float | None
-
-
 class Assignment(Near):
+    outlier: bool
     nearest: NotRequired[list[Near]]
 
 
 class Candidates(TypedDict):
     clusters: list[int]
     ids: list[str]
+
+
+class Copy(Details):
+    similarity: float
+
+
+class Group(TypedDict):
+    keep: str
+    text: NotRequired[str | None]
+    metadata: NotRequired[dict[str, Any]]
+    duplicates: list[Copy]
+
+
+class Pair(TypedDict):
+    ids: list[str]
+    similarity: float
+
+
+class Drift(TypedDict):
+    model: str
+    drifted: bool
+    signs: list[str]
+    n_documents: int
+    mean_similarity: float | None
+    expected_similarity: float
+    outlier_share: float | None
+    expected_outlier_share: float
+    clusters: list[dict[str, Any]]
+
+
+class Agreement(TypedDict):
+    model: str
+    field: str
+    n_documents: int
+    nmi: float
+    purity: float
+    clusters: list[dict[str, Any]]
+
+
+class Hierarchy(TypedDict):
+    model: str
+    clusters: list[dict[str, Any]]
+    merges: list[dict[str, Any]]
+    groups: list[dict[str, Any]] | None
+
+
+class Map(TypedDict):
+    model: str
+    clusters: list[dict[str, Any]]
+    documents: list[dict[str, Any]]

@@ -10,6 +10,9 @@ import socket
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
@@ -116,6 +119,30 @@ def uploads(service, rows, queries):
         ours = median(wire.seconds("/v1/corpora", body, media_type) for _ in range(3))
         label = f"upload, {len(body) / 1e6:.0f} MB of {name}"
         compare(label, ours, other_name, median(map(timed, [other] * 3)))
+    for n_copies in (1, 10):
+        peak = peak_memory(service, partial(upload_copies, service, rows, n_copies))
+        print(
+            f"the API's peak memory, in {n_copies * rows.nbytes / 1e6:.0f} MB: {peak / 1e6:.0f} MB"
+        )
+
+
+def upload_copies(service, rows, n_copies):
+    shape = n_copies * len(rows), rows.shape[1]
+    described = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), described)
+    parts = (part.tobytes() for _ in range(n_copies) for part in np.array_split(rows, 200))
+    service.upload(chain([header.getvalue()], parts), NPY)
+
+
+def peak_memory(service, work):
+    api, peak = service.api_process(), 0
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        while not working.done():
+            peak = max(peak, api.memory_info().rss)
+            time.sleep(0.005)
+        working.result()
+    return peak
 
 
 def appends(service, rows, queries):

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,11 @@ def read_npz(source: Source) -> Iterator[Batch]:
 
 def read_matrix_market(source: Source) -> Iterator[Batch]:
     """Documents are the rows, unless it is the rows that a vocabulary names."""
-    n_rows, width, n_entries, *_ = io.mminfo(source.path)
+    n_rows, width, n_entries, layout, _, symmetry = io.mminfo(source.path)
+    if not n_rows * width or (symmetry != "general" and (layout == "array" or n_rows != width)):
+        raise UnreadableFileError(
+            f"A {symmetry} {layout} matrix of {n_rows} x {width} is not read. Save a general one."
+        )
     if 2 * n_entries > source.path.stat().st_size:
         raise UnreadableFileError(
             f"The file is too short for the {n_entries:,} entries it declares."
@@ -55,12 +60,28 @@ def read_matrix_market(source: Source) -> Iterator[Batch]:
     transposed = source.terms is not None and len(source.terms) == n_rows != width
     _check_shape(*((width, n_rows) if transposed else (n_rows, width)), source)
     _check_loadable(n_entries)
-    matrix = io.mmread(source.path, spmatrix=False)
+    matrix = io.mmread(_with_whole_lines(source), spmatrix=False)
     matrix = matrix.T if transposed else matrix
     if isinstance(matrix, np.ndarray):
         yield source.from_vectors(dense_from_array(matrix, Places()))
     else:
         yield from _read_matrix(matrix.tocsr(), source)
+
+
+def _with_whole_lines(source: Source) -> Path:
+    """SciPy's reader crashes the process on a null byte, or a damaged last line with no ending."""
+    with source.path.open("rb") as file:
+        while chunk := file.read(BATCH_BYTES):
+            if b"\0" in chunk:
+                raise UnreadableFileError("The matrix holds a null byte, so it is damaged.")
+            is_ended = chunk.endswith(b"\n")
+        if is_ended:
+            return source.path
+        file.seek(0)
+        path = spill(file, source)
+    with path.open("ab") as copy:
+        copy.write(b"\n")
+    return path
 
 
 def read_uci(source: Source) -> Iterator[Batch]:

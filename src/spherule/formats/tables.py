@@ -13,6 +13,12 @@ from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, Batch, Source
 
 def read_parquet(source: Source) -> Iterator[Batch]:
     footer = parquet.read_metadata(source.path)
+    with parquet.ParquetFile(
+        source.path, metadata=footer, buffer_size=1 << 12, pre_buffer=False
+    ) as file:
+        # Arrow aborts the process when asked about a damaged column, but raises when it opens one.
+        for group in range(footer.num_row_groups):
+            next(file.reader.iter_batches(0, [group], use_threads=False), None)
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     chunks = [group.column(column) for group in groups for column in range(footer.num_columns)]
     n_bytes = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)

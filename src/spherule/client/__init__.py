@@ -38,7 +38,7 @@ class Client:
         try:
             http = httpx.Client(
                 base_url=url if "://" in url else f"http://{url}",
-                headers={"Authorization": f"Bearer {key.strip()}".encode()} if key else {},
+                headers={b"Authorization": f"Bearer {key.strip()}".encode()} if key else {},
                 timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS),
                 transport=transport,
             )

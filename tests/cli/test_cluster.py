@@ -122,6 +122,7 @@ def test_a_refit_inherits_what_is_not_typed(spherule, service):
     ("arguments", "words"),
     [
         (["absent.csv"], "does not exist"),
+        (["/dev/null"], "Save it as a file"),
         (["in.csv", "--n-clutsers", 3], "No such option"),
         (["in.csv", "-k", "many"], "--n-clusters='many' is not valid"),
         (["in.csv", "-k", 99], "99"),

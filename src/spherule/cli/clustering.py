@@ -51,6 +51,8 @@ def cluster(
 
     fit_options = options.given_fit_options(keywords)
     fields = formats.Fields(text_field, id_field, vector_field, metadata_fields)
+    if not (file.is_file() or file.is_dir()):
+        raise InvalidOptionError(f"{file} is a pipe or a device. Save it as a file first.")
     if dedup is not None and not 0 < dedup <= 1:
         raise InvalidOptionError("--dedup is a cosine above 0 and up to 1, such as 0.95.")
     outputs.require_writable(file, output, report)
@@ -58,25 +60,30 @@ def cluster(
     model = _fit(file, fields, fit_options, url)
     summary, clusters = model.summary(), model.clusters()
     summary["warnings"] = [*model.warnings, *summary["warnings"]]
-    if json:
-        print_json(summary | {"clusters": clusters})
-    else:
-        _print_clusters(clusters)
-        _remark_on(summary, clusters, is_kept=url is not None)
 
+    # The files come first, as a reader such as `head` may end the process by closing the pipe.
+    notes = []
     if (is_chosen := bool(sample or dedup)) or output:
         chosen = model.sample(sample, dedup=dedup) if sample else model.assignments(dedup=dedup)
         if output:
             table = outputs.labelled_rows(file, fields, chosen, clusters, once=is_chosen)
             outputs.write_table(table, output)
-            remark(f"Wrote {len(table):,} rows to {output}.")
+            notes.append(f"Wrote {len(table):,} rows to {output}.")
         else:
-            remark(f"That leaves {len(chosen):,} documents. Add --output to write them.")
+            notes.append(f"That leaves {len(chosen):,} documents. Add --output to write them.")
     if report:
         members = model.assignments(include=["text"])
         views = {"title": file.name, "model": summary, "clusters": clusters, "map": model.map()}
         outputs.write_report(views, members, report)
-        remark(f"Wrote {report}.")
+        notes.append(f"Wrote {report}.")
+
+    if json:
+        print_json(summary | {"clusters": clusters})
+    else:
+        _print_clusters(clusters)
+        _remark_on(summary, clusters, is_kept=url is not None)
+    for note in notes:
+        remark(note)
 
 
 def _fit(

@@ -29,6 +29,7 @@ from spherule.service.options import ModelOptions
 from spherule.text.topics import N_LABEL_PARTS, Topic, describe_topics
 
 N_NAMED_DOCUMENTS = 10
+N_READ_TEXTS, N_READ_PER_CLUSTER = 20_000, 50
 
 Listener = Callable[[engine.Progress], None]
 Names = Sequence[str] | None
@@ -136,7 +137,8 @@ def update_clusters(
         ids = ancestor.lineage.ids
         return result, ancestor.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
 
-    return described(documents, options, update, on_progress)
+    is_tfidf = options.features == "tfidf"
+    return described(documents, options, update, on_progress, learned_columns=is_tfidf)
 
 
 def described(
@@ -144,7 +146,10 @@ def described(
     options: ModelOptions,
     fit_rows: Callable[[engine.Matrix, Names], tuple[engine.Fit, Lineage]],
     on_progress: Listener,
+    *,
+    learned_columns: bool = False,
 ) -> Clustering:
+    """Set `learned_columns` if the vectors are the tf-idf rows of these same texts."""
     timings: dict[str, float] = {}
 
     @contextmanager
@@ -154,32 +159,30 @@ def described(
         yield
         timings[name] = time.perf_counter() - started
 
-    vocabulary, language = None, options.language
-    if documents.texts is not None:
-        # Vectors can be clustered even when their texts have no words.
-        tolerated = () if documents.vectors is None else (NoTermsError,)
-        with stage("features", 0), suppress(*tolerated):
-            vocabulary, term_rows = text.Vocabulary.fit(documents.texts, language)
-            language = vocabulary.language.code
-    learned = vocabulary if documents.vectors is None else None
-    rows = term_rows if learned else documents.vectors
-    fit, lineage = fit_rows(rows, learned.stems if learned else documents.terms)
+    vocabulary, rows, names = None, documents.vectors, documents.terms
+    if rows is None:
+        assert documents.texts is not None
+        with stage("features", 0):
+            vocabulary, rows = text.Vocabulary.fit(documents.texts, options.language)
+        names, learned_columns = vocabulary.stems, True
+    fit, lineage = fit_rows(rows, names)
     n_clusters = len(fit.centroids)
     with stage("terms", 1):
-        if vocabulary is not None:
-            topics = describe_topics(term_rows, fit.labels, n_clusters, vocabulary, documents.texts)
+        if vocabulary:
+            topics = describe_topics(rows, fit.labels, n_clusters, vocabulary, documents.texts)
+            language = vocabulary.language.code
         else:
-            topics = _column_topics(rows, documents.terms, fit.labels, n_clusters)
+            topics, language = _topics(documents, fit.labels, n_clusters, options.language)
     with stage("silhouette", 1):
         silhouette = insights.silhouette(rows, fit.labels, n_clusters)
     with stage("calibration", 1):
-        baseline = _calibrate(fit, rows, documents.weights, learned_columns=bool(learned))
+        baseline = _calibrate(fit, rows, documents.weights, learned_columns=learned_columns)
     return Clustering(
         fit=fit,
         lineage=lineage,
         options=options.model_copy(update=dict(fit.options) | {"language": language}),
         rows=rows,
-        vocabulary=learned,
+        vocabulary=vocabulary,
         topics=topics,
         silhouette=silhouette,
         baseline=baseline,
@@ -202,12 +205,22 @@ def _calibrate(
 
 def topics_of(documents: Documents, labels: Any, n_clusters: int, language: str) -> list[Topic]:
     """What labelled documents are about, with no fit."""
+    return _topics(documents, labels, n_clusters, language)[0]
+
+
+def _topics(
+    documents: Documents, labels: Any, n_clusters: int, language: str
+) -> tuple[list[Topic], str]:
+    """With the language. A sample of the texts is enough where they only name the clusters."""
     if documents.texts is not None:
+        read = insights.draw_sample(labels, max(N_READ_TEXTS, N_READ_PER_CLUSTER * n_clusters))
+        texts = documents.texts.take(read)
         with suppress(NoTermsError):
-            vocabulary, rows = text.Vocabulary.fit(documents.texts, language)
-            return describe_topics(rows, labels, n_clusters, vocabulary, documents.texts)
+            vocabulary, rows = text.Vocabulary.fit(texts, language)
+            topics = describe_topics(rows, labels[read], n_clusters, vocabulary, texts)
+            return topics, vocabulary.language.code
     names = documents.terms if len(documents) else None
-    return _column_topics(documents.vectors, names, labels, n_clusters)
+    return _column_topics(documents.vectors, names, labels, n_clusters), language
 
 
 def _column_topics(rows: Any, names: Names, labels: Any, n_clusters: int) -> list[Topic]:

@@ -95,7 +95,7 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     else:
         with disk.staging(store.data_dir) as staged:
             for name, array in zip(FILES, found, strict=True):
-                np.save(staged / name, array)
+                np.save(staged / name, np.asarray(array))
             disk.write_manifest(staged)
             disk.publish(staged, folder / stored.name)
 

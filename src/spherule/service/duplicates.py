@@ -1,6 +1,7 @@
 """Near-duplicates among a model's documents, by their rows in the corpus."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +47,9 @@ def still_live(
     stays = live[found[0]] & live[found[1]]
     if stays.all():
         return found
-    parts = [array[stays] for array in found], compare(features, asked, orphaned)
-    joined = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    known: Any = found
+    regrouped: Any = compare(features, asked, orphaned)
+    joined = [np.append(old[stays], new) for old, new in zip(known, regrouped, strict=True)]
     order = np.argsort(joined[0], kind="stable")
     return type(found)(*(array[order] for array in joined))
 
@@ -57,18 +59,19 @@ def listed(
 ) -> Page:
     """A page of groups, whose cursor is a kept row, or of pairs, whose cursor is a count."""
     if isinstance(found, Pairs):
-        earlier, later, similarities = (array[cursor : cursor + limit] for array in found)
-        columns = snapshot.ids_at(earlier), snapshot.ids_at(later), similarities.tolist()
+        part = slice(cursor, cursor + limit)
+        ends = snapshot.ids_at(found.earlier[part]), snapshot.ids_at(found.later[part])
         pairs = [
             {"ids": [one, other], "similarity": similarity}
-            for one, other, similarity in zip(*columns, strict=True)
+            for one, other, similarity in zip(*ends, found.similarities[part].tolist(), strict=True)
         ]
         return pairs, str(cursor + limit) if cursor + limit < len(found.later) else None
 
-    start = np.searchsorted(found.kept, cursor)
+    start = int(np.searchsorted(found.kept, cursor))
     kept, counts = np.unique(found.kept[start:], return_counts=True)
     kept, rest, counts = kept[:limit], kept[limit:], counts[:limit]
-    rows, similarities = (array[start : start + counts.sum()] for array in found[1:])
+    part = slice(start, start + counts.sum())
+    rows, similarities = found.dropped[part], found.similarities[part]
     members = [
         {"id": id_, "similarity": similarity}
         for id_, similarity in zip(snapshot.ids_at(rows), similarities.tolist(), strict=True)

@@ -106,5 +106,5 @@ def agreement(model: LoadedModel, field: str) -> dict[str, Any]:
 
 
 def _by_cluster(model: LoadedModel, **columns: list[Any]) -> list[dict[str, Any]]:
-    columns = {"cluster": model.cluster_ids, "label": model.cluster_labels} | columns
+    columns = {"cluster": model.cluster_ids, "label": model.cluster_labels, **columns}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

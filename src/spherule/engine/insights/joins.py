@@ -109,14 +109,14 @@ def sparse_tasks(rows: Rows, bar: float) -> list[Task]:
     rests = np.sqrt(rests.clip(min=0)) + 1e-6
     heads = sparse.csr_array((rests * (rests >= bar), ordered.indices, ordered.indptr), copy=True)
     heads.eliminate_zeros()
-    tables = tuple(Csr.of(table, np.float32) for table in (ordered, heads, heads.T.tocsr()))
+    whole, rare, holders = (Csr.of(each, np.float32) for each in (ordered, heads, heads.T.tocsr()))
 
     def compare(first: int, end: int) -> Found:
         scratch = np.zeros(ordered.shape[1], np.float32), np.full(len(rows), -1, np.int32)
         room = BATCH_PAIRS + len(rows)
         out = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.float32)
         while first < end:
-            first, n_found = _meet(*tables, first, end, bar, *scratch, out)
+            first, n_found = _meet(whole, rare, holders, first, end, bar, *scratch, out)
             yield out[0][:n_found].copy(), out[1][:n_found].copy(), out[2][:n_found].copy()
 
     size = max(BLOCK_ROWS, len(rows) // 256)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
-from spherule.engine.matrices import Matrix, densify, stack
+from spherule.engine.matrices import Matrix, row_products
 from spherule.engine.merging import products
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
@@ -61,31 +61,47 @@ def exemplars(
     usual = costs.sum(where=labels >= 0, dtype=np.float64) / max(np.sum(labels >= 0), 1)
     groups = members_of(labels, len(centroids))
     wanted = groups if clusters is None else [groups[cluster] for cluster in clusters]
-    ranked = (members[np.argsort(costs[members], kind="stable")] for members in wanted)
-    return [_distinct(centroids, matrix, members, n_exemplars, usual) for members in ranked]
+    waiting = {
+        at: members[np.argsort(costs[members], kind="stable")]
+        for at, members in enumerate(wanted)
+        if len(members)
+    }
+    chosen, n_candidates = [members[:0] for members in wanted], FIRST_CANDIDATES
+    while waiting:  # Only a cluster whose nearest rows are copies needs a second, wider look.
+        batches = np.array_split(list(waiting), -(len(waiting) * n_candidates // -MOST_CANDIDATES))
+        for batch in batches:
+            lists = [np.append(chosen[at], waiting[at][:n_candidates]) for at in batch]
+            found = _distinct(centroids, matrix, lists, n_exemplars, COPY_SHARE * usual)
+            for at, rows in zip(batch, found, strict=True):
+                chosen[at] = rows
+        waiting = {
+            at: ranked[n_candidates:]
+            for at, ranked in waiting.items()
+            if len(ranked) > n_candidates and len(chosen[at]) < n_exemplars
+        }
+        n_candidates = min(4 * n_candidates, MOST_CANDIDATES)
+    return chosen
 
 
 def _distinct(
-    centroids: Centroids, matrix: Matrix, ranked: RowNumbers, n_wanted: int, usual_cost: float
-) -> RowNumbers:
-    chosen: list[int] = []
-    vectors: list[Matrix] = []
-    n_candidates = FIRST_CANDIDATES
-    while len(ranked) and len(chosen) < n_wanted:
-        numbers, ranked = np.split(ranked, [n_candidates])
-        rows, n_candidates = centroids.rows(matrix[numbers]), min(4 * n_candidates, MOST_CANDIDATES)
-        points, bases = rows.vectors(), rows.bases[:, None]
-        least = COPY_SHARE * usual_cost + 4 * rows.geometry.resolution * abs(bases)
-        while len(chosen) < n_wanted:
-            apart = np.ones(len(numbers), bool)
-            if vectors:
-                normals, biases, _ = rows.geometry.planes(stack(vectors))
-                apart = (bases - densify(points @ normals.T) - biases > least).all(axis=1)
-            if not apart.any():
-                break
-            chosen.append(numbers[apart.argmax()])
-            vectors.append(points[[apart.argmax()]])
-    return np.array(chosen, np.int64)
+    centroids: Centroids, matrix: Matrix, lists: list[RowNumbers], n_wanted: int, least: float
+) -> list[RowNumbers]:
+    """From each list, the first rows whose cost at every earlier choice is over `least`."""
+    numbers, owners = np.concatenate(lists), np.repeat(range(len(lists)), list(map(len, lists)))
+    rows = centroids.rows(matrix[numbers])
+    points, bars = rows.vectors(), least + 4 * rows.geometry.resolution * abs(rows.bases)
+    is_open, is_chosen = np.ones(len(numbers), bool), np.zeros(len(numbers), bool)
+    for _ in range(n_wanted):
+        places = np.flatnonzero(is_open)
+        if not len(places):
+            break
+        is_first = np.diff(owners[places], prepend=-1) > 0
+        firsts = places[is_first]
+        normals, biases, _ = rows.geometry.planes(points[firsts[np.cumsum(is_first) - 1]])
+        costs = rows.bases[places] - row_products(points[places], normals) - biases
+        is_open[places], is_chosen[firsts] = (costs > bars[places]) & ~is_first, True
+    counts = np.bincount(owners[is_chosen], minlength=len(lists))
+    return np.split(numbers[is_chosen], np.cumsum(counts)[:-1])
 
 
 def nearest_clusters(

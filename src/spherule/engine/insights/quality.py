@@ -58,7 +58,7 @@ def silhouette(
     means, sizes = scale_rows(totals.sums, 1 / totals.sizes), totals.sizes[own]
     # Dense rows leave their own cluster when told to. Sparse ones give an exact runner-up instead.
     found = rows.nearest(means, Rule(held=own, must_leave=True, runners_up=True))
-    outside = np.where(found.labels == own, found.runners_up, found.costs).clip(min=0)
+    outside = np.maximum(np.where(found.labels == own, found.runners_up, found.costs), 0)
     inside = found.costs.copy()
     for cluster, members in enumerate(members_of(np.where(found.labels == own, -1, own))):
         if len(members):

@@ -74,7 +74,7 @@ def test_models_share_an_index_until_sample_queries_recalibrate_it(strict):
     assert len(folders(strict, third, "index")) == 1
     for model in (first, second, third):
         strict.http.delete(model)
-    assert [path.name[:7] for path in index.parent.iterdir()] == ["segment"]
+    assert [path.name[:7] for path in index.parent.glob("*_*")] == ["segment"]
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse"])

@@ -13,7 +13,7 @@ from scipy import sparse
 from spherule.formats import Documents
 from spherule.service import filters, membership, neighbours
 from spherule.service.asking import Queries
-from spherule.service.blocks import NO_ROWS, RowNumbers
+from spherule.service.blocks import NO_ROWS, RowNumbers, require_unchanged
 from spherule.service.limits import require_small_reply
 from spherule.service.loaded import LoadedModel
 from spherule.service.neighbours import Goal, Hits
@@ -101,6 +101,7 @@ def search(
         described = (one for hits in found for one in _describe(model, hits, include))
         for position, hits in zip(positions, described, strict=True):
             results[position] = hits
+    require_unchanged(model.features.blocks)  # A source may have changed under the search.
     return results
 
 

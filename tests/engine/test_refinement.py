@@ -91,6 +91,14 @@ def test_after_hartigan_no_single_move_helps(n_clusters):
             assert total_length(rows, moved, weights) <= reached + 1e-4
 
 
+def test_auto_keeps_subjects_with_no_common_term_apart():
+    rng = np.random.default_rng(0)
+    subjects = rng.integers(48, size=3000)
+    matrix = np.zeros((3000, 48 * 50), np.float32)
+    matrix[np.arange(3000)[:, None], 50 * subjects[:, None] + rng.integers(50, size=(3000, 12))] = 1
+    assert adjusted_rand_score(subjects, run(KINDS["sparse"](matrix), n_clusters=48).labels) > 0.99
+
+
 def test_hartigan_goes_on_where_lloyd_sticks():
     matrix, _ = documents(2000)
     stuck = run(matrix, n_clusters=60, algorithm="lloyd", tol=0)

@@ -20,6 +20,13 @@ class Merges(NamedTuple):
     gone: NDArray[np.int64]
     prices: NDArray[np.float64]
 
+    def cut(self, n_groups: int) -> NDArray[np.int32]:
+        """Each cluster's group, numbered from 0, once all but `n_groups` are merged away."""
+        groups = np.arange(len(self.prices) + 1)
+        for kept, gone in zip(self.kept[: len(groups) - n_groups], self.gone, strict=False):
+            groups[groups == groups[gone]] = groups[kept]
+        return np.unique(groups, return_inverse=True)[1].astype(np.int32)
+
 
 def products(left: Matrix, right: Matrix) -> NDArray[Any]:
     """`left @ right.T` as a dense table. Sparse centroids have many columns that are not sparse."""
@@ -43,8 +50,13 @@ def separations(points: Matrix, geometry: Geometry) -> NDArray[Any]:
 
 def merge_all(points: Matrix, weights: NDArray[Any], geometry: Geometry) -> Merges:
     """Merge weighted points down to one group, in time and memory quadratic in their number."""
+    return merge_by(separations(points, geometry), weights)
+
+
+def merge_by(separation: NDArray[Any], weights: NDArray[Any]) -> Merges:
+    """As `merge_all`, given the cost between every two points."""
     weights = np.maximum(weights, 1e-9 * (weights.max() or 1), dtype=np.float64)
-    prices = separations(points, geometry) / (1 / weights[:, None] + 1 / weights)
+    prices = separation / (1 / weights[:, None] + 1 / weights)
     np.fill_diagonal(prices, np.inf)
     n_merges = len(weights) - 1
     merges = Merges(np.empty(n_merges, np.int64), np.empty(n_merges, np.int64), np.empty(n_merges))

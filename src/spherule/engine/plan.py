@@ -148,4 +148,4 @@ def _progressive_tol(n_rows: int) -> float:
 
 def _n_init(rows: Rows, n_clusters: int) -> int:
     """Few clusters make luck matter most, and a small problem can afford to try again."""
-    return 6 if rows.is_sparse and rows.n_values * max(n_clusters, 10) <= 5e6 else 1
+    return 4 if rows.is_sparse and rows.n_values * max(n_clusters, 10) <= 5e6 else 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, beside, to_host
+from spherule.engine.matrices import Array, Matrix, beside
 from spherule.engine.monitor import Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.partition import centroids_of
@@ -28,19 +28,15 @@ class Attempt:
             return self.start
         with self.monitor.stage("seeding"):
             if self.options.init == "partition":
-                labels = beside(self._deal(rows, self.n_clusters + n_extra), rows.weights)
+                labels = beside(self.deal(rows, self.n_clusters + n_extra), rows.weights)
                 return centroids_of(rows.tally(labels, self.n_clusters + n_extra), rows)
             seeds = SEEDERS[self.options.init](
                 rows, self.n_clusters + n_extra, self.options, self.rng
             )
             return rows.take(seeds).vectors()
 
-    def first_labels(self, rows: Rows) -> Array:
-        if self.start is None and self.options.init == "partition":
-            return self._deal(rows, self.n_clusters)
-        return to_host(rows.nearest(self.first_centroids(rows)).labels)
-
-    def _deal(self, rows: Rows, n_clusters: int) -> Array:
+    def deal(self, rows: Rows, n_clusters: int) -> Array:
+        """Labels that give every cluster the same number of rows, at random."""
         return (self.rng.permutation(len(rows)) % n_clusters).astype(np.int32)
 
     def record(self, cost: float, fraction: float | None = None) -> None:

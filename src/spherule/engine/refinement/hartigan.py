@@ -1,15 +1,26 @@
 """Hartigan's method: move one row at a time, wherever that lowers the cost most."""
 
-from spherule.engine.matrices import Matrix
+import numpy as np
+
+from spherule.engine.matrices import Array, Matrix
+from spherule.engine.merging import merge_by
 from spherule.engine.partition import centroids_of
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.moves import Mover
 
+ROUGH_PASSES = 4
+MOST_MERGED = 1024  # Merging keeps a table of all pairs.
+
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
     """Stops when a pass raises the total cosine by less than `tol` of itself."""
-    mover = Mover(rows, attempt.first_labels(rows), attempt.n_clusters)
+    if attempt.start is None and attempt.options.init == "partition":
+        with attempt.monitor.stage("seeding"):
+            labels = _merged_partition(rows, attempt)
+    else:
+        labels = rows.nearest(attempt.first_centroids(rows)).labels
+    mover = Mover(rows, labels, attempt.n_clusters)
     cost, weight = mover.cost, rows.weights.sum()
     while not attempt.spent:
         n_moved = mover.sweep()
@@ -18,3 +29,23 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
         if not n_moved or gain < attempt.tol * abs(weight - cost):
             break
     return centroids_of(rows.tally(mover.labels, attempt.n_clusters), rows)
+
+
+def _merged_partition(rows: Rows, attempt: Attempt) -> Array:
+    """Deal the rows into too many clusters, let those take shape, and merge them by Ward's rule.
+
+    With just enough clusters, two subjects often fall into one while another takes two. On tf-idf
+    rows, one start of this kind ends lower than the best of six plain ones.
+    """
+    n_clusters = attempt.n_clusters
+    cheap = rows.n_values * n_clusters <= 2**24
+    n_dealt = min(3 * n_clusters if cheap else n_clusters * 3 // 2, len(rows) // 2, MOST_MERGED)
+    if n_clusters == 1 or n_dealt <= n_clusters:
+        return attempt.deal(rows, n_clusters)
+    mover = Mover(rows, attempt.deal(rows, n_dealt), n_dealt)
+    for _ in range(ROUGH_PASSES):
+        mover.sweep()
+    products = mover.products()
+    lengths = np.sqrt(products.diagonal().clip(min=1e-30))
+    separations = 1 - (products + products.T) / (2 * np.outer(lengths, lengths))
+    return merge_by(separations.clip(min=0), lengths).cut(n_clusters)[mover.labels]

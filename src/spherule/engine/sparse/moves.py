@@ -41,6 +41,12 @@ class Mover:
     def cost(self) -> float:
         return self.unit * float(len(self.rows) - np.sqrt(self.squares).sum())
 
+    def products(self) -> Array:
+        """The inner product of every two clusters' sums."""
+        table = np.zeros((len(self.sizes), self.table.runs.shape[1]), np.float32)
+        _multiply_sums(self.table, table)
+        return table[:, : len(table)].astype(np.float64)
+
     def sweep(self) -> int:
         """Offer every row a move, and give the number that moved.
 
@@ -171,3 +177,20 @@ def _square_sums(table: Table, scratch: Any, out_squares: Any) -> None:
             owner = table.owners[table.list_sources[entry]]
             out_squares[owner] += scratch[owner] ** 2
             scratch[owner] = 0.0
+
+
+@kernel
+def _multiply_sums(table: Table, out_products: Any) -> None:
+    for run in table.runs:
+        for cluster in range(len(out_products)):
+            if run[cluster]:
+                products, factor = out_products[cluster], fill(run, run[cluster])
+                for at in range(0, len(run), LANES):
+                    store(products, at, load(products, at) + factor * load(run, at))
+    for column in range(len(table.list_starts) - 1):
+        entries = range(table.list_starts[column], table.list_starts[column + 1])
+        for entry in entries:
+            products = out_products[table.owners[table.list_sources[entry]]]
+            for other in entries:
+                value = table.list_values[entry] * table.list_values[other]
+                products[table.owners[table.list_sources[other]]] += value

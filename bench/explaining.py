@@ -14,7 +14,7 @@ from bench.http import NPY, npy, timed
 from bench.insights import corpus, featured, fitted
 from bench.service import Service, wait_until
 
-CASES = "20newsgroups:20 stackoverflow20k:200 wordnet-glosses+:256"
+CASES = "20newsgroups:20 stackoverflow20k:1000 wordnet-glosses+:256"
 
 
 def uploaded(service, documents):

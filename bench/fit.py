@@ -89,7 +89,7 @@ def measure(contender, dataset, k):
     """The median seconds and the mean quality, after a warm-up on a few rows."""
     rows = datasets.load(dataset)
     CONTENDERS[contender](rows[:6000], 20, 0)
-    seconds, models = timed(partial(CONTENDERS[contender], rows, k))
+    seconds, models = timed(partial(CONTENDERS[contender], rows, k), most_seconds=1.5)
     return seconds, np.mean([mean_cosine(rows, centroids) for centroids in models])
 
 
@@ -98,8 +98,16 @@ def compare(case, peers):
     results = {}
     for name in ["spherule", *peers]:
         if dataset in datasets.DENSE or name in ("spherule", "scikit-learn"):
+            # A peer that is slower than scikit-learn decides no ratio, and some take minutes.
+            limit = (
+                6 + 1.5 * results["scikit-learn"][0]
+                if name not in ("spherule", "faiss") and "scikit-learn" in results
+                else None
+            )
             try:
-                results[name] = alone(measure, name, dataset, int(k))
+                results[name] = alone(measure, name, dataset, int(k), most_seconds=limit)
+            except TimeoutError:
+                print(f"<!-- {name} was stopped on {case} after {limit:.0f} s -->")
             except (ValueError, RuntimeError) as refusal:
                 print(f"<!-- {name} cannot fit {case}: {refusal} -->")
     return results

@@ -1,5 +1,7 @@
 """What the benchmarks share: clocks, processes and tables."""
 
+import os
+import signal
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,10 +18,15 @@ def timed(function, n_seeds=5, most_seconds=3):
     return statistics.median(seconds), results
 
 
-def alone(function, *arguments):
-    """Call a function in a process of its own."""
+def alone(function, *arguments, most_seconds=None):
+    """Call a function in a process of its own, which is ended if it takes too long."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+        pid = process.submit(os.getpid).result()
+        try:
+            return process.submit(function, *arguments).result(most_seconds)
+        except TimeoutError:
+            os.kill(pid, signal.SIGKILL)
+            raise
 
 
 def header(*names):

@@ -61,6 +61,14 @@ def test_a_metric_of_the_other_estimator_is_refused_by_name():
         SphericalKMeans(1, metric="kl").fit([[1.0]])
 
 
+def test_a_refused_fit_leaves_the_model_as_it_was():
+    matrix, _ = mixture(50, 6, 3)
+    model = SphericalKMeans(3).fit(matrix)
+    with pytest.raises(ValueError, match="only 2"):
+        model.fit(matrix[:2, :4])
+    assert_array_equal(model.predict(matrix), model.labels_)
+
+
 def test_partial_fit_keeps_the_cluster_numbers():
     matrix, _ = mixture(900, 12, 4)
     model = SphericalKMeans(4, decay=0.5, random_state=0).partial_fit(matrix[:300])

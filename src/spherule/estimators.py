@@ -56,7 +56,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of an array, a sparse matrix or a data frame."""
         options, start = self._options()
-        rows = self._rows(X, reset=True)
+        fresh = type(self)()  # A fit that fails must leave this one as it was.
+        rows = fresh._rows(X, reset=True)
         fit = engine.fit(
             rows,
             options,
@@ -64,6 +65,10 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             start=start,
             n_threads=self.n_threads,
             device=self.device,
+        )
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(
+            {name: value for name, value in vars(fresh).items() if name.endswith("_in_")}
         )
         return self._adopt(fit, Lineage.first(len(fit.centroids)))
 

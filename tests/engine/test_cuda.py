@@ -164,6 +164,12 @@ def test_a_cuda_tensor_is_fitted_where_it_lies_and_left_as_it_was(torch, dtype):
     assert torch.equal(tensor, before)
 
 
+@pytest.mark.parametrize("n_clusters", [1, 256])
+def test_a_single_row_gets_the_label_that_it_gets_among_others(torch, n_clusters):
+    model = BregmanKMeans(n_clusters, random_state=0, device="cuda").fit(INSIDE)
+    assert [model.predict(row[None])[0] for row in INSIDE[:9]] == model.labels_[:9].tolist()
+
+
 def test_awkward_fits_end_as_on_the_cpu(gpu):
     with pytest.warns(UserWarning, match="2 distinct"):
         SphericalKMeans(3, device="cuda").fit([[1, 0], [2, 0], [3, 0], [0, 1]])

@@ -9,7 +9,7 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, dense, documents, mixture, unit
 from tests.engine.test_nearest import rows_from
 
-from spherule.engine import FitOptions, fit, update
+from spherule.engine import Centroids, FitOptions, fit, update
 from spherule.engine.refinement import elkan
 from spherule.engine.refinement.coreset import coreset_size, draw_coreset
 
@@ -117,6 +117,44 @@ def test_auto_is_as_good_as_twenty_passes_of_lloyd_where_groups_overlap():
     matrix, _ = mixture(30_000, 32, 300, noise=2)
     plain = run(matrix, n_clusters=100, algorithm="lloyd", max_iter=20)
     assert run(matrix, n_clusters=100).mean_similarity > plain.mean_similarity - 0.001
+
+
+def uneven(name):
+    rng = np.random.default_rng(0)
+    if name == "outliers":
+        return rng.normal(size=(30_000, 8)) * np.r_[np.full(10, 300), np.ones(29_990)][:, None], 8
+    if name == "copies":
+        return np.vstack([np.ones((9000, 8)), mixture(300, 8, 20, noise=0.05)[0]]), 21
+    shares = 1 / np.arange(1, 31) ** 2
+    return mixture(20_000, 16, 30, noise=0.05, shares=shares / shares.sum())[0], 30
+
+
+@kinds
+@pytest.mark.parametrize("metric", ["cosine", "squared_euclidean"])
+@pytest.mark.parametrize("name", ["outliers", "copies", "rare groups"])
+def test_auto_keeps_up_with_scikit_learn_on_uneven_rows(kind, metric, name):
+    matrix, n_clusters = uneven(name)
+    theirs = KMeans(n_clusters, random_state=0).fit(oracles.prepared(matrix, metric)).inertia_
+    model = run(kind(matrix), n_clusters=n_clusters, metric=metric)
+    assert model.cost * (2 if metric == "cosine" else 1) < 1.3 * theirs
+    assert_array_equal(fit(kind(matrix), model.options).labels, model.labels)
+
+
+def test_rows_far_from_zero_keep_their_small_differences():
+    times = 1.7e9 + np.array([[0.0], [1], [10], [11]])
+    model = run(times, n_clusters=2, metric="squared_euclidean")
+    reloaded = Centroids.from_arrays(model.centroids.to_arrays())
+    assert model.cost == pytest.approx(1)
+    assert_allclose(
+        reloaded.vectors[reloaded.assign(times).labels] - 1.7e9, [[0.5]] * 2 + [[10.5]] * 2
+    )
+
+
+def test_a_stream_outlasts_an_empty_batch_and_one_that_cancels_it():
+    centroids = run([[1, 0]], n_clusters=1).centroids
+    for batch in ([[0, 0]], [[-1, 0]]):
+        centroids = update(centroids, batch)
+        assert_array_equal(centroids.vectors, [[1, 0]])
 
 
 def test_more_starts_keep_the_best():

@@ -11,6 +11,7 @@ from scipy import linalg, sparse
 
 from spherule.engine.devices import Device
 from spherule.engine.inputs import require_finite, tidy
+from spherule.engine.jit import frozen
 from spherule.engine.matrices import Matrix, cast, densify, is_sparse, of_same_kind, to_host
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
 from spherule.engine.sharded.shards import Shards, tidy_or_sharded
@@ -42,7 +43,8 @@ class Centroids:
     @cached_property
     def vectors(self) -> Matrix:
         """One centroid a row, in the columns of the fitted rows: CSR if those were sparse."""
-        return self.space.outward(self.inner)
+        vectors = self.space.outward(self.inner)
+        return vectors if is_sparse(vectors) else frozen(vectors)
 
     def assign(
         self, matrix: Any, n_threads: int | None = None, device: Device = "cpu"
@@ -127,7 +129,11 @@ class Centroids:
         if "indptr" in arrays:
             parts = inner, arrays["indices"], arrays["indptr"]
             inner = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
-        return cls(Space(metric, n_columns, scale, arrays.get("columns")), inner, arrays["support"])
+        return cls(
+            Space(metric, n_columns, scale, arrays.get("columns"), arrays.get("origin")),
+            inner,
+            arrays["support"],
+        )
 
     def _cost_blocks(self, rows: Rows) -> Iterator[NDArray[Any]]:
         require_finite(rows.lengths())

@@ -27,6 +27,7 @@ from spherule.engine.matrices import (
 )
 from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
+from spherule.engine.oversights import overlooks_a_group
 from spherule.engine.partition import worst_served
 from spherule.engine.plan import check_fit, resolve
 from spherule.engine.refinement import REFINERS
@@ -101,6 +102,15 @@ def fit(
     plan = resolve(plan, rows, has_start=bool(starts))
 
     best = _best_outcome(rows, plan, start, monitor)
+    chosen = options.init == options.algorithm == "auto" and not starts and not options.chain_length
+    if (
+        chosen
+        and plan.init != "greedy"
+        and overlooks_a_group(rows, best.nearest, int(plan.n_clusters), plan.random_state)
+    ):
+        careful = plan.model_copy(update={"init": "greedy", "chain_length": None, "n_init": 1})
+        if (rival := _best_outcome(rows, careful, None, monitor)).cost < best.cost:
+            plan, best = careful, rival
     nearest, moved = best.nearest, np.zeros(len(everything), np.bool_)
     if plan.max_cluster_size:
         with monitor.stage("capping"):
@@ -154,12 +164,14 @@ def choose_seeds(
             f"init={init!r} chooses no rows. Use one of: {', '.join(SEEDERS)}."
         )
     plan = FitOptions.of(n_clusters=n_clusters, init=init, **options)
+    if plan.n_clusters == "auto":
+        raise InvalidOptionError("choose_seeds needs a number as n_clusters.")
     matrix, threads = tidy(matrix), Threads(n_threads)
     weights = tidy_weights(sample_weight, matrix.shape[0])
     space = Space.around(matrix, plan.metric, threads)
     rows, counted = counted_rows(space.rows(matrix, threads, weights))
     check_fit(len(rows), 1, plan)
-    seeds = SEEDERS[init](rows, n_clusters, plan, np.random.default_rng(random_state))
+    seeds = SEEDERS[init](rows, plan.n_clusters, plan, np.random.default_rng(random_state))
     return seeds if counted is None else np.flatnonzero(counted)[seeds]
 
 

@@ -39,6 +39,10 @@ def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
         matrix: Matrix = given if is_sparse(given) or is_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
+    if matrix.ndim == 0:
+        raise InvalidRowsError(
+            f"This needs an array or a sparse matrix, not {type(given).__name__}."
+        )
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:
         raise InvalidRowsError(
             f"Rows must form a 2-d array with 1 to {MAX_COLUMNS:,} columns, not one of shape "

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import Array, Matrix, to_host
+from spherule.engine.matrices import Array, Matrix, beside, namespace, to_host
 from spherule.engine.rows import Rows
 
 Floats = NDArray[np.float64]
@@ -18,12 +18,13 @@ class Draws(NamedTuple):
     chances: Floats  # That one draw gives this row, for each unit of its weight.
 
 
-def draw(masses: NDArray[Any], n_draws: int, rng: np.random.Generator) -> NDArray[np.int64]:
+def draw(masses: Array, n_draws: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """Row numbers drawn with replacement, each in proportion to its mass."""
-    if masses.strides == (0,):
+    if getattr(masses, "strides", None) == (0,):
         return rng.integers(len(masses), size=n_draws)
-    bounds = np.cumsum(masses)
-    return np.searchsorted(bounds[:-1], rng.random(n_draws) * bounds[-1], side="right")
+    bounds = masses.cumsum(0)
+    targets = beside(rng.random(n_draws), bounds) * bounds[-1]
+    return to_host(namespace(bounds).searchsorted(bounds[:-1], targets, side="right"))
 
 
 def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:

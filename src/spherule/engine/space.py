@@ -16,6 +16,8 @@ from spherule.engine.sharded.shards import Shards, parts_of, sample_of
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
+FAR = 1000  # Spreads from zero. Nearer than this, float64 costs keep ten digits.
+
 
 @dataclass(frozen=True, eq=False)
 class Space:
@@ -23,6 +25,7 @@ class Space:
     n_columns: int
     scale: float = 0.0  # Under `inner_product`: the length of the longest fitted row.
     columns: Array | None = None  # For very wide sparse rows: the only columns in use, sorted.
+    origin: Array | None = None  # For dense rows far from zero, whose squares would cancel.
 
     @classmethod
     def around(cls, matrix: Matrix, metric: str, threads: Threads, *others: Matrix) -> Self:
@@ -35,6 +38,10 @@ class Space:
             )
         if is_sparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
             columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
+        if metric == "squared_euclidean" and not is_sparse(sample_of(matrix)):
+            some = np.concatenate(gather(_some_rows))
+            if (some[:1] ** 2).sum() > FAR**2 * some.var(axis=0).sum():
+                return cls(metric, n_columns, origin=some[0])
         return cls(metric, n_columns, scale, columns)
 
     @property
@@ -56,6 +63,8 @@ class Space:
             matrix = to_host(matrix).astype(np.float64, copy=False)
             sums = row_sums(matrix)
             matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
+        if self.origin is not None:
+            matrix = to_host(matrix) - self.origin
         if self.columns is not None:
             matrix = self._narrow(matrix)
         if self.metric == "inner_product":
@@ -76,6 +85,8 @@ class Space:
 
     def outward(self, centroids: Matrix) -> Matrix:
         """Centroids in the caller's columns."""
+        if self.origin is not None:
+            return centroids + self.origin
         if self.metric == "inner_product":
             centroids = centroids[:, :-1]
         if self.columns is not None:
@@ -107,6 +118,13 @@ class Space:
         if is_sparse(matrix):
             return sparse.hstack([matrix, sparse.csr_array(column)], format="csr")
         return np.hstack([matrix, column])
+
+
+def _some_rows(matrix: Matrix) -> Array:
+    """An even sample. Rows that are not finite are refused later, by number."""
+    return np.nan_to_num(
+        to_host(matrix[:: 1 + len(matrix) // 256]).astype(float), posinf=0, neginf=0
+    )
 
 
 def _in_use(matrix: sparse.csr_array) -> Array:

@@ -10,6 +10,7 @@ from spherule.engine.matrices import beside, cast, of_same_kind, to_host
 from spherule.engine.options import FitOptions
 from spherule.engine.refinement.minibatch import absorb
 from spherule.engine.threads import Threads
+from spherule.errors import TooFewRowsError
 
 
 def update(
@@ -29,8 +30,10 @@ def update(
         matrix, Threads(n_threads, device=device), tidy_weights(weights, matrix.shape[0])
     )
     support = centroids.support * (1.0 if decay is None else decay)
-    moved = absorb(
-        counted_rows(rows)[0], *(beside(part, rows.weights) for part in (inner, support))
-    )
+    try:
+        rows = counted_rows(rows)[0]
+    except TooFewRowsError:  # One empty batch is no reason to end a stream.
+        return replace(centroids, support=support)
+    moved = absorb(rows, *(beside(part, rows.weights) for part in (inner, support)))
     inner = to_host(cast(moved.centroids, space.geometry.dtype))
     return replace(centroids, space=space, inner=inner, support=to_host(moved.support))

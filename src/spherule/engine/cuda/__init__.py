@@ -1,4 +1,4 @@
 """Dense rows on an NVIDIA GPU: half-precision products shortlist, and float64 decides.
 
-Only `devices.py` imports this package, since it needs the extra `gpu`.
+It needs the extra `gpu`, so it is only imported once a GPU is asked for.
 """

@@ -103,7 +103,7 @@ def shortlist(
             n_clusters // tile.n_clusters, clusters[first:], scores[first:],
             width, tile.n_rows, tile.n_clusters, COLUMNS, num_warps=tile.n_warps, num_stages=3,
         )  # fmt: skip
-    return clusters, scores / (rows.scale * normals.scale)
+    return clusters.clamp_(max=len(normals.notes) - 1), scores / (rows.scale * normals.scale)
 
 
 def slack(row_notes: Tensor, normals: Coded, scores: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ def _encode(
     else:
         lowest, highest = (limit.nan_to_num(0, 0, 0) for limit in values.aminmax(dim=0))
         reach = torch.maximum(highest - centre, centre - lowest).amax(0, keepdim=True)
-        scale = LARGEST_CODE / reach.clip(min=1e-100)
+        scale = LARGEST_CODE / torch.where(reach > 0, reach, 1.0)
     width = padded(n_columns, COLUMNS)
     codes = values.new_empty((padded(n_rows, multiple), width), dtype=torch.float16)
     if len(codes) > n_rows:

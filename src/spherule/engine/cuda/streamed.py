@@ -14,6 +14,7 @@ from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.matrices import Array, Matrix, to_host
 from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule
 from spherule.engine.threads import Threads
+from spherule.errors import InvalidRowsError
 
 MEMORY_SHARE = 0.6  # Of the GPU, for rows. The rest is for centroids and passing tables.
 BYTES_PER_ROW = 256  # Besides its values and codes: notes, labels, costs and a pass's temporaries.
@@ -25,11 +26,16 @@ def rows_on_gpu(matrix: Matrix, geometry: Geometry, threads: Threads, weights: A
     """Rows over a tidy array or a CUDA tensor."""
     on_host = isinstance(matrix, np.ndarray)
     device = torch.device("cuda", torch.cuda.current_device()) if on_host else matrix.device
+    if device.index != torch.cuda.current_device():  # Triton launches on the current one.
+        raise InvalidRowsError(
+            f"The rows are on {device}, which is not PyTorch's current GPU. Fit inside "
+            f"`with torch.cuda.device({device.index})`."
+        )
     if weights is None or weights.strides == (0,):
         every = 1.0 if weights is None or not len(weights) else weights[0]
         weights = torch.full((len(matrix),), every, dtype=torch.float64, device=device)
     else:
-        weights = torch.tensor(weights, device=device)
+        weights = torch.tensor(np.ascontiguousarray(weights), device=device)
     if not on_host or len(matrix) <= _capacity(matrix, device):
         values = upload(matrix, slice(None), device) if on_host else matrix
         return CudaRows.of(values, geometry, threads, weights)

@@ -11,7 +11,9 @@ from spherule.engine.geometry import Geometry
 from spherule.engine.jit import frozen, kernel
 from spherule.engine.lanes import aligned_zeros, padded
 from spherule.engine.matrices import Matrix
+from spherule.errors import InvalidRowsError
 
+LARGEST_SCORE = 1e37  # Bounds are float32.
 UNDERFLOW = 1e-36  # Bounds are float32, which loses its precision below this.
 MOST_AVERAGED = 128  # Any centre is right, and one near the centroids is faster.
 
@@ -37,6 +39,9 @@ def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
     middle, offset, spread, longest, reach = _shift(
         normals, biases, row_centre, normal_centre, shifted
     )
+
+    if not max(spread, longest * longest) < LARGEST_SCORE:
+        raise InvalidRowsError("The rows' values are too far apart for this metric. Rescale them.")
 
     # A float product of n terms is off by at most n * eps / 2 times the product of the lengths. A
     # score and its bound hold four such products, and the bound is then rounded to float32.

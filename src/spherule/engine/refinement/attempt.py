@@ -8,8 +8,11 @@ from spherule.engine.matrices import Array, Matrix, beside
 from spherule.engine.monitor import Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.partition import centroids_of
+from spherule.engine.refinement.coreset import draw_coreset
 from spherule.engine.rows import Rows
 from spherule.engine.seeding import SEEDERS
+
+LEAST_GREEDY_ROWS = 20_000
 
 
 @dataclass
@@ -30,6 +33,13 @@ class Attempt:
             if self.options.init == "partition":
                 labels = beside(self.deal(rows, self.n_clusters + n_extra), rows.weights)
                 return centroids_of(rows.tally(labels, self.n_clusters + n_extra), rows)
+            if self.options.init == "greedy":  # It makes a pass for each seed.
+                size = max(LEAST_GREEDY_ROWS, 16 * self.n_clusters)
+                rows = (
+                    draw_coreset(rows, self.n_clusters, size, self.rng)
+                    if size < len(rows)
+                    else rows
+                )
             seeds = SEEDERS[self.options.init](
                 rows, self.n_clusters + n_extra, self.options, self.rng
             )

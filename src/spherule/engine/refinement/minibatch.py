@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.geometry import Totals
+from spherule.engine.geometry import FLOOR, Totals
 from spherule.engine.matrices import (
     Array,
     Matrix,
@@ -45,7 +45,10 @@ def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
     tallies[:, 1] += support
     totals = Totals(fresh.sums + scale_rows(centroids, support), tallies)
     geometry = batch.geometry
-    return Absorbed(geometry.centroids(totals), geometry.divisors(totals), nearest, fresh.sizes)
+    moved, support = geometry.centroids(totals), geometry.divisors(totals)
+    if (cancelled := np.flatnonzero(to_host(support <= FLOOR * totals.weights))).size:
+        moved = replace_rows(moved, cancelled, centroids[beside(cancelled, centroids)])
+    return Absorbed(moved, support, nearest, fresh.sizes)
 
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:

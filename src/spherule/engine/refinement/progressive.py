@@ -136,8 +136,8 @@ def _stages(n_rows: int, least_rows: int, attempt: Attempt) -> list[Stage]:
     largest = max(LAST_SAMPLE * n_clusters, 16 * least_rows)
     smallest = max(min(FIRST_SAMPLE * n_clusters, n_rows / 4), 4 * n_clusters, least_rows)
     sizes = [n_rows if n_rows < 2 * largest else largest]
-    if attempt.start is not None:  # Given centroids are worth more than a small sample's.
-        return [Stage(sizes[0], 1, breathes=False)]
+    if attempt.start is not None or attempt.options.init == "greedy":
+        return [Stage(n_rows, 1, breathes=False)]  # A sample could lose these centroids' few rows.
     while sizes[0] / 2 >= smallest / math.sqrt(2):
         sizes.insert(0, sizes[0] // 2)
 

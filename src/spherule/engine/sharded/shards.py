@@ -118,6 +118,7 @@ def _of_dask(array: Any, heartbeat: Callable[[], None]) -> Shards:
 def _pieces(block: Any) -> list[Callable[[], Any]]:
     if callable(block):
         return [block]
+    block = block if hasattr(block, "shape") else tidy(block)
     n_rows = block.shape[0]
     n_pieces = 1 + 8 * (4 * block.size + BYTES_PER_ROW * n_rows) // MEMORY_BUDGET
     if n_pieces == 1:

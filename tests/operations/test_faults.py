@@ -124,9 +124,9 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_stored(tmp_path):
         data_dir = Path(f"/proc/{service.process.pid}/root{service.data_dir}")
         kept = service.post("/v1/corpora", documents=TICKETS)
         files = sorted(data_dir.glob("corpora/**/*"))
-        # The first cannot be received, the second not stored, and the third takes the reserve.
-        for megabytes in (60, 30, 20):
-            content = npy(random_rows(1024 * megabytes, 256))
+        # The first cannot be received, the second not converted, and the third takes the reserve.
+        for megabytes, dtype in ((60, "f4"), (40, "f2"), (36, "f4")):
+            content = npy(random_rows(1024 * megabytes, 256).astype(dtype))
             response = service.http.post("/v1/corpora", content=content)
             assert_problem(response, 507, "disk_full")
         wait_until(lambda: service.http.get("/readyz").is_success)

@@ -46,11 +46,22 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fit.md", "docs/scale.md"])
-def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
+def examples_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", ["fit.md", "scale.md", "search.md", "insights.md", "text.md"])
+def test_the_librarys_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
-    assert capsys.readouterr().out
+    names = {}
+    exec(examples_in(f"docs/{page}"), names)
+    assert any(type(value).__module__.startswith("spherule") for value in names.values())
+
+
+def test_the_readmes_python_names_the_clusters(service, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(examples_in("README.md").replace("http://127.0.0.1:8000", service.url), {})
+    assert "parcel" in capsys.readouterr().out
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             n_threads=self.n_threads,
             device=self.device,
         )
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(
             {name: value for name, value in vars(fresh).items() if name.endswith("_in_")}
         )
         return self._adopt(fit, Lineage.first(len(fit.centroids)))
@@ -103,8 +103,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         if not hasattr(self, "centroids_"):
             return self.fit(X, sample_weight=sample_weight)
         rows = self._rows(X)
-        self.centroids_ = engine.update(
-            self.centroids_,
+        self.centroids_: engine.Centroids = engine.update(
+            self._fitted,
             rows,
             weights=sample_weight,
             decay=self.decay,

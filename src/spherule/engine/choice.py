@@ -67,7 +67,7 @@ def _climb(rows: Rows, options: FitOptions, monitor: Monitor) -> Choice:
         if separate := (gaps >= CLEAR_GAP).any():
             scores = gaps
         else:
-            counts, scores = (array[counts <= most_without_gap] for array in (counts, scores))
+            counts, scores = counts[counts <= most_without_gap], scores[counts <= most_without_gap]
         best = int(counts[scores.argmax()])
         if separate:
             settled = best <= rung * (TRUSTED_SPARSE_SHARE if rows.is_sparse else TRUSTED_SHARE)

@@ -108,7 +108,7 @@ def fit(
         and plan.init != "greedy"
         and overlooks_a_group(rows, best.nearest, int(plan.n_clusters), plan.random_state)
     ):
-        careful = plan.model_copy(update={"init": "greedy", "chain_length": None, "n_init": 1})
+        careful = plan.model_copy(update={"init": "greedy", "chain_length": None, "n_init": 2})
         if (rival := _best_outcome(rows, careful, None, monitor)).cost < best.cost:
             plan, best = careful, rival
     nearest, moved = best.nearest, np.zeros(len(everything), np.bool_)

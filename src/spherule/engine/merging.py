@@ -62,7 +62,7 @@ def merge_by(separation: NDArray[Any], weights: NDArray[Any]) -> Merges:
     merges = Merges(np.empty(n_merges, np.int64), np.empty(n_merges, np.int64), np.empty(n_merges))
     _follow_chains(prices, weights, np.zeros(len(weights), np.int64), merges)
     order = np.argsort(merges.prices, kind="stable")
-    return Merges(*(array[order] for array in merges))
+    return Merges(merges.kept[order], merges.gone[order], merges.prices[order])
 
 
 @kernel

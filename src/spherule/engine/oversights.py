@@ -12,7 +12,7 @@ from spherule.engine.sampling import draw
 
 N_CANDIDATES = 16
 MOST_CLUSTERS = 1024  # With more, careful seeds take far longer than the fit.
-LEAST_SAVING = 0.5  # Of an average cluster's cost. In a settled fit of embeddings it is near 0.1.
+LEAST_SAVING = 0.5  # Of an average cluster's cost.
 
 
 def overlooks_a_group(rows: Rows, nearest: Nearest, n_clusters: int, seed: int) -> bool:

@@ -77,7 +77,8 @@ def seed_by_chains(
     taken = set(seeds)
     vectors, size = _vectors(rows, seeds), length * (1 + CHAIN_ROWS // length)
     for first in range(0, len(proposals.numbers), size):
-        numbers, chances = (array[first : first + size] for array in proposals)
+        some = slice(first, first + size)
+        numbers, chances = proposals.numbers[some], proposals.chances[some]
         candidates, n_known = rows.take(numbers), len(seeds)
         appeal = appeal_of(candidates, candidates.nearest(vectors).costs, options.alpha)
         appeal[[number in taken for number in numbers.tolist()]] = 0

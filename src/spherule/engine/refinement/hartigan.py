@@ -9,7 +9,7 @@ from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.moves import Mover
 
-ROUGH_PASSES = 4
+ROUGH_PASSES = 3
 MOST_MERGED = 1024  # Merging keeps a table of all pairs.
 
 

@@ -99,7 +99,7 @@ def sample_of(matrix: Matrix | Shards) -> Matrix:
 
 
 def _of_dask(array: Any, heartbeat: Callable[[], None]) -> Shards:
-    from dask import delayed
+    from dask.delayed import delayed
     from distributed import Client
 
     from spherule.engine.sharded.cluster import ClusterParts

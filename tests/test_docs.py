@@ -53,7 +53,9 @@ def examples_in(page):
 @pytest.mark.parametrize("page", ["fit.md", "scale.md", "search.md", "insights.md", "text.md"])
 def test_the_librarys_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    lines = (ROOT / "examples/tickets.jsonl").read_text().splitlines()
+    texts = [json.loads(line)["text"] for line in lines]
+    names = {"texts": texts, "tickets": texts, "new_tickets": texts[:5]}
     exec(examples_in(f"docs/{page}"), names)
     assert any(type(value).__module__.startswith("spherule") for value in names.values())
 

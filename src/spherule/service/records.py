@@ -217,7 +217,7 @@ class Model(Record):
     n_clusters_scores: dict[int, float]
     """The evidence for `auto`: a score for each number that it tried. The best scores 1."""
     silhouette: float | None
-    """The exact mean, by cosine, of the fitted documents. Null with one cluster."""
+    """The mean by cosine: exact, but from a sample for a sharded fit. Null with one cluster."""
     mean_similarity: float
     """The mean cosine of a fitted row to its centroid, or minus the mean divergence."""
     cost: float

@@ -9,7 +9,7 @@ from spherule.engine.refinement.coreset import coreset_size, draw_coreset
 from spherule.engine.rows import Rows
 
 # Within all three, `progressive` would spend its time between kernels and not in them.
-FEW_ROWS, FEW_VALUES, FEW_CLUSTERS = 2000, 2**19, 16
+FEW_ROWS, FEW_VALUES, FEW_CLUSTERS = 400, 2**18, 16
 
 
 def best_suited(rows: Rows, n_clusters: int) -> str:

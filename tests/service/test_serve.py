@@ -120,5 +120,5 @@ def test_an_unknown_format_version_is_refused_by_name(service):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, spherule.cli; print({'numpy', 'pydantic', 'redis'} & set(sys.modules))"
+    code = "import sys, spherule.cli; print({'numpy', 'numba', 'redis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

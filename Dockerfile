@@ -2,17 +2,15 @@ FROM python:3.12-slim AS build
 RUN python -m venv /opt/spherule
 WORKDIR /source
 COPY . .
-# Such as `[gpu]` or `[distributed,embeddings]`.
+# Such as `[distributed,embeddings]`.
 ARG EXTRAS=""
 RUN /opt/spherule/bin/pip install --no-cache-dir --constraint requirements.lock ".$EXTRAS"
 
 FROM python:3.12-slim
 # With Redis in the image, one container is a whole service. Compose runs Redis apart instead.
 # The base image comes without the standard library's bytecode, and our user could not write it.
-# Triton needs a C compiler when it first runs, so the GPU image names one in PACKAGES.
-ARG PACKAGES=""
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends redis-server $PACKAGES \
+    && apt-get install --yes --no-install-recommends redis-server \
     && rm -rf /var/lib/apt/lists/* \
     && python -m compileall -q -x site-packages /usr/local/lib/python3.12 \
     && useradd --uid 10001 --create-home spherule \

@@ -48,21 +48,6 @@ services:
       interval: 30s
       start_period: 120s
 
-  # docker compose --profile gpu up --scale worker=0
-  gpu-worker:
-    <<: *worker
-    profiles: [gpu]
-    build:
-      context: .
-      args: {EXTRAS: "[gpu]", PACKAGES: gcc libc6-dev}
-    environment:
-      <<: *environment
-      SPHERULE_DEVICE: cuda
-    deploy:
-      resources:
-        reservations:
-          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
-
   # docker compose --profile dask up --scale worker=0 --scale dask-worker=4
   # Dask runs whatever reaches it, so its network has no way in or out, and no Redis on it.
   dask-fit-worker:

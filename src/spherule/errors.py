@@ -59,10 +59,6 @@ class AlreadyAppliedError(SpheruleError):
     code = "already_applied"
 
 
-class DeviceUnavailableError(SpheruleError):
-    code = "device_unavailable"
-
-
 class NotFoundError(SpheruleError):
     code = "not_found"
 

@@ -19,7 +19,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spherule import engine
-from spherule.engine.devices import Device, is_on_gpu
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import tidy_weights
 from spherule.engine.insights import Lineage, refit
@@ -49,7 +48,6 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     max_cluster_size: int | None = None
     random_state: int | np.random.RandomState | None = None
     n_threads: int | None = None
-    device: Device = "cpu"
 
     _unit_rows: ClassVar[bool]
 
@@ -64,7 +62,6 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             weights=sample_weight,
             start=start,
             n_threads=self.n_threads,
-            device=self.device,
         )
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(
@@ -88,7 +85,6 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             columns=None if columns is None else np.asarray(columns),
             weights=sample_weight,
             n_threads=heir.n_threads,
-            device=heir.device,
         )
         return heir._adopt(fit, lineage)
 
@@ -109,9 +105,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             weights=sample_weight,
             decay=self.decay,
             n_threads=self.n_threads,
-            device=self.device,
         )
-        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads, self.device)
+        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads)
         self.moved_ = np.zeros(len(self.labels_), np.bool_)
         self.inertia_, self.mean_similarity_ = self._summary(
             self.labels_, self.similarities_, sample_weight
@@ -120,7 +115,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def predict(self, X: Any) -> NDArray[np.int32]:
         """Each row's nearest cluster."""
-        return self._fitted.assign(self._rows(X), self.n_threads, self.device).labels
+        return self._fitted.assign(self._rows(X), self.n_threads).labels
 
     def transform(self, X: Any) -> NDArray[Any]:
         """The cost of each row at each centroid: 1 minus the cosine, or the divergence."""
@@ -132,9 +127,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the total cost of the rows at their nearest centroids."""
-        return -self._summary(
-            *self._fitted.assign(self._rows(X), self.n_threads, self.device), sample_weight
-        )[0]
+        return -self._summary(*self._fitted.assign(self._rows(X), self.n_threads), sample_weight)[0]
 
     @property
     def cluster_centers_(self) -> Any:
@@ -192,7 +185,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def _rows(self, X: Any, *, reset: bool = False) -> Any:
         # The engine finds rows that are not finite by itself, in a pass that it makes anyway.
-        if is_on_gpu(X) or is_sharded(X):
+        if is_sharded(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
@@ -209,7 +202,7 @@ class SphericalKMeans(_KMeans):
     """K-means by cosine, on dense or sparse rows. Rows need not have unit length.
 
     The options are those of `spherule.engine.FitOptions`; `init` also takes an array of centroids,
-    `n_threads` defaults to every core, and `device="cuda"` fits dense rows on a GPU. After `fit`:
+    and `n_threads` defaults to every core. After `fit`:
 
     - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows,
       except where `moved_` says that `max_cluster_size` has moved one.

@@ -14,7 +14,6 @@ from spherule.engine import insights
 from spherule.engine.inputs import tidy
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
-from spherule.engine.matrices import to_host
 from spherule.errors import InvalidOptionError, NoTermsError
 from spherule.estimators import BregmanKMeans, SphericalKMeans
 from spherule.text import Texts, Vocabulary
@@ -52,7 +51,7 @@ class Insights:
 
     def __post_init__(self) -> None:
         check_is_fitted(self.model)
-        self.rows = to_host(tidy(self.rows))
+        self.rows = tidy(self.rows)
         require_one_each(self.model.labels_, self.rows.shape[0])
         if self.texts is not None:
             self.texts = texts = as_arrow(self.texts)

@@ -49,13 +49,3 @@ def test_the_manual_runs_as_written(service, tmp_path):
     assert re.search(r"^model_\w+ .* 3 +tickets.csv$", last, re.MULTILINE)
     assert re.search(r"parcel.*  My parcel is late$", last, re.MULTILINE)
     assert "password" in last.splitlines()[-3]
-
-
-@pytest.mark.parametrize("command", ["serve", "worker"])
-def test_the_device_reaches_the_settings(tmp_path, command):
-    arguments = [*SPHERULE, command, "--device", "abacus"]
-    ended = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert (ended.returncode, ended.stderr) == (
-        1,
-        "spherule: device: Input should be 'cpu' or 'cuda'.\n",
-    )

@@ -6,8 +6,6 @@ from importlib.util import find_spec
 
 from numba.core import event
 
-from spherule.engine.devices import require_device
-from spherule.errors import DeviceUnavailableError
 from spherule.service import logs
 from spherule.service.logs import log
 from spherule.service.runner import prepare_to_fork
@@ -32,11 +30,6 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until RQ takes over, there is nothing to tidy.
     settings = Settings()
     logs.configure(settings.log_level)
-    try:
-        require_device(settings.device)
-    except DeviceUnavailableError as error:
-        log.error("%s", error)
-        sys.exit(1)
     if settings.dask_scheduler and not find_spec("distributed"):
         log.error('SPHERULE_DASK_SCHEDULER needs Dask. Run pip install ".[distributed]".')
         sys.exit(1)

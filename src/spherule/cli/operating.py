@@ -22,7 +22,6 @@ def _option(description: str, default: str) -> Any:
 
 
 DataDir = Annotated[Path | None, _option("Where the data is kept.", "./spherule-data")]
-Device = Annotated[str | None, _option("Where workers fit dense rows: cpu or cuda.", "cpu")]
 RedisUrl = Annotated[str | None, _option("The Redis to use.", "one that serve runs itself")]
 
 
@@ -33,7 +32,6 @@ def serve(
     workers: Annotated[int | None, _option("How many jobs run at once.", "1")] = None,
     api_processes: Annotated[int | None, _option("How many processes answer.", "1")] = None,
     redis_url: RedisUrl = None,
-    device: Device = None,
 ) -> None:
     """Run the API, its workers and Redis, until Ctrl-C."""
     from spherule.cli.supervisor import supervise
@@ -45,16 +43,15 @@ def serve(
         workers=workers,
         api_processes=api_processes,
         redis_url=redis_url,
-        device=device,
     )
     raise typer.Exit(supervise(settings))
 
 
-def worker(data_dir: DataDir = None, redis_url: RedisUrl = None, device: Device = None) -> None:
+def worker(data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
     """Run one more worker for a service."""
     from spherule.cli.supervisor import WORKER
 
-    settings = _settings(data_dir=data_dir, redis_url=redis_url, device=device)
+    settings = _settings(data_dir=data_dir, redis_url=redis_url)
     os.execve(sys.executable, WORKER, os.environ | settings.to_environment())
 
 

@@ -1,12 +1,12 @@
 """Holds clusters to `max_cluster_size`. A row counts as one, whatever its weight."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import Matrix, beside, to_host
+from spherule.engine.matrices import Matrix
 from spherule.engine.partition import centroids_of
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows, Rule
 
@@ -17,7 +17,7 @@ LEAST_GAIN = 0.002
 class Capped(NamedTuple):
     cost: float
     centroids: Matrix
-    nearest: Nearest  # On the host.
+    nearest: Nearest
     moved: NDArray[np.bool_]  # The rows that are not at their nearest centroid.
 
 
@@ -30,7 +30,7 @@ def hold_to_size(rows: Rows, centroids: Matrix, n_clusters: int, cap: int) -> Ca
     assigned = np.flatnonzero(best.nearest.labels != UNASSIGNED)
     members = rows.take(assigned)
     for _ in range(MOST_ROUNDS if best.moved.any() else 0):
-        labels = beside(best.nearest.labels[assigned], members.weights)
+        labels = best.nearest.labels[assigned]
         totals = members.tally(labels, best.centroids.shape[0])
         previous, rival = best, _assign(rows, centroids_of(totals, members), cap)
         if rival.cost < best.cost and rival.centroids.shape[0] == best.centroids.shape[0]:
@@ -44,12 +44,12 @@ def _with_copies(rows: Rows, centroids: Matrix, n_clusters: int, cap: int) -> Ma
     """Where equal rows left too few centroids, let the fullest clusters stand more than once."""
     sources = list(range(centroids.shape[0]))
     if len(sources) < n_clusters or len(sources) * cap < len(rows):
-        loads = np.bincount(to_host(rows.nearest(centroids).labels) + 1)[1:]
+        loads = np.bincount(rows.nearest(centroids).labels + 1)[1:]
         n_clusters = max(n_clusters, math.ceil(loads.sum() / cap))
         while len(sources) < n_clusters and loads.max() > cap:
             sources.append(int(loads.argmax()))
             loads[sources[-1]] -= cap
-    return centroids[beside(np.array(sources), centroids)]
+    return centroids[np.array(sources)]
 
 
 def _assign(rows: Rows, centroids: Matrix, cap: int) -> Capped:
@@ -65,14 +65,14 @@ def _assign(rows: Rows, centroids: Matrix, cap: int) -> Capped:
         crowded = crowded[np.lexsort((costs[crowded] - runners_up[crowded], labels[crowded]))]
         places = np.arange(len(crowded)) - np.searchsorted(labels[crowded], labels[crowded])
         evicted, roomy = np.sort(crowded[places >= cap]), np.flatnonzero(sizes < cap)
-        found = _nearest(rows.take(evicted), centroids[beside(roomy, centroids)])
+        found = _nearest(rows.take(evicted), centroids[roomy])
         labels[evicted], costs[evicted], runners_up[evicted] = roomy[found[0]], *found[1:]
 
-    cost = float((to_host(rows.weights) * costs.clip(min=0))[labels != UNASSIGNED].sum())
+    cost = float((rows.weights * costs.clip(min=0))[labels != UNASSIGNED].sum())
     renumbered = np.append(np.cumsum(sizes > 0) - 1, UNASSIGNED).astype(np.int32)
-    filled = centroids[beside(np.flatnonzero(sizes), centroids)]
+    filled = centroids[np.flatnonzero(sizes)]
     return Capped(cost, filled, Nearest(renumbered[labels], costs, None), labels != first_choices)
 
 
-def _nearest(rows: Rows, centroids: Matrix) -> list[NDArray[Any]]:
-    return [to_host(array) for array in rows.nearest(centroids, Rule(runners_up=True))]
+def _nearest(rows: Rows, centroids: Matrix) -> Nearest:
+    return rows.nearest(centroids, Rule(runners_up=True))

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from spherule.engine.devices import Device
 from spherule.engine.inputs import require_finite, tidy
 from spherule.engine.jit import frozen
-from spherule.engine.matrices import Matrix, cast, densify, is_sparse, of_same_kind, to_host
+from spherule.engine.matrices import Matrix, cast, densify, is_sparse, of_same_kind
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
 from spherule.engine.sharded.shards import Shards, tidy_or_sharded
 from spherule.engine.space import Space
@@ -31,7 +30,7 @@ class Centroids:
     space: Space
     inner: Matrix  # The centroids in `space`.
     support: NDArray[np.float64]  # A centroid times this is the sum of the rows behind it.
-    _packed: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _packed: dict[bool, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return int(self.inner.shape[0])
@@ -46,21 +45,19 @@ class Centroids:
         vectors = self.space.outward(self.inner)
         return vectors if is_sparse(vectors) else frozen(vectors)
 
-    def assign(
-        self, matrix: Any, n_threads: int | None = None, device: Device = "cpu"
-    ) -> Assignment:
+    def assign(self, matrix: Any, n_threads: int | None = None) -> Assignment:
         """Each row's nearest centroid, and the lowest on a tie."""
-        rows = self.rows(matrix, n_threads, device)
-        if (place := (rows.is_sharded, rows.weights.device)) not in self._packed:
-            self._packed[place] = rows.pack(self.inner)
-        nearest = rows.scan(self._packed[place])
+        rows = self.rows(matrix, n_threads)
+        if rows.is_sharded not in self._packed:
+            self._packed[rows.is_sharded] = rows.pack(self.inner)
+        nearest = rows.scan(self._packed[rows.is_sharded])
         require_finite(nearest.costs)
         return self.assignment(nearest)
 
     def assignment(self, nearest: Nearest) -> Assignment:
         geometry = self.space.geometry
         similarities = cast(geometry.similarities(nearest.costs.clip(min=0)), geometry.dtype)
-        return Assignment(to_host(nearest.labels), to_host(similarities))
+        return Assignment(nearest.labels, similarities)
 
     def costs(self, matrix: Any) -> NDArray[Any]:
         """The cost of every row at every centroid."""
@@ -89,19 +86,18 @@ class Centroids:
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
         """
         require_finite(self.rows(matrix).lengths())
-        rows = of_same_kind(to_host(tidy(matrix)), self.inner)
+        rows = of_same_kind(tidy(matrix), self.inner)
         return densify(rows @ self.vectors.astype(np.float64).T) @ self._inverse_gram
 
     def rows(
         self,
         matrix: Any,
         n_threads: int | None = None,
-        device: Device = "cpu",
         *,
         queries: bool = False,
     ) -> Rows:
         """A caller's matrix as rows that these centroids can serve."""
-        threads = Threads(n_threads, device=device)
+        threads = Threads(n_threads)
         matrix = tidy_or_sharded(matrix, threads)
         if not isinstance(matrix, Shards):
             matrix = of_same_kind(matrix, self.inner)

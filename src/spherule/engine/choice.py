@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spherule.engine.geometry import Totals
-from spherule.engine.matrices import Matrix, row_products, scale_rows, to_host
+from spherule.engine.matrices import Matrix, row_products, scale_rows
 from spherule.engine.merging import merge_all
 from spherule.engine.monitor import Monitor
 from spherule.engine.options import FitOptions, Metric
@@ -94,8 +94,8 @@ def _costs_by_count(
     centroids = rough_centroids(rows, n_clusters, options.metric, rng, monitor)
     geometry = rows.geometry
     totals = rows.tally(rows.nearest(centroids).labels, centroids.shape[0])
-    filled = np.flatnonzero(to_host(totals.sizes))
-    totals = Totals(to_host(totals.sums)[filled], to_host(totals.tallies)[filled])
+    filled = np.flatnonzero(totals.sizes)
+    totals = Totals(totals.sums[filled], totals.tallies[filled])
     means = scale_rows(totals.sums, 1 / totals.weights)
     if geometry.unit_rows:
         within = (totals.weights - row_products(means, totals.sums)).sum() / 2

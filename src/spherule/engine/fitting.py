@@ -13,17 +13,13 @@ from scipy import sparse
 from spherule.engine.capacity import hold_to_size
 from spherule.engine.centroids import Centroids
 from spherule.engine.choice import choose_n_clusters
-from spherule.engine.devices import Device
 from spherule.engine.inputs import counted_rows, tidy, tidy_weights
 from spherule.engine.matrices import (
     Matrix,
-    beside,
     cast,
-    namespace,
     of_same_kind,
     replace_rows,
     row_products,
-    to_host,
 )
 from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
@@ -77,7 +73,6 @@ def fit(
     weights: Any = None,
     start: Any = None,
     n_threads: int | None = None,
-    device: Device = "cpu",
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Fit:
     """Cluster the rows of a dense or sparse matrix, from the centroids `start` if they are given.
@@ -85,7 +80,7 @@ def fit(
     `on_progress` is called from this thread several times a second, and may raise to cancel.
     """
     monitor = Monitor(on_progress)
-    threads = Threads(n_threads, monitor.heartbeat, device)
+    threads = Threads(n_threads, monitor.heartbeat)
     matrix = tidy_or_sharded(matrix, threads)
     starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
     n_rows, n_columns = matrix.shape
@@ -118,9 +113,7 @@ def fit(
     elif counted is not None:
         with monitor.stage("labelling"):
             nearest = _with_uncounted(everything, counted, best)
-    centroids = Centroids(
-        space, to_host(cast(best.centroids, space.geometry.dtype)), _support(rows, best)
-    )
+    centroids = Centroids(space, cast(best.centroids, space.geometry.dtype), _support(rows, best))
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
         warnings.append(
@@ -198,7 +191,7 @@ def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: M
         with monitor.stage("labelling"):
             return Outcome(*settle(rows, centroids), attempt)
 
-    if n_starts > 1 and rows.on_one_cpu and rows.n_values <= SIDE_BY_SIDE_VALUES:
+    if n_starts > 1 and not rows.is_sharded and rows.n_values <= SIDE_BY_SIDE_VALUES:
         alone = replace(rows, threads=replace(rows.threads, limit=1))
         outcomes: Iterable[Outcome] = rows.threads.map(
             partial(attempt_once, alone), range(n_starts)
@@ -214,8 +207,7 @@ def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
     while True:
         nearest = rows.nearest(centroids)
         cost = max(float(row_products(rows.weights[None], nearest.costs[None])[0]), 0.0)
-        xp = namespace(nearest.labels)
-        chosen = to_host(xp.bincount(nearest.labels, minlength=centroids.shape[0])) > 0
+        chosen = np.bincount(nearest.labels, minlength=centroids.shape[0]) > 0
         if chosen.all():
             return cost, centroids, nearest
         empty = np.flatnonzero(~chosen)
@@ -223,7 +215,7 @@ def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
         if strays.size and cost < previous_cost:
             centroids = replace_rows(centroids, empty[: len(strays)], rows.take(strays).vectors())
         else:
-            centroids = centroids[beside(np.flatnonzero(chosen), centroids)]
+            centroids = centroids[np.flatnonzero(chosen)]
         previous_cost = cost
 
 
@@ -231,7 +223,7 @@ def _support(rows: Rows, best: Outcome) -> NDArray[np.float64]:
     """The length of each cluster's sum along its centroid, or else its weight."""
     labels, costs, _ = best.nearest
     shares = rows.weights * (1 - costs) if rows.geometry.unit_rows else rows.weights
-    return to_host(namespace(labels).bincount(labels, shares, best.centroids.shape[0])).clip(min=0)
+    return np.bincount(labels, shares, best.centroids.shape[0]).clip(min=0)
 
 
 def _capped(
@@ -241,7 +233,7 @@ def _capped(
         everything, best.centroids, int(plan.n_clusters), plan.max_cluster_size or len(everything)
     )
     part = slice(None) if counted is None else counted
-    labels, costs = (beside(array[part], everything.weights) for array in nearest[:2])
+    labels, costs = (array[part] for array in nearest[:2])
     return Outcome(cost, centroids, Nearest(labels, costs, None), best.attempt), nearest, moved
 
 
@@ -249,7 +241,7 @@ def _with_uncounted(everything: Rows, counted: NDArray[np.bool_], best: Outcome)
     others = everything.take(np.flatnonzero(~counted)).nearest(best.centroids)
     labels, costs = np.empty(len(counted), np.int32), np.empty(len(counted))
     for mask, nearest in ((counted, best.nearest), (~counted, others)):
-        labels[mask], costs[mask] = to_host(nearest.labels), to_host(nearest.costs)
+        labels[mask], costs[mask] = nearest.labels, nearest.costs
     return best.nearest._replace(labels=labels, costs=costs)
 
 

@@ -17,7 +17,6 @@ from spherule.engine.matrices import (
     Array,
     Matrix,
     map_values,
-    namespace,
     row_products,
     row_sums,
     scale_rows,
@@ -118,7 +117,7 @@ class Geometry(ABC):
         """How far each centroid has moved, as a `distance`."""
         shift = after - before
         chords = row_products(shift, shift) ** 0.5
-        return 2 * namespace(chords).asin((chords / 2).clip(max=1)) if self.unit_rows else chords
+        return 2 * np.asin((chords / 2).clip(max=1)) if self.unit_rows else chords
 
 
 class Cosine(Geometry):
@@ -127,7 +126,7 @@ class Cosine(Geometry):
     dtype, unit_rows, resolution = np.float32, True, 1e-6
 
     def __init__(self) -> None:
-        self.distance = lambda costs: namespace(costs).acos((1 - costs).clip(-1, 1))
+        self.distance = lambda costs: np.acos((1 - costs).clip(-1, 1))
 
     def bases(self, matrix: Matrix) -> Array:
         return 1.0
@@ -182,7 +181,7 @@ class Bregman(Geometry):
 
 
 def _log(x: Array, floor: float = FLOOR) -> Array:
-    return namespace(x).log(x.clip(min=floor))
+    return np.log(x.clip(min=floor))
 
 
 COSINE = Cosine()

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from spherule.engine.dense.rows import DenseRows
-from spherule.engine.devices import is_on_gpu
 from spherule.engine.geometry import GEOMETRIES, Bregman, Geometry
 from spherule.engine.jit import frozen
 from spherule.engine.matrices import (
@@ -16,11 +15,9 @@ from spherule.engine.matrices import (
     densify,
     is_sparse,
     map_values,
-    namespace,
     ones,
     row_sums,
     stack,
-    to_host,
 )
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.rows import SparseRows
@@ -34,9 +31,9 @@ ONE_THREAD = Threads(1)
 
 
 def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
-    """A C-ordered array, canonical CSR or CUDA tensor, of floats. Tidy input is not copied."""
+    """A C-ordered array or a canonical CSR array, of floats. Tidy input is not copied."""
     try:
-        matrix: Matrix = given if is_sparse(given) or is_on_gpu(given) else np.asarray(given)
+        matrix: Matrix = given if is_sparse(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
     if matrix.ndim == 0:
@@ -48,8 +45,6 @@ def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
             f"Rows must form a 2-d array with 1 to {MAX_COLUMNS:,} columns, not one of shape "
             f"{matrix.shape}."
         )
-    if is_on_gpu(matrix):
-        return (matrix if matrix.is_floating_point() else matrix.float()).detach().contiguous()
     if matrix.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Rows must hold real numbers, not {matrix.dtype}.")
     dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
@@ -77,7 +72,7 @@ def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
 def tidy_weights(given: Any, n_rows: int) -> Array:
     if given is None:
         return ones(n_rows)
-    weights = np.asarray(to_host(given) if is_on_gpu(given) else given, np.float64)
+    weights = np.asarray(given, np.float64)
     if weights.shape != (n_rows,):
         raise InvalidRowsError(f"{n_rows} rows need {n_rows} weights, not shape {weights.shape}.")
     if (bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))).size:
@@ -91,11 +86,7 @@ def tidy_weights(given: Any, n_rows: int) -> Array:
 
 def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array = None) -> Rows:
     """Rows over a tidy matrix."""
-    if threads.device == "cuda" and not is_sparse(matrix):
-        from spherule.engine.cuda.streamed import rows_on_gpu
-
-        return rows_on_gpu(matrix, geometry, threads, weights)
-    matrix, n_rows = to_host(matrix), matrix.shape[0]
+    n_rows = matrix.shape[0]
     weights = ones(n_rows) if weights is None else weights
     if geometry.unit_rows:
         bases = ones(n_rows)
@@ -127,13 +118,13 @@ def _uncounted(rows: Rows, first: int) -> Array:
     lengths = rows.lengths()
     require_finite(lengths, first)
     unfit = (rows.weights == 0) | ((lengths == 0) & rows.geometry.unit_rows)
-    return first + to_host(namespace(unfit).nonzero(unfit)[0])
+    return first + np.flatnonzero(unfit)
 
 
 def require_finite(measures: Array, first: int = 0) -> None:
     """Refuse the first row whose length or cost shows that it is not finite."""
     if len(measures) and not measures.max() < MAX_LENGTH**2:
-        row = first + np.argmin(to_host(measures < MAX_LENGTH**2))
+        row = first + np.argmin(measures < MAX_LENGTH**2)
         raise InvalidRowsError(
             f"Row {row} holds NaN, infinity or a value too large to square. Mend or remove it."
         )
@@ -143,7 +134,6 @@ def require_domain(matrix: Matrix, metric: str) -> None:
     geometry = GEOMETRIES[metric]
     if not isinstance(geometry, Bregman) or geometry.domain == "finite":
         return
-    matrix = to_host(matrix)
     n_inside = row_sums(map_values(matrix, geometry.allows))
     n_needed = matrix.shape[1]
     if is_sparse(matrix) and geometry.allows(np.zeros(1))[0]:

@@ -1,14 +1,13 @@
-"""The few operations that algorithms need on a matrix, be it dense, CSR or on a GPU."""
+"""The few operations that algorithms need on a matrix, be it dense or CSR."""
 
 import copy
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace
 from scipy import sparse
 
-Array: TypeAlias = Any  # A NumPy array, or a tensor where the rows are on a GPU.
+Array: TypeAlias = Any  # A NumPy array.
 Matrix: TypeAlias = Any  # A 2-d Array, or a CSR array.
 
 
@@ -24,31 +23,8 @@ def is_sparse(matrix: Any) -> bool:
     return type(matrix) is not np.ndarray and sparse.issparse(matrix)  # The first test is faster.
 
 
-def namespace(array: Array) -> Any:
-    """The array API functions for this array's library."""
-    return np if isinstance(array, np.ndarray) else array_namespace(array)
-
-
-def to_host(array: Array) -> Any:
-    if isinstance(array, np.ndarray) or is_sparse(array):
-        return array
-    if array.dtype == namespace(array).bfloat16:  # NumPy has no such type.
-        array = array.float()
-    return array.numpy(force=True)
-
-
-def beside(values: Any, matrix: Matrix) -> Array:
-    """A NumPy array's values, on the device that holds `matrix`."""
-    if isinstance(matrix, np.ndarray) or is_sparse(matrix):
-        return values
-    return namespace(matrix).asarray(values, device=matrix.device)
-
-
 def cast(matrix: Matrix, dtype: type[np.generic]) -> Matrix:
-    """`matrix` with a NumPy type's values, wherever it lies."""
-    if isinstance(matrix, np.ndarray) or is_sparse(matrix):
-        return matrix.astype(dtype, copy=False)
-    return matrix.to(getattr(namespace(matrix), dtype.__name__))
+    return matrix.astype(dtype, copy=False)
 
 
 def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
@@ -89,14 +65,14 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
 def stack(matrices: list[Matrix]) -> Matrix:
     if is_sparse(matrices[0]):
         return sparse.vstack(matrices, format="csr")
-    return namespace(matrices[0]).concat(matrices)
+    return np.concatenate(matrices)
 
 
 def replace_rows(matrix: Matrix, numbers: Any, replacements: Matrix) -> Matrix:
     """A copy of `matrix` in which row `numbers[i]` is `replacements[i]`."""
     sources = np.arange(matrix.shape[0])
     sources[numbers] = matrix.shape[0] + np.arange(len(numbers))
-    return stack([matrix, replacements])[beside(sources, matrix)]
+    return stack([matrix, replacements])[sources]
 
 
 def densify(matrix: Matrix) -> Array:
@@ -107,4 +83,4 @@ def of_same_kind(matrix: Matrix, like: Matrix) -> Matrix:
     """`matrix` as CSR if `like` is, and otherwise dense."""
     if not is_sparse(like):
         return densify(matrix)
-    return matrix if is_sparse(matrix) else sparse.csr_array(to_host(matrix))
+    return matrix if is_sparse(matrix) else sparse.csr_array(matrix)

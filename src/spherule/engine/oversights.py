@@ -6,7 +6,6 @@ holds much of the cost, so a sample drawn by cost shows it.
 
 import numpy as np
 
-from spherule.engine.matrices import to_host
 from spherule.engine.rows import Nearest, Rows
 from spherule.engine.sampling import draw
 
@@ -24,6 +23,6 @@ def overlooks_a_group(rows: Rows, nearest: Nearest, n_clusters: int, seed: int) 
     n_draws = min(max(256, 8 * n_clusters), 4 * len(rows))
     numbers = draw(masses, n_draws, np.random.default_rng(seed))
     sample = rows.take(numbers)
-    offers = to_host(sample.costs_at(sample.take(slice(N_CANDIDATES)).vectors()))
-    savings = (1 - offers / to_host(nearest.costs[numbers])).clip(0, 1).sum(axis=1)
+    offers = sample.costs_at(sample.take(slice(N_CANDIDATES)).vectors())
+    savings = (1 - offers / nearest.costs[numbers]).clip(0, 1).sum(axis=1)
     return bool((savings.max() - 1) / n_draws > LEAST_SAVING / n_clusters)

@@ -6,11 +6,8 @@ from spherule.engine.geometry import FLOOR, Totals
 from spherule.engine.matrices import (
     Array,
     Matrix,
-    beside,
     column_sums,
-    namespace,
     replace_rows,
-    to_host,
 )
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows, Rule
 
@@ -21,10 +18,9 @@ class Partition:
     """Each row's label and cost, and each cluster's totals. Rows start without a cluster."""
 
     def __init__(self, rows: Rows, n_clusters: int) -> None:
-        xp, device = namespace(rows.weights), rows.weights.device
         self.rows = rows
-        self.labels = xp.full((len(rows),), UNASSIGNED, dtype=xp.int32, device=device)
-        self.costs = xp.zeros(len(rows), dtype=xp.float64, device=device)
+        self.labels = np.full((len(rows),), UNASSIGNED, dtype=np.int32)
+        self.costs = np.zeros(len(rows), dtype=np.float64)
         self.totals = rows.take(slice(0)).tally(self.labels[:0], n_clusters)
 
     @property
@@ -51,12 +47,12 @@ class Partition:
 
     def refill(self) -> int:
         """Move the worst-served rows into the empty clusters, and count them."""
-        empty = np.flatnonzero(to_host(self.totals.sizes) == 0)
+        empty = np.flatnonzero(self.totals.sizes == 0)
         if not empty.size:
             return 0
-        strays = beside(worst_served(self.rows, self.costs, len(empty)), self.labels)
-        labels = self.labels + 0
-        labels[strays] = beside(empty[: len(strays)].astype(np.int32), labels)
+        strays = worst_served(self.rows, self.costs, len(empty))
+        labels = self.labels.copy()
+        labels[strays] = empty[: len(strays)].astype(np.int32)
         self.costs[strays] = 0
         return self._relabel(labels, EVERY_ROW)
 
@@ -64,10 +60,10 @@ class Partition:
         return centroids_of(self.totals, self.rows)
 
     def _relabel(self, labels: Array, part: slice) -> int:
-        before = self.labels[part] + 0
+        before = self.labels[part].copy()
         self.labels[part] = labels
         self.totals = self.rows.retally(self.totals, self.labels, part, before)
-        return int(namespace(labels).count_nonzero(labels != before))
+        return int(np.count_nonzero(labels != before))
 
 
 def centroids_of(totals: Totals, rows: Rows) -> Matrix:
@@ -76,16 +72,16 @@ def centroids_of(totals: Totals, rows: Rows) -> Matrix:
     undefined = (totals.sizes == 0) | (rows.geometry.divisors(totals) <= FLOOR * totals.weights)
     if not undefined.any():
         return centroids
-    clusters = np.flatnonzero(to_host(undefined))
+    clusters = np.flatnonzero(undefined)
     return replace_rows(centroids, clusters, rows.take(np.zeros_like(clusters)).vectors())
 
 
 def worst_served(rows: Rows, costs: Array, n_wanted: int) -> Array:
     """Up to `n_wanted` rows that are far from their centroids, the farthest first."""
-    excess = to_host(costs > rows.geometry.resolution * abs(rows.bases))
+    excess = costs > rows.geometry.resolution * abs(rows.bases)
     numbers = np.flatnonzero(excess)
     # Copies of a row have one cost, and a second copy would be no use as a centroid.
-    _, firsts = np.unique(-to_host(costs)[numbers], return_index=True)
+    _, firsts = np.unique(-costs[numbers], return_index=True)
     if len(firsts) < n_wanted:
         others = np.setdiff1d(np.arange(len(numbers)), firsts, assume_unique=True)
         firsts = np.concatenate([firsts, np.random.default_rng(0).permutation(others)])

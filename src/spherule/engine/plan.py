@@ -113,11 +113,11 @@ def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:
         return "minibatch" if options.batch_size else best_suited(rows, n_clusters)
     able = {
         "progressive": not (rows.is_sparse or rows.is_sharded),
-        "hartigan": rows.on_one_cpu,
+        "hartigan": not rows.is_sharded,
         "elkan": not rows.is_sharded,
     }
     if not able.get(options.algorithm, True):
-        kind = "sharded rows" if rows.is_sharded else "sparse rows" if rows.is_sparse else "a GPU"
+        kind = "sharded rows" if rows.is_sharded else "sparse rows"
         raise InvalidOptionError(
             f"algorithm={options.algorithm!r} does not run on {kind}. Use 'auto'."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spherule.engine.geometry import Geometry, Totals
-from spherule.engine.matrices import Array, Matrix, namespace
+from spherule.engine.matrices import Array, Matrix
 from spherule.engine.parts import LocalParts, Parts, Task
 from spherule.engine.threads import Threads
 
@@ -38,7 +38,7 @@ NEAREST = Rule()
 
 @dataclass(frozen=True, eq=False)
 class Rows(ABC):
-    """Weighted rows under a geometry. Centroids are matrices of the same kind and device."""
+    """Weighted rows under a geometry. Centroids are matrices of the same kind."""
 
     geometry: Geometry
     threads: Threads
@@ -56,11 +56,6 @@ class Rows(ABC):
     @property
     def is_sparse(self) -> bool:
         return False
-
-    @property
-    def on_one_cpu(self) -> bool:
-        """Whether the rows lie in this process's own memory."""
-        return not self.is_sharded and (self.is_sparse or self.threads.device == "cpu")
 
     @property
     def parts(self) -> Parts:
@@ -121,7 +116,7 @@ class Rows(ABC):
     def costs_at(self, vectors: Matrix) -> Array:
         """The cost of every row at each of a few centroids, as one array row for each centroid."""
         each = [self.nearest(vectors[at : at + 1]).costs for at in range(vectors.shape[0])]
-        return namespace(self.weights).stack(each)
+        return np.stack(each)
 
     def entries(self) -> Any:
         """The rows' non-zeros, for Hartigan's moves. Only kinds that lie in memory have them."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import Array, Matrix, beside, namespace, to_host
+from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows import Rows
 
 Floats = NDArray[np.float64]
@@ -20,17 +20,17 @@ class Draws(NamedTuple):
 
 def draw(masses: Array, n_draws: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """Row numbers drawn with replacement, each in proportion to its mass."""
-    if getattr(masses, "strides", None) == (0,):
+    if masses.strides == (0,):
         return rng.integers(len(masses), size=n_draws)
     bounds = masses.cumsum(0)
-    targets = beside(rng.random(n_draws), bounds) * bounds[-1]
-    return to_host(namespace(bounds).searchsorted(bounds[:-1], targets, side="right"))
+    targets = rng.random(n_draws) * bounds[-1]
+    return np.searchsorted(bounds[:-1], targets, side="right")
 
 
 def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:
     """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
     costs *= costs > rows.geometry.resolution * abs(rows.bases)
-    return to_host(costs if alpha == 1 else costs + (alpha - 1))
+    return costs if alpha == 1 else costs + (alpha - 1)
 
 
 def draw_by_cost(
@@ -78,7 +78,7 @@ class _Measured(NamedTuple):
 
 def _measure(centroids: Matrix, alpha: float, rows: Rows) -> _Measured:
     labels, costs, _ = rows.nearest(centroids)
-    return _Measured(to_host(labels), to_host(rows.weights), appeal_of(rows, costs, alpha))
+    return _Measured(labels, rows.weights, appeal_of(rows, costs, alpha))
 
 
 def _sum(n_clusters: int, measured: _Measured) -> Floats:

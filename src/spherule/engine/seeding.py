@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.matrices import Matrix, stack, to_host
+from spherule.engine.matrices import Matrix, stack
 from spherule.engine.options import FitOptions
 from spherule.engine.rows import Rows
 from spherule.engine.sampling import Floats, appeal_of, draw, draw_by_cost
@@ -30,7 +30,7 @@ CHAIN_ROWS = 2**9  # Proposals that are measured against the earlier seeds in on
 def seed_randomly(
     rows: Rows, n_seeds: int, _options: FitOptions, rng: np.random.Generator
 ) -> Seeds:
-    weights = to_host(rows.weights)
+    weights = rows.weights
     if weights.min() == weights.max():
         return rng.choice(len(rows), n_seeds, replace=False)
     # The first arrivals of a race of exponential clocks are a weighted draw without replacement.
@@ -45,7 +45,7 @@ def seed_kmeanspp(
 
     With several trials, each seed is the draw that leaves the least cost.
     """
-    weights = to_host(rows.weights)
+    weights = rows.weights
     seeds: list[int] = []
     appeal = np.full(len(rows), np.inf)
     trials = draw(weights, 1, rng)
@@ -69,7 +69,7 @@ def seed_by_chains(
 ) -> Seeds:
     """Algorithm 1: one pass in all, then a Metropolis-Hastings chain for each SPKM++ draw."""
     length = chain_length(options, n_seeds)
-    seeds = draw(to_host(rows.weights), 1, rng).tolist()
+    seeds = draw(rows.weights, 1, rng).tolist()
     # Proposals are drawn half by their cost at the first seed, and half by weight alone.
     proposals = draw_by_cost(
         rows, _vectors(rows, seeds), np.ones_like, (n_seeds - 1) * length, rng, options.alpha

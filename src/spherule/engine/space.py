@@ -9,7 +9,7 @@ from scipy import sparse
 
 from spherule.engine.geometry import GEOMETRIES, Geometry
 from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
-from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows, to_host
+from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows
 from spherule.engine.rows import Rows
 from spherule.engine.sharded.rows import ShardedRows
 from spherule.engine.sharded.shards import Shards, parts_of, sample_of
@@ -33,9 +33,7 @@ class Space:
         scale, columns, n_columns = 0.0, None, matrix.shape[1]
         gather = partial(parts_of(matrix).gather, heartbeat=threads.heartbeat)
         if metric == "inner_product":
-            scale = (
-                max(gather(partial(_longest, Threads(threads.limit, device=threads.device)))) or 1.0
-            )
+            scale = max(gather(partial(_longest, Threads(threads.limit)))) or 1.0
         if is_sparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
             columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
         if metric == "squared_euclidean" and not is_sparse(sample_of(matrix)):
@@ -60,15 +58,15 @@ class Space:
             return ShardedRows.of(matrix, partial(self.rows, queries=queries), threads, weights)
         require_domain(matrix, self.metric)
         if self.metric == "kl":
-            matrix = to_host(matrix).astype(np.float64, copy=False)
+            matrix = matrix.astype(np.float64, copy=False)
             sums = row_sums(matrix)
             matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
         if self.origin is not None:
-            matrix = to_host(matrix) - self.origin
+            matrix = matrix - self.origin
         if self.columns is not None:
             matrix = self._narrow(matrix)
         if self.metric == "inner_product":
-            matrix = self._pad(tidy(to_host(matrix)), threads, queries=queries)
+            matrix = self._pad(tidy(matrix), threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
 
     def widened(self, matrix: Matrix, centroids: Matrix) -> tuple[Self, Matrix]:
@@ -122,9 +120,7 @@ class Space:
 
 def _some_rows(matrix: Matrix) -> Array:
     """An even sample. Rows that are not finite are refused later, by number."""
-    return np.nan_to_num(
-        to_host(matrix[:: 1 + len(matrix) // 256]).astype(float), posinf=0, neginf=0
-    )
+    return np.nan_to_num(matrix[:: 1 + len(matrix) // 256].astype(float), posinf=0, neginf=0)
 
 
 def _in_use(matrix: sparse.csr_array) -> Array:
@@ -138,4 +134,4 @@ def _longest(threads: Threads, matrix: Matrix) -> float:
 def _lengths(matrix: Matrix, threads: Threads) -> Array:
     lengths = rows_of(matrix, GEOMETRIES["cosine"], threads).lengths()
     require_finite(lengths)
-    return to_host(lengths)
+    return lengths

@@ -12,7 +12,6 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from spherule.engine.devices import Device, require_device
 from spherule.engine.jit import intrinsic, step
 from spherule.errors import InvalidOptionError
 
@@ -46,17 +45,12 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 @dataclass(frozen=True)
 class Threads:
-    """What passes run on: up to `limit` threads, or for dense rows a `device` that they drive.
-
-    The caller's thread is one of them, and calls `heartbeat` between its blocks.
-    """
+    """Up to `limit` threads, the caller's among them. It calls `heartbeat` between its blocks."""
 
     limit: int | None = None
     heartbeat: Callable[[], None] = lambda: None
-    device: Device = "cpu"
 
     def __post_init__(self) -> None:
-        require_device(self.device)
         if self.limit is not None and not (hasattr(self.limit, "__index__") and self.limit >= 1):
             raise InvalidOptionError(f"n_threads={self.limit!r} is not valid. Give 1 or more.")
 

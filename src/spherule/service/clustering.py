@@ -20,7 +20,6 @@ from scipy import sparse
 
 from spherule import engine, text
 from spherule.engine import insights
-from spherule.engine.devices import Device
 from spherule.engine.insights import Lineage
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
@@ -64,7 +63,6 @@ def cluster_documents(
     documents: Documents,
     options: ModelOptions,
     on_progress: Listener = lambda progress: None,
-    device: Device = "cpu",
     ancestor: Ancestor | None = None,
 ) -> Clustering:
     """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms."""
@@ -72,9 +70,7 @@ def cluster_documents(
     def fit(rows: engine.Matrix, names: Names) -> tuple[engine.Fit, Lineage]:
         plain, weights = options.for_engine(), documents.weights
         if ancestor is None:
-            result = engine.fit(
-                rows, plain, weights=weights, device=device, on_progress=on_progress
-            )
+            result = engine.fit(rows, plain, weights=weights, on_progress=on_progress)
             return result, Lineage.first(len(result.centroids))
         return insights.refit(
             rows,
@@ -83,7 +79,6 @@ def cluster_documents(
             ancestor.lineage,
             columns=_new_columns(ancestor, rows, names),
             weights=weights,
-            device=device,
             on_progress=on_progress,
         )
 

@@ -42,7 +42,6 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
             snapshot.live_documents(vectors),
             options,
             lambda progress: attempt.report(*progress),
-            store.settings.device,
             _ancestor(store, store.get(Model, job.parent)) if job.parent else None,
         )
     if vocabulary := clustering.vocabulary:

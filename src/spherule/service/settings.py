@@ -40,8 +40,6 @@ class Settings(BaseSettings):
     """How many workers `spherule serve` starts. Each runs one job at a time, on all cores."""
     api_processes: int = Field(default=1, ge=1)
     """How many API processes `spherule serve` starts. They share its port."""
-    device: Literal["cpu", "cuda"] = "cpu"
-    """Where workers fit dense rows. `cuda` needs an NVIDIA GPU and the extra `gpu`."""
     api_key: SecretStr | None = None
     """The bearer key that can do everything. Off loopback, one is generated if none is given."""
     query_key: SecretStr | None = None

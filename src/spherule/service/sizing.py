@@ -17,11 +17,10 @@ def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> boo
     streams = options.algorithm in ("lloyd", "minibatch")
     streams &= options.init in ("auto", "mcmc", "random")
     is_plain = not (options.max_cluster_size or options.from_model)
-    on_gpu = settings.device == "cuda" and corpus.kind == "dense" and not settings.dask_scheduler
     is_large = _stored_bytes(corpus) > min(
         settings.shard_above_bytes, settings.max_fit_bytes // COPIES
     )
-    return is_large and is_plain and (samples or streams) and not on_gpu
+    return is_large and is_plain and (samples or streams)
 
 
 def require_memory(

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 
 from spherule.engine.centroids import Centroids
-from spherule.engine.devices import Device
 from spherule.engine.fitting import Fit, fit
 from spherule.engine.inputs import tidy, tidy_weights
 from spherule.engine.insights.hierarchy import require_few_clusters
-from spherule.engine.matrices import Matrix, of_same_kind, row_products, stack, to_host
+from spherule.engine.matrices import Matrix, of_same_kind, row_products, stack
 from spherule.engine.merging import merge_all, separations
 from spherule.engine.monitor import Progress
 from spherule.engine.options import FitOptions
@@ -51,7 +50,6 @@ def refit(
     columns: NDArray[np.integer[Any]] | Literal["same"] | None = None,
     weights: Any = None,
     n_threads: int | None = None,
-    device: Device = "cpu",
     on_progress: Callable[[Progress], None] | None = None,
 ) -> tuple[Fit, Lineage]:
     """Fit from the previous centroids, and give each cluster that persists its previous id.
@@ -64,7 +62,7 @@ def refit(
         raise InvalidOptionError(
             f"A refit keeps its metric, {previous.space.metric!r}. Fit a new model to change it."
         )
-    matrix = to_host(tidy(matrix))
+    matrix = tidy(matrix)
     vectors = of_same_kind(_in_new_columns(previous, columns, matrix.shape[1]), matrix)
     alive = np.flatnonzero(
         (row_products(vectors, vectors) > 0) | (not previous.space.geometry.unit_rows)
@@ -79,7 +77,6 @@ def refit(
             weights=weights,
             start=start,
             n_threads=n_threads,
-            device=device,
             on_progress=on_progress,
         )
 

@@ -17,7 +17,7 @@ def best_suited(rows: Rows, n_clusters: int) -> str:
     if rows.is_sparse:
         return "hartigan" if rows.geometry.unit_rows else "lloyd"
     small = rows.n_values <= FEW_VALUES and n_clusters <= FEW_CLUSTERS and len(rows) <= FEW_ROWS
-    return "hartigan" if small and rows.geometry.unit_rows and rows.on_one_cpu else "progressive"
+    return "hartigan" if small and rows.geometry.unit_rows else "progressive"
 
 
 def on_coreset(rows: Rows, attempt: Attempt) -> Matrix:

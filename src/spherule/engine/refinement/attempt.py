@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, beside
+from spherule.engine.matrices import Array, Matrix
 from spherule.engine.monitor import Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.partition import centroids_of
@@ -31,7 +31,7 @@ class Attempt:
             return self.start
         with self.monitor.stage("seeding"):
             if self.options.init == "partition":
-                labels = beside(self.deal(rows, self.n_clusters + n_extra), rows.weights)
+                labels = self.deal(rows, self.n_clusters + n_extra)
                 return centroids_of(rows.tally(labels, self.n_clusters + n_extra), rows)
             if self.options.init == "greedy":  # It makes a pass for each seed.
                 size = max(LEAST_GREEDY_ROWS, 16 * self.n_clusters)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from spherule.engine.geometry import Totals
 from spherule.engine.jit import kernel
-from spherule.engine.matrices import Matrix, beside, namespace, stack, to_host
+from spherule.engine.matrices import Matrix, stack
 from spherule.engine.partition import Partition
 from spherule.engine.rows import UNASSIGNED, Rule
 
@@ -23,15 +23,15 @@ def split(partition: Partition, n_labelled: int, n_clusters: int) -> Matrix:
     """Make room for `n_clusters`, and give centroids where each added one is the twin of a
     costly cluster's. Empty clusters, as copies among the seeds leave them, count as room."""
     _drop_empty(partition, partition.n_clusters)
-    totals, rows, xp = partition.totals, partition.rows, namespace(partition.labels)
+    totals, rows = partition.totals, partition.rows
     centroids, n_extra = partition.centroids(), n_clusters - partition.n_clusters
-    by_cost = xp.argsort(-rows.geometry.costs(totals), stable=True)
-    costliest = by_cost[xp.arange(n_extra, device=by_cost.device) % len(by_cost)]
+    by_cost = np.argsort(-rows.geometry.costs(totals), stable=True)
+    costliest = by_cost[np.arange(n_extra) % len(by_cost)]
     costs = partition.costs[:n_labelled].clip(min=0)
-    by_cluster_and_cost = xp.argsort(
+    by_cluster_and_cost = np.argsort(
         partition.labels[:n_labelled] + costs / (2 * costs.max() + 1e-30)
     )
-    last_members = xp.astype(xp.cumulative_sum(totals.sizes), xp.int64) - 1
+    last_members = np.cumsum(totals.sizes, dtype=np.int64) - 1
     farthest = rows.take(by_cluster_and_cost[last_members[costliest]]).vectors()
     twins = rows.geometry.project(centroids[costliest] * (1 - NUDGE) + farthest * NUDGE)
     blank = 0 * totals.tallies[costliest]
@@ -45,13 +45,10 @@ def merge(partition: Partition, n_clusters: int) -> None:
     while (n_spare := partition.n_clusters - n_clusters) > 0:
         totals, centroids = partition.totals, partition.centroids()
         own = np.arange(partition.n_clusters, dtype=np.int32)
-        rule = Rule(held=beside(own, centroids), hasty=True, must_leave=True)
+        rule = Rule(held=own, hasty=True, must_leave=True)
         neighbours = partition.rows.like(centroids).nearest(centroids, rule)
-        partners, masses = (
-            to_host(neighbours.labels),
-            to_host(partition.rows.geometry.masses(totals)),
-        )
-        prices = to_host(neighbours.costs) / (1 / (masses + 1e-30) + 1 / (masses[partners] + 1e-30))
+        partners, masses = neighbours.labels, partition.rows.geometry.masses(totals)
+        prices = neighbours.costs / (1 / (masses + 1e-30) + 1 / (masses[partners] + 1e-30))
         # Each pair may be listed from both ends. Dearer pairs wait for a round with fresh prices.
         cheapest = np.argsort(prices, kind="stable")[: 2 * n_spare]
         targets = own.copy()
@@ -61,7 +58,7 @@ def merge(partition: Partition, n_clusters: int) -> None:
 
 
 def _drop_empty(partition: Partition, most: int) -> None:
-    sizes = to_host(partition.totals.sizes)
+    sizes = partition.totals.sizes
     if (empty := np.flatnonzero(sizes == 0)[:most]).size:
         targets = np.arange(len(sizes), dtype=np.int32)
         targets[empty] = UNASSIGNED
@@ -73,13 +70,9 @@ def _join(partition: Partition, targets: NDArray[np.int32]) -> None:
     totals, kept = partition.totals, targets == np.arange(len(targets))
     joining = np.flatnonzero(~kept & (targets != UNASSIGNED))
     renumbered = np.append((np.cumsum(kept) - 1)[targets], UNASSIGNED).astype(np.int32)
-    sources, ends, staying, renumbered = (
-        beside(numbers, totals.sums)
-        for numbers in (joining, targets[joining], np.flatnonzero(kept), renumbered)
-    )
-    totals.sums[ends] += totals.sums[sources]
-    totals.tallies[ends] += totals.tallies[sources]
-    partition.totals = Totals(totals.sums[staying], totals.tallies[staying])
+    totals.sums[targets[joining]] += totals.sums[joining]
+    totals.tallies[targets[joining]] += totals.tallies[joining]
+    partition.totals = Totals(totals.sums[kept], totals.tallies[kept])
     partition.labels = renumbered[partition.labels]
 
 

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from spherule.engine.matrices import beside
 from spherule.engine.options import FitOptions
 from spherule.engine.rows import Rows
 from spherule.engine.sampling import draw_by_cost
@@ -36,4 +35,4 @@ def draw_coreset(rows: Rows, n_clusters: int, size: int, rng: np.random.Generato
         return rows.take(numbers)
     del scouts
     coreset = rows.take(numbers)
-    return coreset.weighted(beside(n_draws / (size * draws.chances[firsts]), coreset.weights))
+    return coreset.weighted(n_draws / (size * draws.chances[firsts]))

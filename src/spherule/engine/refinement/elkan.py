@@ -7,7 +7,9 @@ inequalities of Schubert, Lang and Feher (2021).
 
 import math
 
-from spherule.engine.matrices import Array, Matrix, namespace
+import numpy as np
+
+from spherule.engine.matrices import Array, Matrix
 from spherule.engine.partition import Partition
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.lloyd import iterate
@@ -36,22 +38,21 @@ class BoundedPartition(Partition):
             slice(at, at + self.group_size) for at in range(0, n_clusters, self.group_size)
         ]
         self.upper = self.costs + math.inf
-        self.lower = namespace(self.costs).stack([self.costs] * len(self.groups))
+        self.lower = np.stack([self.costs] * len(self.groups))
         self.measured_at: Matrix | None = None
         self.n_products = 0
 
     def reassign(self, centroids: Matrix) -> int:
-        xp = namespace(self.labels)
         self._loosen(centroids)
-        unsettled = xp.nonzero(xp.min(self.lower, axis=0) <= self.upper)[0]
+        unsettled = np.flatnonzero(np.min(self.lower, axis=0) <= self.upper)
         rows, upper = self.rows.take(unsettled), self.upper[unsettled]
         own_group = self.labels[unsettled] // self.group_size
 
-        labels, costs = self.labels[unsettled], xp.full_like(upper, math.inf)
-        runners_up = xp.zeros_like(upper)
+        labels, costs = self.labels[unsettled], np.full_like(upper, math.inf)
+        runners_up = np.zeros_like(upper)
         for number, group in enumerate(self.groups):
             lower = self.lower[number]
-            some = xp.nonzero((lower[unsettled] <= upper) | (own_group == number))[0]
+            some = np.flatnonzero((lower[unsettled] <= upper) | (own_group == number))
             members = centroids[group]
             found = rows.take(some).nearest(members, Rule(runners_up=True))
             self.n_products += len(some) * members.shape[0]
@@ -65,7 +66,7 @@ class BoundedPartition(Partition):
         self.lower[labels // self.group_size, unsettled] = self._distance(
             runners_up, rows.bases, -1
         )
-        every_label = self.labels + 0
+        every_label = self.labels.copy()
         every_label[unsettled] = labels
         return self.accept(Nearest(every_label, self.costs, None))
 

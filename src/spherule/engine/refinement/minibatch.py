@@ -9,11 +9,8 @@ from spherule.engine.geometry import FLOOR, Totals
 from spherule.engine.matrices import (
     Array,
     Matrix,
-    beside,
-    namespace,
     replace_rows,
     scale_rows,
-    to_host,
 )
 from spherule.engine.partition import worst_served
 from spherule.engine.refinement.attempt import Attempt
@@ -41,13 +38,13 @@ def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
     nearest = batch.nearest(centroids)
     fresh = batch.tally(nearest.labels, centroids.shape[0])
     support = support.clip(min=1e-9 * float(batch.weights.max()))  # Or an idle centroid is lost.
-    tallies = fresh.tallies + 0
+    tallies = fresh.tallies.copy()
     tallies[:, 1] += support
     totals = Totals(fresh.sums + scale_rows(centroids, support), tallies)
     geometry = batch.geometry
     moved, support = geometry.centroids(totals), geometry.divisors(totals)
-    if (cancelled := np.flatnonzero(to_host(support <= FLOOR * totals.weights))).size:
-        moved = replace_rows(moved, cancelled, centroids[beside(cancelled, centroids)])
+    if (cancelled := np.flatnonzero(support <= FLOOR * totals.weights)).size:
+        moved = replace_rows(moved, cancelled, centroids[cancelled])
     return Absorbed(moved, support, nearest, fresh.sizes)
 
 
@@ -56,8 +53,8 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
     batch_size = min(options.batch_size or len(rows), len(rows))
     round_size = batch_size * min(len(rows) // batch_size, ROUND)
     centroids = attempt.first_centroids(rows)
-    support = beside(np.zeros(attempt.n_clusters), centroids)
-    n_met, n_steps, n_idle, best = support + 0, 0, 0, math.inf
+    support = np.zeros(attempt.n_clusters)
+    n_met, n_steps, n_idle, best = support.copy(), 0, 0, math.inf
     while n_idle < PATIENCE and not attempt.spent:
         cost = batch_weight = 0.0
         drawn = rows.take(attempt.rng.choice(len(rows), round_size, replace=False))
@@ -75,10 +72,10 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
         attempt.record(cost)
         n_idle, best = (0, cost) if cost < best * (1 - attempt.tol) else (n_idle + 1, best)
         if n_met.sum() >= FAIR_SHARE * len(n_met):
-            starved = np.flatnonzero(to_host(n_met) == 0)
+            starved = np.flatnonzero(n_met == 0)
             if starved.size and (strays := worst_served(batch, nearest.costs, len(starved))).size:
                 starved = starved[: len(strays)]
                 centroids = replace_rows(centroids, starved, batch.take(strays).vectors())
-                support[beside(starved, support)] = 0
-            n_met = namespace(n_met).zeros_like(n_met)
+                support[starved] = 0
+            n_met = np.zeros_like(n_met)
     return centroids

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, cast, namespace
+from spherule.engine.matrices import Array, Matrix, cast
 from spherule.engine.partition import Partition
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.breathing import merge, split
@@ -115,9 +115,9 @@ class Descent:
 
     def _step(self, part: slice, n_batches: int) -> int:
         partition, geometry = self.partition, self.partition.rows.geometry
-        xp, masses = namespace(partition.labels), None
+        masses = None
         if self.trail is not None:  # A cluster's last row stays, and an empty one takes any.
-            masses = xp.where(partition.totals.sizes > 1, geometry.masses(partition.totals), xp.inf)
+            masses = np.where(partition.totals.sizes > 1, geometry.masses(partition.totals), np.inf)
         rule = Rule(held=partition.labels[part], masses=masses, hasty=True)
         n_moved = partition.accept(partition.rows.take(part).nearest(self.centroids, rule), part)
 
@@ -157,5 +157,5 @@ def _spread_out(rows: Rows, n_wanted: int, rng: np.random.Generator) -> Array:
     stride = round(len(rows) * (math.sqrt(5) - 1) / 2)
     while math.gcd(stride, len(rows)) != 1:
         stride += 1
-    steps = namespace(rows.weights).arange(n_wanted, device=rows.weights.device)
+    steps = np.arange(n_wanted)
     return (int(rng.integers(len(rows))) + stride * steps) % len(rows)

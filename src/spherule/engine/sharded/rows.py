@@ -15,7 +15,7 @@ from spherule.engine.parts import LocalParts, Parts
 from spherule.engine.rows import NEAREST, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sharded.shards import Shards
 from spherule.engine.threads import Threads
-from spherule.errors import InvalidOptionError, InvalidRowsError
+from spherule.errors import InvalidRowsError
 
 Entry = Callable[[Matrix, Threads, Array], Rows]
 
@@ -33,10 +33,6 @@ class ShardedRows(Rows):
 
     @classmethod
     def of(cls, shards: Shards, enter: Entry, threads: Threads, weights: Array) -> Self:
-        if threads.device != "cpu":
-            raise InvalidOptionError(
-                "Shards are fitted on CPUs. Give the GPU one array, mapped if need be."
-            )
         edges = np.cumsum([0, *shards.sizes])
         weights = ones(edges[-1]) if weights is None else weights
         cut = [None] * len(shards.sizes) if _all_ones(weights) else np.split(weights, edges[1:-1])

@@ -83,10 +83,11 @@ def is_sharded(given: Any) -> bool:
 def tidy_or_sharded(given: Any, threads: Threads) -> Matrix | Shards:
     if isinstance(given, Shards):
         return given
-    if isinstance(given, np.ndarray):  # A GPU streams a mapped file by itself.
-        in_blocks = is_sharded(given) and threads.device == "cpu"
-        return Shards.of([given], None, threads.heartbeat) if in_blocks else tidy(given, threads)
-    return _of_dask(given, threads.heartbeat) if is_sharded(given) else tidy(given, threads)
+    if not is_sharded(given):
+        return tidy(given, threads)
+    if isinstance(given, np.ndarray):
+        return Shards.of([given], None, threads.heartbeat)
+    return _of_dask(given, threads.heartbeat)
 
 
 def parts_of(matrix: Matrix | Shards) -> Parts:

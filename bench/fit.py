@@ -139,8 +139,10 @@ def plot(results, path):
         1, len(results), figsize=(3.6 * len(results), 3.6), squeeze=False, layout="constrained"
     )
     for axis, (case, contenders) in zip(axes[0], results.items(), strict=True):
-        for (name, point), marker in zip(contenders.items(), "*osD^v<P", strict=False):
-            axis.scatter(*point, label=name, marker=marker, s=260 if name == "spherule" else 45)
+        for name, point in contenders.items():
+            number = list(CONTENDERS).index(name)
+            style = {"marker": "*osD^v<P"[number], "color": f"C{number}"}
+            axis.scatter(*point, label=name, s=260 if name == "spherule" else 45, **style)
         axis.set(title=case.replace(":", ", k="), xscale="log", xlabel="seconds (log scale)")
         axis.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axis.xaxis.set(major_formatter="{x:g}", minor_formatter=ticker.NullFormatter())

@@ -96,16 +96,23 @@ SAMPLERS = {
 def on_the_workload(name):
     rows = np.load(datasets.mixture_file(**WORKLOAD))
     SAMPLERS[name](0).fit(rows[:200_000])
-    seconds, models = timed(lambda seed: SAMPLERS[name](seed).fit(rows).cluster_centers_, 3, 5)
+    seconds, models = timed(lambda seed: SAMPLERS[name](seed).fit(rows).cluster_centers_, 3, 3)
     return seconds, np.mean([mean_cosine(rows[::5], centroids) for centroids in models])
 
 
 def sampling():
     header("Method", "Seconds", "Mean cosine", "Share of Lloyd's gain")
-    results = {name: alone(on_the_workload, name) for name in SAMPLERS}
-    (_, floor), (_, full), *_ = results.values()
-    for name, (seconds, quality) in results.items():
-        row(name, f"{seconds:.2f}", f"{quality:.4f}", f"{(quality - floor) / (full - floor):.1%}")
+    qualities = []
+    for name in SAMPLERS:
+        try:
+            seconds, quality = alone(on_the_workload, name, most_seconds=60)
+        except TimeoutError:
+            row(name, "stopped after 60, with loading", "", "")
+            continue
+        qualities.append(quality)
+        floor, full = qualities[0], qualities[min(len(qualities), 2) - 1]
+        share = f"{(quality - floor) / (full - floor):.1%}" if full > floor else ""
+        row(name, f"{seconds:.2f}", f"{quality:.4f}", share)
 
 
 def auto():

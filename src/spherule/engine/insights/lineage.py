@@ -24,6 +24,7 @@ Ids = NDArray[np.int64]
 
 REACH = 0.7  # A centroid may move this share of the way to its neighbour, and keep its id.
 MOST_COSINE_COST = 0.6
+CLEARLY_BETTER = 0.9  # A share of the cost.
 GOOD_ENOUGH = 0.9  # Under `auto` the number of clusters stays, if it scores this share of the best.
 
 
@@ -91,9 +92,14 @@ def refit(
     assert result
 
     ancestors, heirs = _match(vectors, result)
-    if 2 * len(heirs) < len(result.centroids):  # On such different rows, the start can do harm.
-        result = min(result, fresh or run(options.n_clusters), key=lambda each: each.cost)
-        ancestors, heirs = _match(vectors, result)
+    if len(heirs) < len(result.centroids):
+        # A centroid whose rows have gone may have settled anywhere, and left a new group without
+        # one. While most clusters persist, only a clearly better fit is worth their ids.
+        rival = fresh or run(options.n_clusters)
+        worth = 1.0 if 2 * len(heirs) < len(result.centroids) else CLEARLY_BETTER
+        if rival.cost < worth * result.cost:
+            result = rival
+            ancestors, heirs = _match(vectors, result)
     if fresh:
         result = replace(result, n_clusters_scores=fresh.n_clusters_scores)
 

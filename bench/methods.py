@@ -3,7 +3,9 @@
 SPHERULE_BENCH_DATA=FOLDER python -m bench.methods {seeding,elkan,sampling,auto} ...
 """
 
+import signal
 import sys
+from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 from bench import datasets
@@ -14,6 +16,7 @@ from sklearn import cluster
 
 from spherule import SphericalKMeans, choose_seeds
 
+MOST_SECONDS = 55
 WORKLOAD = {"n_rows": 10_000_000, "n_columns": 100, "n_groups": 1000, "noise": 1.5}
 
 
@@ -87,16 +90,16 @@ SAMPLERS = {
         100, coreset_size=100_000, random_state=seed
     ),
     "scikit-learn `MiniBatchKMeans`": lambda seed: cluster.MiniBatchKMeans(100, random_state=seed),
-    "scikit-learn `KMeans`, 20 iterations": lambda seed: cluster.KMeans(
-        100, init="random", max_iter=20, random_state=seed
-    ),
+    "scikit-learn `KMeans`": lambda seed: cluster.KMeans(100, random_state=seed),
 }
 
 
 def on_the_workload(name):
     rows = np.load(datasets.mixture_file(**WORKLOAD))
-    SAMPLERS[name](0).fit(rows[:200_000])
+    SAMPLERS[name](0).fit(rows[: 5000 if "scikit" in name else 200_000])
+    signal.alarm(MOST_SECONDS)  # Ends this process.
     seconds, models = timed(lambda seed: SAMPLERS[name](seed).fit(rows).cluster_centers_, 3, 3)
+    signal.alarm(0)
     return seconds, np.mean([mean_cosine(rows[::5], centroids) for centroids in models])
 
 
@@ -105,9 +108,9 @@ def sampling():
     qualities = []
     for name in SAMPLERS:
         try:
-            seconds, quality = alone(on_the_workload, name, most_seconds=60)
-        except TimeoutError:
-            row(name, "stopped after 60, with loading", "", "")
+            seconds, quality = alone(on_the_workload, name)
+        except BrokenProcessPool:
+            row(name, f"over {MOST_SECONDS}", "", "")
             continue
         qualities.append(quality)
         floor, full = qualities[0], qualities[min(len(qualities), 2) - 1]

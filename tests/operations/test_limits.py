@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import io
+import json
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ def nested(depth):
     return "[" * depth + "]" * depth
 
 
-@pytest.mark.parametrize("depth", [300, 2_000, 200_000])
+@pytest.mark.parametrize("depth", [21, 300, 2_000, 200_000])
 @pytest.mark.parametrize(
     ("path", "media_type", "template"),
     [
@@ -29,7 +30,18 @@ def nested(depth):
 def test_deep_nesting_is_refused_by_name(service, path, media_type, template, depth):
     body, headers = template % nested(depth), {"Content-Type": media_type}
     response = service.http.post(path, content=body, headers=headers)
-    assert_problem(response, 422, "limit_exceeded", "nest")
+    assert_problem(response, 422, "limit_exceeded", "max_nesting")
+
+
+def test_nesting_up_to_the_limit_is_stored_and_a_patch_cannot_pass_it(service):
+    def changes(depth):
+        return [{"id": "a", "metadata": {"notes": json.loads(nested(depth))}}]
+
+    corpus = service.post("/v1/corpora", documents=[changes(20)[0] | {"text": "a"}])["id"]
+    path = f"/v1/corpora/{corpus}/documents"
+    response = service.http.patch(path, json={"documents": changes(21)})
+    assert_problem(response, 422, "limit_exceeded", "max_nesting")
+    assert service.get(f"{path}/a")["metadata"] == {"notes": nested(20)}
 
 
 @pytest.mark.parametrize("is_declared", [True, False])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spherule.errors import LimitExceededError
 from spherule.formats.documents import Column, Documents
-from spherule.formats.metadata import as_metadata, as_strings
+from spherule.formats.metadata import as_metadata, as_strings, nesting_of
 from spherule.formats.places import Places, Warnings
 from spherule.formats.vectors import as_vectors, dense_from_columns
 
@@ -45,12 +45,14 @@ def assemble(columns: Mapping[str, Column], roles: Roles, places: Places) -> Doc
     kept = roles.metadata
     if kept is None:
         kept = [name for name in columns if name in others and name not in roles.texts]
+    metadata = {name: columns[name] for name in kept if name in columns}
     return Documents(
         ids=pa.nulls(n_rows, pa.string()) if ids is None else _ids(ids, places),
         texts=_join(texts) if texts else None,
         vectors=vectors,
         weights=None if weights is None else _weights(weights, places),
-        metadata=as_metadata({name: columns[name] for name in kept if name in columns}, places),
+        metadata=as_metadata(metadata, places),
+        nesting=nesting_of(metadata.values()),
     )
 
 

@@ -42,6 +42,8 @@ class Documents:
     """Finite float32, in C order or canonical CSR. Sparse batches may differ in width."""
     weights: NDArray[np.float64] | None = None
     metadata: pa.Table | None = None
+    nesting: int = 0
+    """How deep the metadata's values were as they came. `metadata` has deep ones as JSON text."""
     terms: Sequence[str] | None = None
     """What each column of `vectors` counts, where the file says so."""
     warnings: Sequence[str] = ()

@@ -1,6 +1,8 @@
 """Give metadata fields the few types that JSON has."""
 
 import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -12,7 +14,7 @@ from spherule.formats.documents import Column
 from spherule.formats.places import Places
 
 MAX_FIELDS = 1000
-TOO_DEEP = "A value nests deeper than the limit of 254 levels. Flatten it."  # That of orjson.
+TOO_DEEP = "A value nests deeper than 254 levels, the most that max_nesting allows. Flatten it."
 
 
 def as_metadata(columns: dict[str, Column], places: Places) -> pa.Table | None:
@@ -22,6 +24,20 @@ def as_metadata(columns: dict[str, Column], places: Places) -> pa.Table | None:
         for name, column in columns.items()
     }
     return pa.table(typed) if typed else None
+
+
+def nesting_of(columns: Iterable[Column]) -> int:
+    """The most lists and objects that lie one inside another in any value."""
+    values: Iterable[Any] = chain.from_iterable(
+        column if isinstance(column, list) else column.to_pylist()
+        for column in columns
+        if isinstance(column, list) or pa.types.is_nested(column.type)
+    )
+    n_levels = 0
+    while holders := [value for value in values if type(value) in (list, dict)]:
+        values = chain.from_iterable(one.values() if type(one) is dict else one for one in holders)
+        n_levels += 1
+    return n_levels
 
 
 def _plain(column: pa.Array) -> pa.Array:

@@ -17,6 +17,7 @@ from spherule.formats import Documents
 from spherule.service import blocks, catalog, disk, filters, ids, jobs, receipts, segments
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
+from spherule.service.limits import require_storable
 from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
 from spherule.service.segments import NO_DOCUMENTS, NO_IDS, Segment, Shape, Upload
 from spherule.service.snapshot import Snapshot
@@ -74,7 +75,7 @@ class Corpora:
 
     def create(self, batches: Iterable[Documents], name: str | None = None) -> Corpus:
         with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, self._store.settings.max_columns)
+            upload = segments.stage(folder, batches, self._store.settings)
             corpus = Corpus(
                 id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
             )
@@ -103,7 +104,7 @@ class Corpora:
         corpus = catalog.find_corpus(self._store, name)
         shape = Shape(corpus.kind, corpus.n_columns)
         with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, self._store.settings.max_columns, shape)
+            upload = segments.stage(folder, batches, self._store.settings, shape)
             with writing(self._store, corpus) as latest:
                 corpus, segment, n_replaced = self._append(latest, upload, rider)
         n_added = corpus.n_documents - latest.n_documents
@@ -121,7 +122,8 @@ class Corpora:
                 raise no_document(name, list(merged)[np.argmin(rows)])
             stored = zip(snapshot.details_at(rows, ["metadata"]), merged.values(), strict=True)
             documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in stored]
-            table = segments.to_table(formats.from_objects(documents))
+            require_storable(changed := formats.from_objects(documents), self._store.settings)
+            table = segments.to_table(changed)
             unchanged = snapshot.table_at(rows, ["text", "weight"])
             for column in unchanged.column_names:
                 table = table.drop_columns(column).append_column(column, unchanged[column])

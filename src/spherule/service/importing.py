@@ -42,7 +42,5 @@ def register(
         for number, origin in enumerate(origins):
             (folder := scratch / f"shard-{number}").mkdir()
             shape = uploads[-1].shape if uploads else None
-            uploads.append(
-                segments.stage(folder, read(origin), settings.max_columns, shape, origin)
-            )
+            uploads.append(segments.stage(folder, read(origin), settings, shape, origin))
         return corpora.create_in_place(uploads, name)

@@ -1,6 +1,8 @@
 """Refusals of requests that ask for more than a setting allows."""
 
 from spherule.errors import LimitExceededError
+from spherule.formats import Documents
+from spherule.service.settings import Settings
 
 
 def require_within(value: int, limit: int, setting: str, what: str, way_out: str = "") -> None:
@@ -11,3 +13,11 @@ def require_within(value: int, limit: int, setting: str, what: str, way_out: str
 
 def require_small_reply(n_values: int, limit: int, way_out: str) -> None:
     require_within(n_values, limit, "max_reply_values", "The count of the reply's values", way_out)
+
+
+def require_storable(documents: Documents, settings: Settings) -> None:
+    if documents.vectors is not None and documents.kind == "dense":
+        n_columns = documents.vectors.shape[1]
+        require_within(n_columns, settings.max_columns, "max_columns", "A vector's length")
+    depth, way_out = documents.nesting, "Flatten it."
+    require_within(depth, settings.max_nesting, "max_nesting", "A value's nesting", way_out)

@@ -12,8 +12,9 @@ from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents, Kind
 from spherule.service import disk
 from spherule.service.blocks import Block, RowNumbers
-from spherule.service.limits import require_within
+from spherule.service.limits import require_storable
 from spherule.service.origins import Origin
+from spherule.service.settings import Settings
 
 METADATA = "metadata."  # Prefixes a user's field, which can then be named like a column of ours.
 NO_DOCUMENTS = pa.table({"text": pa.nulls(0), "weight": pa.nulls(0)})
@@ -95,7 +96,7 @@ class Upload:
 def stage(
     folder: Path,
     batches: Iterable[Documents],
-    max_columns: int,
+    settings: Settings,
     shape: Shape | None = None,
     origin: Origin | None = None,
 ) -> Upload:
@@ -110,8 +111,7 @@ def stage(
         if not len(batch):
             continue
         shape = (shape or Shape.of(batch)).joined(Shape.of(batch), n_rows)
-        if shape.kind == "dense":
-            require_within(shape.n_columns or 0, max_columns, "max_columns", "A vector's length")
+        require_storable(batch, settings)
         append_table(folder / "documents.arrows", to_table(batch))
         if batch.vectors is not None and not origin:
             if not batch.file:

@@ -68,6 +68,8 @@ class Settings(BaseSettings):
     """The largest `n_clusters`."""
     max_columns: int = Field(default=65_536, ge=1)
     """The longest dense vector."""
+    max_nesting: int = Field(default=254, ge=1, le=254)  # orjson writes nothing deeper.
+    """The most levels of lists and objects in a value of metadata."""
     max_queued_jobs: int = Field(default=1_000, ge=1)
     """The most jobs that may wait for a worker."""
     max_fit_bytes: int = Field(default_factory=lambda: usable_memory() * 3 // 4, ge=1)

@@ -133,8 +133,8 @@ def _store_sample_queries(store: Store, corpus: Corpus, given: list[Any] | None)
         return None
 
     def write(folder: Any) -> None:
-        shape, limit = Shape(corpus.kind, corpus.n_columns), store.settings.max_columns
-        upload = segments.stage(folder, [formats.from_objects(given)], limit, shape)
+        shape = Shape(corpus.kind, corpus.n_columns)
+        upload = segments.stage(folder, [formats.from_objects(given)], store.settings, shape)
         upload.seal(upload.given_ids, 0, NO_ROWS)
 
     try:

@@ -20,7 +20,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spherule import engine
 from spherule.engine.geometry import GEOMETRIES
-from spherule.engine.inputs import tidy_weights
 from spherule.engine.insights import Lineage, refit
 from spherule.engine.options import Algorithm, Init, Metric
 from spherule.engine.sharded.shards import is_sharded
@@ -106,11 +105,9 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             decay=self.decay,
             n_threads=self.n_threads,
         )
-        self.labels_, self.similarities_ = self.centroids_.assign(rows, self.n_threads)
+        self.labels_, self.similarities_ = assigned = self.centroids_.assign(rows, self.n_threads)
         self.moved_ = np.zeros(len(self.labels_), np.bool_)
-        self.inertia_, self.mean_similarity_ = self._summary(
-            self.labels_, self.similarities_, sample_weight
-        )
+        self.inertia_, self.mean_similarity_ = self.centroids_.summarise(assigned, sample_weight)
         return self
 
     def predict(self, X: Any) -> NDArray[np.int32]:
@@ -127,7 +124,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the total cost of the rows at their nearest centroids."""
-        return -self._summary(*self._fitted.assign(self._rows(X), self.n_threads), sample_weight)[0]
+        assigned = self._fitted.assign(self._rows(X), self.n_threads)
+        return -self._fitted.summarise(assigned, sample_weight)[0]
 
     @property
     def cluster_centers_(self) -> Any:
@@ -163,12 +161,6 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             )
             warnings.warn(message, stacklevel=3)
         return self
-
-    def _summary(self, labels: Any, similarities: Any, sample_weight: Any) -> tuple[float, float]:
-        """The total cost and the mean similarity of the rows that have a cluster."""
-        weights = tidy_weights(sample_weight, len(labels)) * (labels >= 0)
-        weight, total = float(weights.sum()), float((weights * similarities).sum())
-        return self._unit_rows * weight - total, total / (weight or 1)
 
     def _options(self) -> tuple[engine.FitOptions, Any]:
         given = {name: getattr(self, name) for name in engine.FitOptions.model_fields}

@@ -1,8 +1,10 @@
 """Rows in shards, read here a block at a time or kept on the workers of a real Dask cluster."""
 
+import math
 import os
 import signal
 import tracemalloc
+from functools import partial
 from itertools import pairwise
 
 import dask.array as da
@@ -14,9 +16,12 @@ from sklearn.metrics import adjusted_rand_score
 from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, mixture
 
-from spherule import BregmanKMeans, Shards, SphericalKMeans
+from spherule import BregmanKMeans, Shards, SphericalKMeans, choose_seeds
 from spherule.engine import FitOptions, fit
+from spherule.engine.geometry import Totals
+from spherule.engine.parts import add_up
 from spherule.engine.sampling import draw_by_cost
+from spherule.engine.sharded.sums import Unrounded
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
@@ -120,6 +125,85 @@ def test_a_large_mapped_file_is_fitted_within_the_budget(tmp_path, monkeypatch):
     assert peak < 2**24 < matrix.nbytes / 8
     assert model.options_.algorithm == "coreset"
     assert adjusted_rand_score(groups, model.labels_) > 0.99
+
+
+def test_memory_does_not_grow_with_the_rows():
+    def read(number):
+        block = np.roll(MATRIX[:, :4], number, axis=0)
+        block[number] = 0
+        return block
+
+    def peak_of(n_shards):
+        shards = Shards.of([partial(read, number) for number in range(n_shards)])
+        tracemalloc.start()
+        result = fit(shards, FitOptions(n_clusters=4, coreset_size=2000))
+        predicted = result.centroids.assign(shards).labels
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert_array_equal(predicted, result.labels)
+        assert_array_equal(np.flatnonzero(predicted < 0), 6001 * np.arange(n_shards))
+        return peak
+
+    peak_of(2)  # Loads the kernels.
+    assert peak_of(330) - peak_of(30) < 300 * len(MATRIX)  # Less than a byte for each more row.
+
+
+@kinds
+@pytest.mark.parametrize("n_clusters", [6, 8, 10])
+def test_a_refit_of_shards_keeps_the_ids_of_lasting_clusters(shard, kind, n_clusters):
+    model = SphericalKMeans(8, init=MATRIX[np.unique(GROUPS, return_index=True)[1]]).fit(MATRIX)
+    heir = model.refit(shard(kind(MATRIX)), n_clusters=n_clusters, random_state=0)
+    assert heir.n_clusters_ == n_clusters
+    assert len(heir.lineage_.kept) >= min(n_clusters, 8) - 2
+    assert_nearest(MATRIX, heir.cluster_centers_, heir.labels_)
+    if n_clusters == 8:
+        assert np.mean(heir.lineage_.ids[heir.labels_] == model.labels_) > 0.99
+
+
+@kinds
+def test_streams_coordinates_and_seeds_take_shards(shard, kind):
+    shards, models = shard(kind(MATRIX)), []
+    for batch in (kind(MATRIX), shards):
+        model = SphericalKMeans(8, random_state=0).fit(kind(MATRIX[:500]))
+        models.append(model.partial_fit(batch))
+    whole, sharded = models
+    assert_allclose(sharded.cluster_centers_, whole.cluster_centers_, atol=1e-6)
+    assert sharded.inertia_ == pytest.approx(whole.inertia_)
+    assert_allclose(whole.coordinates(shards), whole.coordinates(kind(MATRIX)), atol=1e-9)
+    weights = np.zeros(6000)
+    weights[counted := [3, 1000, 4499, 4500, 5999]] = 1
+    assert sorted(choose_seeds(shards, 5, sample_weight=weights, random_state=0)) == counted
+    with pytest.raises(InvalidOptionError, match="mcmc"):
+        choose_seeds(shards, 5, init="k-means++")
+
+
+@kinds
+def test_sums_are_exact_in_any_order(kind):
+    rng = np.random.default_rng(0)
+    terms = rng.normal(size=(200, 3, 5)) * 10.0 ** rng.integers(-4, 4, size=(200, 3, 5))
+    terms[rng.random(terms.shape) < 0.3] = 0
+    exact = np.apply_along_axis(math.fsum, 0, terms)
+    for _ in range(3):
+        each = [Unrounded.of(Totals(kind(one), one[:, :3])) for one in rng.permutation(terms)]
+        total = (add_up(each[:70]) + add_up(each[70:])).rounded()
+        assert_array_equal(oracles.dense(total.sums), exact)
+        assert_array_equal(total.tallies, exact[:, :3])
+
+
+def test_a_pass_brings_back_as_much_from_many_shards_as_from_few(client):
+    def bytes_sent():
+        return sum(
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
+        )
+
+    def sent_in_a_pass(n_shards):
+        rows = Space("cosine", 24).rows(Shards.of(np.split(MATRIX, n_shards), client), Threads())
+        rows.tally_nearest(centroids := oracles.unit(MATRIX[:1000]))
+        before = bytes_sent()
+        assert rows.tally_nearest(centroids).sizes.sum() == 6000
+        return bytes_sent() - before
+
+    assert 0 < sent_in_a_pass(60) < 3 * sent_in_a_pass(4)
 
 
 def test_a_dask_array_gives_one_model_with_or_without_a_cluster(client):

@@ -1,13 +1,16 @@
 """Corpora that are fitted as shards: a block at a time, or on a real Dask cluster."""
 
+import io
+
 import numpy as np
 import orjson
 import pytest
 from bench.service import Service, wait_until
 from distributed import Client, LocalCluster
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from tests.engine.oracles import mixture
-from tests.service.support import NPY, assert_problem, corpus_of, found_ids, npy, settled
+from tests.service.support import NPY, assert_problem, found_ids, npy, random_rows, settled, unit
 
 from spherule.text import Vocabulary
 
@@ -58,6 +61,8 @@ def test_many_texts_are_vectorised_in_blocks(large):
     found = [set(one["terms"][:3]) for one in large.items(f"{model}/clusters")]
     assert all(any(terms <= set(subject.split()) for terms in found) for subject in SUBJECTS)
     assert found_ids(large, model, texts[4], top_k=1, recall=1) == ["4"]
+    large.post(f"/v1/corpora/{corpus}/documents", documents=["zebra crossing", "zebra card"])
+    assert large.get(large.fit(from_model=described["id"]))["changes"]["kept"] == [0, 1, 2]
 
 
 def test_a_vocabulary_learned_in_batches_is_that_of_the_whole():
@@ -108,11 +113,47 @@ def test_a_fit_on_dask_reports_and_can_be_canceled(on_dask, cluster):
         wait_until(lambda: not cluster.scheduler.tasks, 20)
 
 
-def test_what_would_not_fit_in_memory_is_refused_or_searched_exactly(on_dask):
-    model = on_dask.fit(corpus=on_dask.upload(npy(ROWS), NPY)["id"], n_clusters=6)
-    assert settled(on_dask, model)["curve"] is None
-    corpus = corpus_of(on_dask, model).rpartition("/")[2]
-    assert not list((on_dask.data_dir / "corpora" / corpus).glob("index_*"))
-    assert found_ids(on_dask, model, ROWS[5].tolist(), top_k=1, score="cosine") == ["5"]
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_a_segment_too_large_for_one_index_gets_several(on_dask, kind):
+    rows = random_rows(30_000, 12)
+    if kind == "sparse":
+        rows[:, 1:] *= abs(rows[:, 1:]) > 0.6
+        sparse.save_npz(packed := io.BytesIO(), sparse.csr_array(rows))
+    content = (npy(rows), NPY) if kind == "dense" else (packed.getvalue(), "application/x-npz")
+    corpus = on_dask.upload(*content)["id"]
+    settled(on_dask, model := on_dask.fit(corpus=corpus, n_clusters=6))
+    assert len(list((on_dask.data_dir / "corpora" / corpus).glob("index_*/index*"))) > 1
+    on_dask.post(f"/v1/corpora/{corpus}/delete", ids=["29999"])
+    for row in (0, 17_000, 29_998):
+        best = np.argsort(-(unit(rows[:-1]) @ rows[row]), kind="stable")[1:6]
+        query = {"id": str(row), "exclude": [str(row)]}
+        found = found_ids(on_dask, model, query, top_k=5, score="cosine", recall=1)
+        assert found == list(map(str, best))
+
+
+def test_a_fit_that_would_not_fit_in_memory_is_refused(on_dask):
+    corpus = on_dask.upload(npy(ROWS), NPY)["id"]
     response = on_dask.http.post("/v1/jobs", json={"corpus": corpus, "n_clusters": 5000})
     assert_problem(response, 422, "limit_exceeded", "max_fit_bytes")
+
+
+@pytest.mark.parametrize("where", ["large", "on_dask"])
+def test_refits_and_updates_of_a_large_corpus_read_shards(request, where):
+    service = request.getfixturevalue(where)
+    model = service.fit(corpus=in_three_segments(service), n_clusters=6)
+    labels, heir = labels_of(service, model), service.fit(from_model=service.get(model)["id"])
+    assert service.get(heir)["options"]["algorithm"] == "coreset"
+    assert labels_of(service, heir) == labels
+
+    added = [{"vector": row, "weight": 1000} for row in (ROWS[:20] + 0.2).tolist()]
+    job = service.wait(service.post(f"{heir}/updates", documents=added, decay=0.5))
+    updated = f"/v1/models/{job['model']}"
+    before, after = (
+        np.array(service.get(f"{path}/centroids")["centroids"]) for path in (heir, updated)
+    )
+    assert not np.allclose(before, after, atol=1e-3)
+    rows = np.vstack([np.delete(ROWS, [7, 9000], axis=0), ROWS[:20] + 0.2])
+    cosines, weights = unit(rows) @ after.T, np.repeat([1, 1000], [11_998, 20])
+    assert labels_of(service, updated) == cosines.argmax(axis=1).tolist()
+    expected = np.average(cosines.max(axis=1), weights=weights)
+    assert service.get(updated)["mean_similarity"] == pytest.approx(expected, abs=1e-5)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spherule.engine.labelling import Labelling
 from spherule.engine.matrices import Matrix
 from spherule.engine.partition import centroids_of
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows, Rule
@@ -15,9 +16,7 @@ LEAST_GAIN = 0.002
 
 
 class Capped(NamedTuple):
-    cost: float
-    centroids: Matrix
-    nearest: Nearest
+    labelling: Labelling
     moved: NDArray[np.bool_]  # The rows that are not at their nearest centroid.
 
 
@@ -27,15 +26,15 @@ def hold_to_size(rows: Rows, centroids: Matrix, n_clusters: int, cap: int) -> Ca
     Every given centroid must be some row's nearest. No cluster of the result is empty.
     """
     best = _assign(rows, _with_copies(rows, centroids, n_clusters, cap), cap)
-    assigned = np.flatnonzero(best.nearest.labels != UNASSIGNED)
+    assigned = np.flatnonzero(best.labelling.nearest.labels != UNASSIGNED)
     members = rows.take(assigned)
     for _ in range(MOST_ROUNDS if best.moved.any() else 0):
-        labels = best.nearest.labels[assigned]
-        totals = members.tally(labels, best.centroids.shape[0])
-        previous, rival = best, _assign(rows, centroids_of(totals, members), cap)
-        if rival.cost < best.cost and rival.centroids.shape[0] == best.centroids.shape[0]:
+        before, n_filled = best.labelling, len(best.labelling.weights)
+        totals = members.tally(before.nearest.labels[assigned], n_filled)
+        rival = _assign(rows, centroids_of(totals, members), cap)
+        if rival.labelling.cost < before.cost and len(rival.labelling.weights) == n_filled:
             best = rival
-        if best.cost >= (1 - LEAST_GAIN) * previous.cost:
+        if best.labelling.cost >= (1 - LEAST_GAIN) * before.cost:
             break
     return best
 
@@ -68,10 +67,9 @@ def _assign(rows: Rows, centroids: Matrix, cap: int) -> Capped:
         found = _nearest(rows.take(evicted), centroids[roomy])
         labels[evicted], costs[evicted], runners_up[evicted] = roomy[found[0]], *found[1:]
 
-    cost = float((rows.weights * costs.clip(min=0))[labels != UNASSIGNED].sum())
     renumbered = np.append(np.cumsum(sizes > 0) - 1, UNASSIGNED).astype(np.int32)
-    filled = centroids[np.flatnonzero(sizes)]
-    return Capped(cost, filled, Nearest(renumbered[labels], costs, None), labels != first_choices)
+    filled, nearest = centroids[np.flatnonzero(sizes)], Nearest(renumbered[labels], costs, None)
+    return Capped(Labelling.of(rows, filled, nearest), labels != first_choices)
 
 
 def _nearest(rows: Rows, centroids: Matrix) -> Nearest:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from spherule.engine.inputs import require_finite, tidy
+from spherule.engine.inputs import require_finite, tidy_weights
 from spherule.engine.jit import frozen
-from spherule.engine.matrices import Matrix, cast, densify, is_sparse, of_same_kind
+from spherule.engine.labelling import Labelling
+from spherule.engine.matrices import Matrix, densify, is_sparse
 from spherule.engine.rows import UNASSIGNED, Nearest, Rows
-from spherule.engine.sharded.shards import Shards, tidy_or_sharded
+from spherule.engine.sharded.shards import parts_of, tidy_like
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 
@@ -31,6 +32,12 @@ class Centroids:
     inner: Matrix  # The centroids in `space`.
     support: NDArray[np.float64]  # A centroid times this is the sum of the rows behind it.
     _packed: dict[bool, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, space: Space, labelling: Labelling) -> Self:
+        geometry, (centroids, _, weights, costs) = space.geometry, labelling
+        support = (weights - costs).clip(min=0) if geometry.unit_rows else weights
+        return cls(space, centroids.astype(geometry.dtype, copy=False), support)
 
     def __len__(self) -> int:
         return int(self.inner.shape[0])
@@ -52,12 +59,22 @@ class Centroids:
             self._packed[rows.is_sharded] = rows.pack(self.inner)
         nearest = rows.scan(self._packed[rows.is_sharded])
         require_finite(nearest.costs)
-        return self.assignment(nearest)
+        return self.assignment(rows, nearest)
 
-    def assignment(self, nearest: Nearest) -> Assignment:
+    def assignment(self, rows: Rows, nearest: Nearest) -> Assignment:
         geometry = self.space.geometry
-        similarities = cast(geometry.similarities(nearest.costs.clip(min=0)), geometry.dtype)
+        [similarities] = rows.joined(
+            [geometry.similarities(nearest.costs[span].clip(min=0)).astype(geometry.dtype)]
+            for span in rows.spans
+        )
         return Assignment(nearest.labels, similarities)
+
+    def summarise(self, assignment: Assignment, weights: Any) -> tuple[float, float]:
+        """The total cost and the mean similarity of the rows that have a cluster."""
+        counts = tidy_weights(weights, len(assignment.labels)), assignment.labels != UNASSIGNED
+        weight = float(np.einsum("i,i", *counts))
+        total = float(np.einsum("i,i,i", *counts, assignment.similarities))
+        return self.space.geometry.similarities(0.0) * weight - total, total / (weight or 1)
 
     def costs(self, matrix: Any) -> NDArray[Any]:
         """The cost of every row at every centroid."""
@@ -85,9 +102,11 @@ class Centroids:
 
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
         """
+        matrix = tidy_like(matrix, self.inner, threads := Threads())
         require_finite(self.rows(matrix).lengths())
-        rows = of_same_kind(tidy(matrix), self.inner)
-        return densify(rows @ self.vectors.astype(np.float64).T) @ self._inverse_gram
+        project = partial(_products, self.vectors.astype(np.float64).T)
+        products = parts_of(matrix).gather(project, heartbeat=threads.heartbeat)
+        return np.concatenate(products) @ self._inverse_gram
 
     def rows(
         self,
@@ -98,12 +117,7 @@ class Centroids:
     ) -> Rows:
         """A caller's matrix as rows that these centroids can serve."""
         threads = Threads(n_threads)
-        matrix = tidy_or_sharded(matrix, threads)
-        if not isinstance(matrix, Shards):
-            matrix = of_same_kind(matrix, self.inner)
-        elif is_sparse(matrix.blank) != is_sparse(self.inner):
-            matrix = matrix.map(partial(of_same_kind, like=self.inner[:0]))
-        return self.space.rows(matrix, threads, queries=queries)
+        return self.space.rows(tidy_like(matrix, self.inner, threads), threads, queries=queries)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` makes the same centroids."""
@@ -142,10 +156,14 @@ class Centroids:
 
     @cached_property
     def _planes(self) -> tuple[Matrix, Any]:
-        normals, biases, _ = self.space.geometry.planes(self.inner)
+        normals, biases = self.space.geometry.planes(self.inner)
         return normals.T.tocsr() if is_sparse(normals) else normals.T, biases
 
     @cached_property
     def _inverse_gram(self) -> NDArray[np.float64]:
         vectors = self.vectors.astype(np.float64)
         return linalg.pinvh(densify(vectors @ vectors.T), rtol=1e-10)
+
+
+def _products(columns: Matrix, matrix: Matrix) -> NDArray[np.float64]:
+    return densify(matrix @ columns)

@@ -1,7 +1,6 @@
 """A fit from end to end: check the rows, plan, try each start, and label every row exactly."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,21 +13,15 @@ from spherule.engine.capacity import hold_to_size
 from spherule.engine.centroids import Centroids
 from spherule.engine.choice import choose_n_clusters
 from spherule.engine.inputs import counted_rows, tidy, tidy_weights
-from spherule.engine.matrices import (
-    Matrix,
-    cast,
-    of_same_kind,
-    replace_rows,
-    row_products,
-)
+from spherule.engine.labelling import Labelling, settle
+from spherule.engine.matrices import Matrix, of_same_kind
 from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
 from spherule.engine.oversights import overlooks_a_group
-from spherule.engine.partition import worst_served
-from spherule.engine.plan import check_fit, resolve
+from spherule.engine.plan import check_fit, require_seedable, resolve, second_try
 from spherule.engine.refinement import REFINERS
 from spherule.engine.refinement.attempt import Attempt
-from spherule.engine.rows import Nearest, Rows
+from spherule.engine.rows import Rows
 from spherule.engine.seeding import SEEDERS, Seeds
 from spherule.engine.sharded.shards import sample_of, tidy_or_sharded
 from spherule.engine.space import Space
@@ -60,9 +53,7 @@ class Fit:
 
 
 class Outcome(NamedTuple):
-    cost: float
-    centroids: Matrix
-    nearest: Nearest
+    labelling: Labelling
     attempt: Attempt
 
 
@@ -89,31 +80,25 @@ def fit(
     )
     space = Space.around(matrix, options.metric, threads, *starts)
     everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
-    rows, counted = counted_rows(everything)
+    rows = counted_rows(everything)[0]
     if starts:
         options, start = _adopt_start(space.rows(starts[0], threads), options)
     n_clusters, scores = choose_n_clusters(rows, options, monitor)
     plan = options.model_copy(update={"n_clusters": n_clusters})
     plan = resolve(plan, rows, has_start=bool(starts))
 
-    best = _best_outcome(rows, plan, start, monitor)
-    chosen = options.init == options.algorithm == "auto" and not starts and not options.chain_length
-    if (
-        chosen
-        and plan.init != "greedy"
-        and overlooks_a_group(rows, best.nearest, int(plan.n_clusters), plan.random_state)
-    ):
-        careful = plan.model_copy(update={"init": "greedy", "chain_length": None, "n_init": 2})
-        if (rival := _best_outcome(rows, careful, None, monitor)).cost < best.cost:
-            plan, best = careful, rival
-    nearest, moved = best.nearest, np.zeros(len(everything), np.bool_)
-    if plan.max_cluster_size:
+    best = _best_outcome(everything, rows, plan, start, monitor)
+    careful = None if starts else second_try(options, plan)
+    if careful and overlooks_a_group(everything, best.labelling, plan.random_state):
+        best = min(best, _best_outcome(everything, rows, careful, None, monitor), key=_cost)
+    labelling, attempt = best
+    moved = np.broadcast_to(False, len(everything))
+    if cap := plan.max_cluster_size:
         with monitor.stage("capping"):
-            best, nearest, moved = _capped(everything, counted, best, plan)
-    elif counted is not None:
-        with monitor.stage("labelling"):
-            nearest = _with_uncounted(everything, counted, best)
-    centroids = Centroids(space, cast(best.centroids, space.geometry.dtype), _support(rows, best))
+            labelling, moved = hold_to_size(
+                everything, labelling.centroids, attempt.n_clusters, cap
+            )
+    centroids = Centroids.of(space, labelling)
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
         warnings.append(
@@ -123,12 +108,12 @@ def fit(
         )
     return Fit(
         centroids,
-        *centroids.assignment(nearest),
-        cost=best.cost,
-        mean_similarity=rows.geometry.similarities(best.cost / float(rows.weights.sum())),
-        options=plan.model_copy(update={"n_clusters": len(centroids)}),
-        history=best.attempt.history,
-        statistics=best.attempt.statistics,
+        *centroids.assignment(everything, labelling.nearest),
+        cost=labelling.cost,
+        mean_similarity=rows.geometry.similarities(labelling.cost / float(labelling.weights.sum())),
+        options=attempt.options.model_copy(update={"n_clusters": len(centroids)}),
+        history=attempt.history,
+        statistics=attempt.statistics,
         timings=dict(monitor.timings),
         warnings=warnings,
         n_clusters_scores=scores,
@@ -159,13 +144,14 @@ def choose_seeds(
     plan = FitOptions.of(n_clusters=n_clusters, init=init, **options)
     if plan.n_clusters == "auto":
         raise InvalidOptionError("choose_seeds needs a number as n_clusters.")
-    matrix, threads = tidy(matrix), Threads(n_threads)
+    matrix = tidy_or_sharded(matrix, threads := Threads(n_threads))
     weights = tidy_weights(sample_weight, matrix.shape[0])
     space = Space.around(matrix, plan.metric, threads)
-    rows, counted = counted_rows(space.rows(matrix, threads, weights))
+    rows, left_out = counted_rows(space.rows(matrix, threads, weights))
     check_fit(len(rows), 1, plan)
+    require_seedable(rows, init)
     seeds = SEEDERS[init](rows, plan.n_clusters, plan, np.random.default_rng(random_state))
-    return seeds if counted is None else np.flatnonzero(counted)[seeds]
+    return seeds + np.searchsorted(left_out - np.arange(len(left_out)), seeds, "right")
 
 
 def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
@@ -173,76 +159,37 @@ def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
         raise InvalidOptionError(
             f"init has {len(start)} centroids, but n_clusters is {options.n_clusters}."
         )
-    if counted_rows(start)[1] is not None:
+    if counted_rows(start)[1].size:
         raise InvalidOptionError("A centroid in init is all zeros, so it has no direction.")
     return options.model_copy(update={"n_clusters": len(start)}), start.vectors()
 
 
-def _best_outcome(rows: Rows, plan: FitOptions, start: Matrix | None, monitor: Monitor) -> Outcome:
+def _best_outcome(
+    everything: Rows, counted: Rows, plan: FitOptions, start: Matrix | None, monitor: Monitor
+) -> Outcome:
+    """Each start refines on the rows that count, and then labels them all."""
     n_clusters, n_starts = int(plan.n_clusters), int(plan.n_init)
     start = None if start is None else start[:n_clusters]
 
-    def attempt_once(rows: Rows, number: int) -> Outcome:
+    def attempt_once(everything: Rows, counted: Rows, number: int) -> Outcome:
         rng = np.random.default_rng([plan.random_state, number])
         span = 0.95 * number / n_starts, 0.95 * (number + 1) / n_starts
         attempt = Attempt(plan, n_clusters, rng, monitor, start, span)
         with monitor.stage("refining"):
-            centroids = REFINERS[plan.algorithm](rows, attempt)
+            centroids = REFINERS[plan.algorithm](counted, attempt)
         with monitor.stage("labelling"):
-            return Outcome(*settle(rows, centroids), attempt)
+            return Outcome(settle(everything, centroids), attempt)
 
-    if n_starts > 1 and not rows.is_sharded and rows.n_values <= SIDE_BY_SIDE_VALUES:
-        alone = replace(rows, threads=replace(rows.threads, limit=1))
-        outcomes: Iterable[Outcome] = rows.threads.map(
-            partial(attempt_once, alone), range(n_starts)
-        )
-    else:
-        outcomes = (attempt_once(rows, number) for number in range(n_starts))
-    return min(outcomes, key=lambda outcome: outcome.cost)
+    threads, numbers = counted.threads, range(n_starts)
+    if n_starts > 1 and not counted.is_sharded and counted.n_values <= SIDE_BY_SIDE_VALUES:
+        alone = partial(replace, threads=replace(threads, limit=1))
+        outcomes = threads.map(partial(attempt_once, alone(everything), alone(counted)), numbers)
+        return min(outcomes, key=_cost)
+    return min((attempt_once(everything, counted, number) for number in numbers), key=_cost)
 
 
-def settle(rows: Rows, centroids: Matrix) -> tuple[float, Matrix, Nearest]:
-    """Label every row exactly, replacing centroids that no row chooses, or else dropping them."""
-    previous_cost = math.inf
-    while True:
-        nearest = rows.nearest(centroids)
-        cost = max(float(row_products(rows.weights[None], nearest.costs[None])[0]), 0.0)
-        chosen = np.bincount(nearest.labels, minlength=centroids.shape[0]) > 0
-        if chosen.all():
-            return cost, centroids, nearest
-        empty = np.flatnonzero(~chosen)
-        strays = worst_served(rows, nearest.costs, len(empty))
-        if strays.size and cost < previous_cost:
-            centroids = replace_rows(centroids, empty[: len(strays)], rows.take(strays).vectors())
-        else:
-            centroids = centroids[np.flatnonzero(chosen)]
-        previous_cost = cost
-
-
-def _support(rows: Rows, best: Outcome) -> NDArray[np.float64]:
-    """The length of each cluster's sum along its centroid, or else its weight."""
-    labels, costs, _ = best.nearest
-    shares = rows.weights * (1 - costs) if rows.geometry.unit_rows else rows.weights
-    return np.bincount(labels, shares, best.centroids.shape[0]).clip(min=0)
-
-
-def _capped(
-    everything: Rows, counted: NDArray[np.bool_] | None, best: Outcome, plan: FitOptions
-) -> tuple[Outcome, Nearest, NDArray[np.bool_]]:
-    cost, centroids, nearest, moved = hold_to_size(
-        everything, best.centroids, int(plan.n_clusters), plan.max_cluster_size or len(everything)
-    )
-    part = slice(None) if counted is None else counted
-    labels, costs = (array[part] for array in nearest[:2])
-    return Outcome(cost, centroids, Nearest(labels, costs, None), best.attempt), nearest, moved
-
-
-def _with_uncounted(everything: Rows, counted: NDArray[np.bool_], best: Outcome) -> Nearest:
-    others = everything.take(np.flatnonzero(~counted)).nearest(best.centroids)
-    labels, costs = np.empty(len(counted), np.int32), np.empty(len(counted))
-    for mask, nearest in ((counted, best.nearest), (~counted, others)):
-        labels[mask], costs[mask] = nearest.labels, nearest.costs
-    return best.nearest._replace(labels=labels, costs=costs)
+def _cost(outcome: Outcome) -> float:
+    return outcome.labelling.cost
 
 
 def warm_up() -> None:

@@ -31,7 +31,6 @@ class Planes(NamedTuple):
 
     normals: Matrix
     biases: Array
-    centroids: Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +42,9 @@ class Totals:
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self.sums + other.sums, self.tallies + other.tallies)
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return Totals(self.sums - other.sums, self.tallies - other.tallies)
 
     @cached_property
     def lengths(self) -> Array:
@@ -132,7 +134,7 @@ class Cosine(Geometry):
         return 1.0
 
     def planes(self, centroids: Matrix) -> Planes:
-        return Planes(centroids, 0.0, centroids)
+        return Planes(centroids, 0.0)
 
     def divisors(self, totals: Totals) -> Array:
         return totals.lengths
@@ -168,7 +170,7 @@ class Bregman(Geometry):
     def planes(self, centroids: Matrix) -> Planes:
         normals = map_values(centroids, lambda c: self.gradient(c) - self._tilt)
         biases = row_sums(map_values(centroids, lambda c: self.convex(c) - c * self.gradient(c)))
-        return Planes(normals, biases, centroids)
+        return Planes(normals, biases)
 
     def divisors(self, totals: Totals) -> Array:
         return totals.weights

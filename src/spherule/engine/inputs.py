@@ -100,18 +100,16 @@ def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array
     return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
 
 
-def counted_rows(rows: Rows) -> tuple[Rows, Array | None]:
-    """The rows with a weight and, where it matters, a direction; and a mask, unless all are."""
+def counted_rows(rows: Rows) -> tuple[Rows, Array]:
+    """The rows with a weight and, where it matters, a direction; and the others' numbers."""
     left_out = np.concatenate(rows.gather(_uncounted, rows.firsts))
     if not left_out.size:
-        return rows, None
+        return rows, left_out
     if len(left_out) == len(rows):
         raise TooFewRowsError(
             "Every row with a weight is all zeros, so none has a direction to cluster by."
         )
-    counted = np.ones(len(rows), np.bool_)
-    counted[left_out] = False
-    return rows.keep(counted), counted
+    return rows.without(left_out), left_out
 
 
 def _uncounted(rows: Rows, first: int) -> Array:

@@ -23,10 +23,6 @@ def is_sparse(matrix: Any) -> bool:
     return type(matrix) is not np.ndarray and sparse.issparse(matrix)  # The first test is faster.
 
 
-def cast(matrix: Matrix, dtype: type[np.generic]) -> Matrix:
-    return matrix.astype(dtype, copy=False)
-
-
 def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
     twin = copy.copy(matrix)  # The constructor's checks would take longer than assigning a row.
     twin.data = values

@@ -9,6 +9,7 @@ from scipy import sparse
 from spherule.engine.geometry import Geometry
 from spherule.engine.jit import kernel
 from spherule.engine.matrices import Matrix
+from spherule.errors import InvalidOptionError
 
 COMMON_SHARE = 1 / 16  # A column that more rows use than this is faster to multiply densely.
 
@@ -20,12 +21,32 @@ class Merges(NamedTuple):
     gone: NDArray[np.int64]
     prices: NDArray[np.float64]
 
-    def cut(self, n_groups: int) -> NDArray[np.int32]:
-        """Each cluster's group, numbered from 0, once all but `n_groups` are merged away."""
-        groups = np.arange(len(self.prices) + 1)
-        for kept, gone in zip(self.kept[: len(groups) - n_groups], self.gone, strict=False):
-            groups[groups == groups[gone]] = groups[kept]
-        return np.unique(groups, return_inverse=True)[1].astype(np.int32)
+    def tree(self) -> NDArray[np.float64]:
+        """A SciPy linkage matrix.
+
+        Row i makes node `n_clusters + i`: its two children, the cost it adds, and its clusters.
+        """
+        n_clusters = len(self.prices) + 1
+        nodes, counts, tree = list(range(n_clusters)), [1] * n_clusters, []
+        for kept, gone, price in zip(*(column.tolist() for column in self), strict=True):
+            counts[kept] += counts[gone]
+            tree.append((*sorted((nodes[kept], nodes[gone])), price, counts[kept]))
+            nodes[kept] = n_clusters + len(tree) - 1
+        return np.reshape(tree, (-1, 4))
+
+
+def cut_tree(tree: NDArray[np.float64], n_groups: int) -> NDArray[np.int64]:
+    """Each cluster's group, numbered in order of first appearance."""
+    n_clusters = len(tree) + 1
+    if not 1 <= n_groups <= n_clusters:
+        raise InvalidOptionError(
+            f"{n_clusters} clusters cannot be cut into {n_groups} groups. Give 1 to {n_clusters}."
+        )
+    roots = np.arange(2 * n_clusters - 1)
+    for number in reversed(range(n_clusters - n_groups)):
+        roots[tree[number, :2].astype(np.int64)] = roots[n_clusters + number]
+    _, firsts, groups = np.unique(roots[:n_clusters], return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[groups]
 
 
 def products(left: Matrix, right: Matrix) -> NDArray[Any]:

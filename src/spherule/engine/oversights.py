@@ -6,23 +6,29 @@ holds much of the cost, so a sample drawn by cost shows it.
 
 import numpy as np
 
-from spherule.engine.rows import Nearest, Rows
-from spherule.engine.sampling import draw
+from spherule.engine.labelling import Labelling
+from spherule.engine.matrices import Array
+from spherule.engine.rows import UNASSIGNED, Rows
+from spherule.engine.sampling import draw_from_spans
 
 N_CANDIDATES = 16
 MOST_CLUSTERS = 1024  # With more, careful seeds take far longer than the fit.
 LEAST_SAVING = 0.5  # Of an average cluster's cost.
 
 
-def overlooks_a_group(rows: Rows, nearest: Nearest, n_clusters: int, seed: int) -> bool:
+def overlooks_a_group(rows: Rows, labelling: Labelling, seed: int) -> bool:
     """Whether some row, made one more centroid, would save much of a cluster's cost."""
-    masses = rows.weights * nearest.costs.clip(min=0)
+    (labels, costs, _), n_clusters = labelling.nearest, len(labelling.weights)
     noise = rows.geometry.resolution * float(abs(rows.bases[:1000]).max())
-    if not 1 < n_clusters <= MOST_CLUSTERS or masses.sum() <= noise * rows.weights.sum():
+    if not 1 < n_clusters <= MOST_CLUSTERS or labelling.cost <= noise * labelling.weights.sum():
         return False
-    n_draws = min(max(256, 8 * n_clusters), 4 * len(rows))
-    numbers = draw(masses, n_draws, np.random.default_rng(seed))
+
+    def masses(span: slice) -> Array:
+        return rows.weights[span] * costs[span].clip(min=0) * (labels[span] != UNASSIGNED)
+
+    n_draws, rng = min(max(256, 8 * n_clusters), 4 * len(rows)), np.random.default_rng(seed)
+    numbers = draw_from_spans(rows.spans, masses, n_draws, rng)
     sample = rows.take(numbers)
     offers = sample.costs_at(sample.take(slice(N_CANDIDATES)).vectors())
-    savings = (1 - offers / nearest.costs[numbers]).clip(0, 1).sum(axis=1)
+    savings = (1 - offers / costs[numbers]).clip(0, 1).sum(axis=1)
     return bool((savings.max() - 1) / n_draws > LEAST_SAVING / n_clusters)

@@ -50,7 +50,7 @@ class Partition:
         empty = np.flatnonzero(self.totals.sizes == 0)
         if not empty.size:
             return 0
-        strays = worst_served(self.rows, self.costs, len(empty))
+        strays = worst_served(self.rows, self.labels, self.costs, len(empty))
         labels = self.labels.copy()
         labels[strays] = empty[: len(strays)].astype(np.int32)
         self.costs[strays] = 0
@@ -76,10 +76,18 @@ def centroids_of(totals: Totals, rows: Rows) -> Matrix:
     return replace_rows(centroids, clusters, rows.take(np.zeros_like(clusters)).vectors())
 
 
-def worst_served(rows: Rows, costs: Array, n_wanted: int) -> Array:
-    """Up to `n_wanted` rows that are far from their centroids, the farthest first."""
-    excess = costs > rows.geometry.resolution * abs(rows.bases)
-    numbers = np.flatnonzero(excess)
+def worst_served(rows: Rows, labels: Array, costs: Array, n_wanted: int) -> Array:
+    """Up to `n_wanted` rows that count and are far from their centroids, the farthest first."""
+
+    def worst_in(span: slice) -> Array:
+        counts = (labels[span] != UNASSIGNED) & (rows.weights[span] > 0)
+        is_far = costs[span] > rows.geometry.resolution * abs(rows.bases[span])
+        return _costliest(span.start + np.flatnonzero(counts & is_far), costs, n_wanted)
+
+    return _costliest(np.concatenate(list(map(worst_in, rows.spans))), costs, n_wanted)
+
+
+def _costliest(numbers: Array, costs: Array, n_wanted: int) -> Array:
     # Copies of a row have one cost, and a second copy would be no use as a centroid.
     _, firsts = np.unique(-costs[numbers], return_index=True)
     if len(firsts) < n_wanted:

@@ -1,12 +1,14 @@
 """One value for each shard of the rows, kept wherever that shard is computed on."""
 
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 Task = Callable[..., Any]
+Heartbeat = Callable[[], None]
 
 
 class Parts(ABC):
@@ -17,13 +19,18 @@ class Parts(ABC):
         """The task's results, left in place."""
 
     @abstractmethod
-    def gather(
-        self, task: Task, *arguments: Sequence[Any], heartbeat: Callable[[], None]
-    ) -> list[Any]:
-        """The task's results, brought here in the parts' order."""
+    def stream(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Iterator[Any]:
+        """The task's results, brought here in the parts' order, a few at a time."""
 
     @abstractmethod
     def only(self, numbers: Sequence[int]) -> "Parts": ...
+
+    def gather(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> list[Any]:
+        return list(self.stream(task, *arguments, heartbeat=heartbeat))
+
+    def total(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Any:
+        """The sum of the task's results, which must not depend on the order of adding."""
+        return add_up(self.stream(task, *arguments, heartbeat=heartbeat))
 
 
 @dataclass(frozen=True)
@@ -41,14 +48,10 @@ class LocalParts(Parts):
         makers = [partial(_run, task, *each) for each in zip(self.makers, *arguments, strict=True)]
         return self.holding(*(make() for make in makers)) if self.kept else LocalParts(makers)
 
-    def gather(
-        self, task: Task, *arguments: Sequence[Any], heartbeat: Callable[[], None]
-    ) -> list[Any]:
-        results = []
+    def stream(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Iterator[Any]:
         for each in zip(self.makers, *arguments, strict=True):
             heartbeat()
-            results.append(_run(task, *each))
-        return results
+            yield _run(task, *each)
 
     def only(self, numbers: Sequence[int]) -> Parts:
         return LocalParts([self.makers[number] for number in numbers], self.kept)
@@ -56,6 +59,10 @@ class LocalParts(Parts):
 
 def same(value: Any) -> Any:
     return value
+
+
+def add_up(values: Iterable[Any]) -> Any:
+    return reduce(operator.add, values)
 
 
 def _run(task: Task, make: Callable[[], Any], *arguments: Any) -> Any:

@@ -35,7 +35,7 @@ def check_fit(
             f"there are {n_rows}. Raise it to {math.ceil(n_rows / n_clusters)}, or add clusters."
         )
     n_centroid_values = min(n_clusters * n_columns, n_values or math.inf)
-    needed = BYTES_PER_CENTROID_VALUE * n_centroid_values + BYTES_PER_ROW * n_rows
+    needed = BYTES_PER_CENTROID_VALUE * n_centroid_values
     if needed > 2**28 and needed > (present := psutil.virtual_memory().total):
         raise LimitExceededError(
             f"{n_clusters:,} clusters of {n_rows:,} x {n_columns:,} rows need about "
@@ -87,14 +87,8 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
         chosen["coreset_size"] = coreset_size(options, n_clusters)
         if options.algorithm == "auto" and not options.coreset_size:
             chosen["coreset_size"] = _sharded_coreset_size(options, rows, n_clusters)
-    elif (
-        rows.is_sharded
-        and not has_start
-        and chosen.get("init", options.init) not in ("mcmc", "random")
-    ):
-        raise InvalidOptionError(
-            f"init={options.init!r} keeps a value for every row. On shards use 'mcmc'."
-        )
+    elif not has_start:
+        require_seedable(rows, chosen.get("init", options.init))
     if options.tol == "auto":
         chosen["tol"] = _progressive_tol(len(rows)) if algorithm == "progressive" else 1e-4
     if options.n_init == "auto" or has_start:
@@ -102,6 +96,20 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
             _n_init(rows, n_clusters) if algorithm == "hartigan" and not has_start else 1
         )
     return options.model_copy(update=chosen)
+
+
+def second_try(asked: FitOptions, plan: FitOptions) -> FitOptions | None:
+    """The plan to follow if this one overlooks a group, where the choice of seeds was ours."""
+    if asked.init == asked.algorithm == "auto" and not asked.chain_length and plan.init != "greedy":
+        return plan.model_copy(update={"init": "greedy", "chain_length": None, "n_init": 2})
+    return None
+
+
+def require_seedable(rows: Rows, init: str) -> None:
+    if rows.is_sharded and init not in ("mcmc", "random"):
+        raise InvalidOptionError(
+            f"init={init!r} keeps a value for every row. On shards use 'mcmc'."
+        )
 
 
 def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:

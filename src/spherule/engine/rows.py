@@ -1,8 +1,9 @@
 """What an algorithm may ask of its rows. Each kind of rows answers with its own kernels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -68,6 +69,11 @@ class Rows(ABC):
         return [0]
 
     @property
+    def spans(self) -> list[slice]:
+        """Each shard's rows. Work on a value for every row goes span by span, to save memory."""
+        return [slice(*ends) for ends in pairwise([*self.firsts, len(self)])]
+
+    @property
     @abstractmethod
     def n_columns(self) -> int: ...
 
@@ -125,9 +131,14 @@ class Rows(ABC):
     def gather(self, task: Task, *arguments: Sequence[Any]) -> list[Any]:
         return self.parts.gather(task, *arguments, heartbeat=self.threads.heartbeat)
 
-    def keep(self, mask: NDArray[np.bool_]) -> Self:
-        """As `take`, for nearly all of the rows: they stay where they are."""
-        return self.take(np.flatnonzero(mask))
+    def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
+        """Arrays with a value for each row, given those of each span."""
+        [whole] = pieces
+        return whole
+
+    def without(self, numbers: NDArray[np.int64]) -> Self:
+        """All but these ascending rows. The others stay where they are."""
+        return self.take(np.delete(np.arange(len(self)), numbers)) if len(numbers) else self
 
     def weighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)

@@ -27,10 +27,30 @@ def draw(masses: Array, n_draws: int, rng: np.random.Generator) -> NDArray[np.in
     return np.searchsorted(bounds[:-1], targets, side="right")
 
 
+def draw_from_spans(
+    spans: list[slice], masses: Callable[[slice], Array], n_draws: int, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """As `draw`, with the masses of one span in memory at a time."""
+    if len(spans) == 1:
+        return draw(masses(spans[0]), n_draws, rng)
+    totals = np.array([masses(span).sum() for span in spans])
+    owners, numbers = draw(totals, n_draws, rng), np.empty(n_draws, np.int64)
+    for owner, count in zip(*np.unique(owners, return_counts=True), strict=True):
+        numbers[owners == owner] = spans[owner].start + draw(masses(spans[owner]), count, rng)
+    return numbers
+
+
 def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:
     """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
     costs *= costs > rows.geometry.resolution * abs(rows.bases)
     return costs if alpha == 1 else costs + (alpha - 1)
+
+
+def weigh_clusters(n_clusters: int, labels: Array, weights: Array, costs: Array) -> Floats:
+    """Each cluster's weight, over its weighted cost. Rows without a cluster count nowhere."""
+    bins = np.add(labels, 1, dtype=np.intp)
+    sums = [np.bincount(bins, terms, n_clusters + 1) for terms in (weights, weights * costs)]
+    return np.array(sums, np.float64)[:, 1:]
 
 
 def draw_by_cost(
@@ -82,10 +102,7 @@ def _measure(centroids: Matrix, alpha: float, rows: Rows) -> _Measured:
 
 
 def _sum(n_clusters: int, measured: _Measured) -> Floats:
-    labels, weights, costs = measured
-    return np.stack(
-        [np.bincount(labels, terms, n_clusters) for terms in (weights, weights * costs)]
-    )
+    return weigh_clusters(n_clusters, *measured)
 
 
 def _draw(

@@ -69,11 +69,12 @@ class Space:
             matrix = self._pad(tidy(matrix), threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
 
-    def widened(self, matrix: Matrix, centroids: Matrix) -> tuple[Self, Matrix]:
+    def widened(self, matrix: Matrix, centroids: Matrix, threads: Threads) -> tuple[Self, Matrix]:
         """A space that also holds the matrix's columns, and the centroids moved into it."""
         if self.columns is None:
             return self, centroids
-        columns = np.union1d(self.columns, _in_use(matrix))
+        in_use = parts_of(matrix).gather(_in_use, heartbeat=threads.heartbeat)
+        columns = np.unique(np.concatenate([self.columns, *in_use]))
         n_added = len(columns) - len(self.columns)
         others = np.arange(len(self.columns), centroids.shape[1]) + n_added
         places = np.concatenate([np.searchsorted(columns, self.columns), others])

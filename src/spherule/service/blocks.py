@@ -1,7 +1,7 @@
 """Rows as a few matrices, each of which knows the numbers that its rows have in the corpus."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,12 @@ class Block:
         require_unchanged([self])
         return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
 
+    def cut(self, n_parts: int) -> Iterator["Block"]:
+        """Blocks of equal length that copy none of its rows. Stored indexes rely on the cuts."""
+        for number in range(n_parts):
+            span = slice(len(self) * number // n_parts, len(self) * (number + 1) // n_parts)
+            yield replace(self, numbers=self.numbers[span], rows=_view(self.rows, span))
+
 
 def require_unchanged(blocks: Iterable[Block]) -> None:
     for block in blocks:
@@ -92,12 +98,6 @@ def extended(blocks: Sequence[Block], later: Iterable[Block]) -> tuple[Block, ..
     return tuple(map(joined, groups))
 
 
-def as_slice(places: RowNumbers) -> slice | RowNumbers:
-    """Ascending places as a slice if they have no gap, so that taking them copies nothing."""
-    is_run = len(places) and places[-1] - places[0] == len(places) - 1
-    return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
-
-
 def located(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[tuple[Block, RowNumbers]]:
     """Each block that holds some of these ascending rows, and their places in it."""
     for block in filter(len, blocks):
@@ -115,16 +115,26 @@ def take(blocks: Sequence[Block], numbers: RowNumbers) -> Any:
     return joined(list(pieces(blocks, numbers))).rows
 
 
-def write_live(folder: Path, blocks: Sequence[Block], live: Mask) -> int:
+def write_live(folder: Path, blocks: Iterable[Block], live: Mask) -> int:
     """Copy the live rows into a folder, a part at a time. Returns the number of columns."""
+    n_columns = 0
     for block in blocks:
-        places = np.flatnonzero(live[block.numbers])
-        for part in np.array_split(places, 1 + block.rows.size // COPIED_VALUES):
-            piece = block.at(part)
+        for part in block.cut(1 + (block.rows.size + len(block)) // COPIED_VALUES):
+            piece = part.at(np.flatnonzero(live[part.numbers]))
             disk.append_array(folder / "numbers.npy", piece.numbers)
             disk.append_rows(folder, piece.rows)
-    require_unchanged(blocks)
-    return max(block.rows.shape[1] for block in blocks)
+        require_unchanged([block])
+        n_columns = max(n_columns, block.rows.shape[1])
+    return n_columns
+
+
+def _view(rows: Any, span: slice) -> Any:
+    if not sparse.issparse(rows):
+        return rows[span]
+    starts = rows.indptr[span.start : span.stop + 1]
+    # SciPy copies a small view of a large array, but not an array made anew over the same memory.
+    parts = (np.asarray(whole[starts[0] : starts[-1]].data) for whole in (rows.data, rows.indices))
+    return sparse.csr_array((*parts, starts - starts[0]), (len(starts) - 1, rows.shape[1]))
 
 
 def widened(rows: Any, n_columns: int) -> Any:

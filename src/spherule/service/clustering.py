@@ -9,12 +9,13 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -23,24 +24,13 @@ from spherule.engine import insights
 from spherule.engine.insights import Lineage
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
-from spherule.service import membership
+from spherule.service import fitters, membership
+from spherule.service.fitters import Fitter, Listener, Names, Problem
 from spherule.service.options import ModelOptions
 from spherule.text.topics import N_LABEL_PARTS, Topic, describe_topics
 
 N_NAMED_DOCUMENTS = 10
 N_READ_TEXTS, N_READ_PER_CLUSTER = 20_000, 50
-
-Listener = Callable[[engine.Progress], None]
-Names = Sequence[str] | None
-"""What each column counts, where that is known."""
-
-
-class Ancestor(NamedTuple):
-    """The model that an update or a refit starts from."""
-
-    centroids: engine.Centroids
-    lineage: Lineage
-    columns: Names = None
 
 
 @dataclass(frozen=True)
@@ -62,89 +52,15 @@ class Clustering:
 def cluster_documents(
     documents: Documents,
     options: ModelOptions,
-    on_progress: Listener = lambda progress: None,
-    ancestor: Ancestor | None = None,
-) -> Clustering:
-    """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms."""
-
-    def fit(rows: engine.Matrix, names: Names) -> tuple[engine.Fit, Lineage]:
-        plain, weights = options.for_engine(), documents.weights
-        if ancestor is None:
-            result = engine.fit(rows, plain, weights=weights, on_progress=on_progress)
-            return result, Lineage.first(len(result.centroids))
-        return insights.refit(
-            rows,
-            plain,
-            ancestor.centroids,
-            ancestor.lineage,
-            columns=_new_columns(ancestor, rows, names),
-            weights=weights,
-            on_progress=on_progress,
-        )
-
-    return described(documents, options, fit, on_progress)
-
-
-def _new_columns(ancestor: Ancestor, rows: engine.Matrix, names: Names) -> Any:
-    """Where each of the ancestor's columns is among those of the rows, or -1."""
-    if not names or not ancestor.columns:
-        return "same" if sparse.issparse(rows) else None
-    n_columns = ancestor.centroids.space.n_columns
-    places = {name: column for column, name in enumerate(names[: rows.shape[1]]) if name}
-    found = [places.get(name, -1) for name in ancestor.columns[:n_columns]]
-    return np.pad(found, (0, n_columns - len(found)), constant_values=-1)
-
-
-def update_clusters(
-    documents: Documents,
-    n_earlier: int,
-    ancestor: Ancestor,
-    options: ModelOptions,
-    on_progress: Listener = lambda progress: None,
-) -> Clustering:
-    """Move centroids towards the vectors that follow the first `n_earlier`, then label them all."""
-
-    def update(rows: engine.Matrix, names: Names) -> tuple[engine.Fit, Lineage]:
-        started, warnings, centroids = time.perf_counter(), [], ancestor.centroids
-        weights = np.ones(len(documents)) if documents.weights is None else documents.weights
-        batch = membership.within(rows[n_earlier:], centroids.space.n_columns)
-        if batch.size < rows[n_earlier:].size:
-            warnings.append("Columns that the model was not fitted on moved no centroid. Refit.")
-        moved = engine.update(centroids, batch, weights=weights[n_earlier:], decay=options.decay)
-        labels, similarities = membership.place(moved, rows)
-        weights = np.where(labels >= 0, weights, 0)
-        # A similarity is that of no cost, less the cost.
-        cost = float(weights @ (moved.space.geometry.similarities(0.0) - similarities))
-        result = engine.Fit(
-            centroids=moved,
-            labels=labels,
-            similarities=similarities,
-            cost=cost,
-            mean_similarity=float(weights @ similarities / weights.sum()),
-            options=options.for_engine(),
-            history=[cost],
-            statistics={},
-            timings={"updating": time.perf_counter() - started},
-            warnings=warnings,
-            n_clusters_scores={},
-            moved=np.zeros(len(labels), bool),
-        )
-        ids = ancestor.lineage.ids
-        return result, ancestor.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
-
-    is_tfidf = options.features == "tfidf"
-    return described(documents, options, update, on_progress, learned_columns=is_tfidf)
-
-
-def described(
-    documents: Documents,
-    options: ModelOptions,
-    fit_rows: Callable[[engine.Matrix, Names], tuple[engine.Fit, Lineage]],
     on_progress: Listener,
+    fitter: Fitter = fitters.afresh,
     *,
     learned_columns: bool = False,
 ) -> Clustering:
-    """Set `learned_columns` if the vectors are the tf-idf rows of these same texts."""
+    """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms.
+
+    Set `learned_columns` if the vectors are the tf-idf rows of these same texts.
+    """
     timings: dict[str, float] = {}
 
     @contextmanager
@@ -160,7 +76,7 @@ def described(
         with stage("features", 0):
             vocabulary, rows = text.Vocabulary.fit(documents.texts, options.language)
         names, learned_columns = vocabulary.stems, True
-    fit, lineage = fit_rows(rows, names)
+    fit, lineage = fitter(Problem(rows, documents.weights, names, options, on_progress))
     n_clusters = len(fit.centroids)
     with stage("terms", 1):
         if vocabulary:
@@ -182,7 +98,7 @@ def described(
         silhouette=silhouette,
         baseline=baseline,
         timings=timings | fit.timings,
-        warnings=[*fit.warnings, *name_unassigned(documents, fit.labels)],
+        warnings=[*fit.warnings, *name_unassigned(fit.labels, documents.ids.take, vocabulary)],
     )
 
 
@@ -227,12 +143,16 @@ def _column_topics(rows: Any, names: Names, labels: Any, n_clusters: int) -> lis
     return [Topic(", ".join(terms[:N_LABEL_PARTS]), terms, []) for terms in every]
 
 
-def name_unassigned(documents: Documents, labels: NDArray[np.int32]) -> Iterator[str]:
+def name_unassigned(
+    labels: NDArray[np.int32],
+    ids_at: Callable[[NDArray[np.int64]], pa.Array],
+    vocabulary: text.Vocabulary | None,
+) -> Iterator[str]:
     rows = np.flatnonzero(labels < 0)
     if len(rows):
-        cause = "no usable term" if documents.vectors is None else "a vector of zeros"
+        cause = "no usable term" if vocabulary else "a vector of zeros"
         first = rows[:N_NAMED_DOCUMENTS]
-        named = zip(first, documents.ids.take(first).to_pylist(), strict=True)
+        named = zip(first, ids_at(first).to_pylist(), strict=True)
         names = ", ".join(f"row {row}" if id_ is None else repr(id_) for row, id_ in named)
         more = ", and more" if len(rows) > len(first) else ""
         yield f"Documents left unassigned for having {cause} ({len(rows)}): {names}{more}."

@@ -58,7 +58,8 @@ def compact(
     """Segments that stand for the snapshot's. If it `erases`, none holds anything outdated."""
     stored = corpus.segments[: len(snapshot.segments)]
     is_current = np.zeros(len(snapshot.table), bool)
-    is_current[snapshot.entries[snapshot.live]] = True
+    for batch in snapshot.live_batches():
+        is_current[snapshot.entries[batch.rows]] = True
     row_starts = np.cumsum([0, *(len(segment.ids) for segment in snapshot.segments)])
     entry_starts = np.cumsum([0, *(len(segment.table) for segment in snapshot.segments)])
     # A number as small as a row's says nothing of its document. A long one may be a phone's.
@@ -69,7 +70,7 @@ def compact(
         terms = next((part.terms for part in snapshot.segments[group][::-1] if part.terms), None)
         merger = Merger(
             parts=snapshot.segments[group],
-            ids=_without_dead(snapshot.ids[rows], snapshot.live[rows], most_digits),
+            ids=_without_dead(snapshot.stored_ids[rows], snapshot.live[rows], most_digits),
             terms=purge.terms if purge and terms else terms,
             table=snapshot.table[entries],
             is_current=is_current[entries],
@@ -85,8 +86,10 @@ def compact(
         yield record.but(stale_since=min(times, default=None))
 
 
-def _without_dead(ids: pa.Array, live: Mask, most_digits: int) -> pa.Array:
+def _without_dead(ids: pa.ChunkedArray, live: Mask, most_digits: int) -> pa.ChunkedArray:
     """Blank the ids of dead rows, but for plain numbers, which the counter must go on skipping."""
+    if live.all():
+        return ids
     is_number = pc.and_(pc.ascii_is_decimal(ids), pc.less_equal(pc.binary_length(ids), most_digits))
     return pc.if_else(pc.or_(pa.array(live), is_number), ids, "")
 
@@ -96,7 +99,7 @@ class Merger:
     """Neighbouring segments, and what of them is to be kept."""
 
     parts: Sequence[Segment]
-    ids: pa.Array
+    ids: pa.ChunkedArray
     terms: list[str] | None
     table: pa.Table
     is_current: Mask

@@ -14,7 +14,6 @@ from spherule.service.records import (
     Comparison,
     Corpus,
     Failure,
-    FeatureSet,
     Job,
     Model,
     Progress,
@@ -76,7 +75,7 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     assert job.comparison
     store, model = attempt.store, attempt.store.get(Model, job.parent)
     _, snapshot = pinned(store, job)
-    features = pinned_features(attempt, job, model.features, FeatureSet(), snapshot)
+    features = pinned_features(attempt, job, model.features, snapshot)
     stored = StoredComparison(
         asked=job.comparison,
         revision=job.revision,

@@ -96,11 +96,11 @@ def _with_words_in_use(
 def _describe_again(store: Store, corpus: Corpus, snapshot: Snapshot, model: Model) -> None:
     """Give each cluster the terms, phrases and label of the documents that are in it now."""
     record = corpus.features[model.features].but(indexes={})
-    features = Features.load(store.corpus_folder(corpus.id), corpus, record, snapshot)
+    features = Features.stored(store.corpus_folder(corpus.id), corpus, record, snapshot).completed()
     with suppress(NotFoundError), store.reading(model):  # It may be deleted meanwhile.
         labels = LoadedModel.of(model, model_files.load(store, model), features).membership.labels
         vectors = snapshot.vectors if snapshot.terms else []
-        seen = snapshot.sample(vectors)
+        seen = snapshot.live_at(snapshot.sample(vectors))
         topics = clustering.topics_of(
             snapshot.documents_at(seen, vectors if len(seen) else []),
             labels[seen],

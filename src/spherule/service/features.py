@@ -1,19 +1,18 @@
 """A corpus's rows under one feature set: its vectors, or its texts' tf-idf rows or embeddings."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spherule import text
-from spherule.engine.search import Index
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents
-from spherule.service import blocks, disk, filters
+from spherule.service import blocks, filters, indexes
 from spherule.service.blocks import Block, Mask
 from spherule.service.records import Corpus, FeatureSet
 from spherule.service.segments import Shape
@@ -21,6 +20,7 @@ from spherule.service.snapshot import Snapshot
 
 MIN_INDEXED_ROWS = 1000  # Fewer are searched exactly in about the time that a request takes anyway.
 MAX_KEPT_SELECTIONS = 16
+MAX_MADE_ROWS = 1 << 16  # At once: 100 MB of the default encoder's.
 
 Selection = list[tuple[Block, Mask | None]]
 """The blocks that have wanted rows, each with a mask unless all of its rows are wanted."""
@@ -48,16 +48,15 @@ class Features:
     _selections: dict[str, Selection] = field(default_factory=dict, init=False)
 
     @classmethod
-    def load(
+    def stored(
         cls,
         folder: Path,
         corpus: Corpus,
         record: FeatureSet,
         snapshot: Snapshot,
         known: "Features | None" = None,
-        on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> "Features":
-        """Open the stored rows and their indexes, and make the rows of any later texts."""
+        """Open the rows and the indexes that are on disk."""
         vocabulary = (
             known.vocabulary if known and known.record.vocabulary == record.vocabulary else None
         )
@@ -72,11 +71,9 @@ class Features:
                 for segment in snapshot.segments
                 if segment.vectors is not None
             ]
-        opened = [_with_index(block, folder, record, known) for block in stored]
-        features = cls(record, Shape(corpus.kind, corpus.n_columns), vocabulary, snapshot, ())
-        if record.is_of_texts:
-            opened += features._made_from(record.n_stored, known, on_progress)
-        return replace(features, blocks=tuple(filter(len, opened)))
+        parts = (part for block in stored for part in _indexed(block, folder, record, known))
+        shape = Shape(corpus.kind, corpus.n_columns)
+        return cls(record, shape, vocabulary, snapshot, tuple(filter(len, parts)))
 
     @property
     def nbytes(self) -> int:
@@ -88,11 +85,30 @@ class Features:
         """Whether few rows are left to be searched one by one."""
         return sum(len(b) for b in self.blocks if b.index is None) < 2 * MIN_INDEXED_ROWS
 
+    @property
+    def lacks_rows(self) -> bool:
+        """Texts' rows that were stored for a later revision leave out what it had deleted."""
+        live, n_stored = self.snapshot.live, self.record.n_stored
+        held = (one.numbers[: np.searchsorted(one.numbers, len(live))] for one in self.blocks)
+        n_held = sum(np.count_nonzero(live[numbers]) for numbers in held)
+        return bool(n_held < np.count_nonzero(live[:n_stored]))
+
+    def completed(
+        self,
+        known: "Features | None" = None,
+        on_progress: Callable[[float], None] = lambda fraction: None,
+    ) -> "Features":
+        """With the rows of the texts that came after the stored ones, made in memory."""
+        if not self.record.is_of_texts:
+            return self
+        later = self.made_from(self.record.n_stored, known, on_progress)
+        return replace(self, blocks=(*self.blocks, *later))
+
     def following(self, snapshot: Snapshot) -> "Features":
         """These features in a snapshot that has more segments."""
         moved = replace(self, snapshot=snapshot)
         if self.record.is_of_texts:
-            later = list(moved._made_from(self.snapshot.n_rows, None))
+            later = list(moved.made_from(self.snapshot.n_rows))
         else:
             later = snapshot.vectors[len(self.snapshot.vectors) :]
         return replace(moved, blocks=blocks.extended(self.blocks, later))
@@ -123,26 +139,34 @@ class Features:
             self._selections[key] = selection
         return selection
 
-    def _made_from(
+    def made_from(
         self,
         first_row: int,
-        known: "Features | None",
+        known: "Features | None" = None,
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> Iterator[Block]:
-        """The rows of the live texts from a row on, but for those that are `known` already."""
-        numbers = self.snapshot.live_from(first_row)
-        n_known = np.searchsorted(numbers, known.snapshot.n_rows) if known else 0
-        if known and n_known:
-            yield Block(numbers[:n_known], blocks.take(known.blocks, numbers[:n_known]))
-        if len(numbers := numbers[n_known:]):
-            documents = Documents(self.snapshot.ids.take(numbers), self.snapshot.texts_at(numbers))
-            yield Block(numbers, self.rows_for(documents, on_progress))
+        """The rows of the live texts from a row on, in batches. The `known` are not made again."""
+        snapshot = self.snapshot
+        n_known = max(known.snapshot.n_rows if known else 0, first_row)
+        if known and len(numbers := first_row + np.flatnonzero(snapshot.live[first_row:n_known])):
+            yield Block(numbers, blocks.take(known.blocks, numbers))
+        n_wanted = np.count_nonzero(snapshot.live[n_known:])
+
+        def report(places: slice, share: float) -> None:
+            on_progress((places.start + share * (places.stop - places.start)) / n_wanted)
+
+        size = min(snapshot.texts_per_batch, MAX_MADE_ROWS)
+        for numbers, places in snapshot.live_batches(size, n_known):
+            report(places, 0)
+            documents = Documents(snapshot.read_ids(numbers), snapshot.texts_at(numbers))
+            yield Block(numbers, self.rows_for(documents, partial(report, places)))
 
 
-def _with_index(block: Block, folder: Path, record: FeatureSet, known: Features | None) -> Block:
+def _indexed(
+    block: Block, folder: Path, record: FeatureSet, known: Features | None
+) -> Iterable[Block]:
     if (name := record.indexes.get(block.name or "")) is None:
-        return block
+        return [block]
     if known and known.record.indexes.get(block.name or "") == name:
-        return next((old for old in known.blocks if old.name == block.name), block)
-    disk.read_manifest(folder / name)
-    return replace(block, index=Index.load(folder / name / "index", rows=block.rows))
+        return [old for old in known.blocks if old.name == block.name] or [block]
+    return indexes.load(folder / name, block)

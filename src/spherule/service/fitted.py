@@ -1,8 +1,9 @@
 """What a fit leaves behind: the model's record, and its arrays."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from spherule import engine
 from spherule.engine import insights
+from spherule.engine.sharded.spool import spool
 from spherule.service.blocks import Mask, RowNumbers
 from spherule.service.clustering import Clustering
 from spherule.service.options import ModelOptions
 from spherule.service.records import Changes, Model, new_id
+from spherule.service.snapshot import BATCH_ROWS, Snapshot
 from spherule.text.topics import Topic
 
 T = TypeVar("T")
@@ -47,20 +50,17 @@ class Fitted:
     _nearest: dict[int, Neighbours] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, clustering: Clustering, live: Mask) -> Self:
-        """A fit of the `live` rows, spread out so that its row numbers are the corpus's."""
-
-        def spread(values: NDArray[Any], filler: int) -> NDArray[Any]:
-            everywhere = np.full(len(live), filler, values.dtype)
-            everywhere[live] = values
-            return everywhere
-
+    def of(cls, clustering: Clustering, snapshot: Snapshot, scratch: Path | None = None) -> Self:
+        """A fit of the live rows, spread out so that its row numbers are the corpus's."""
         fit = clustering.fit
+        labels, similarities = fit.labels, fit.similarities
+        if snapshot.n_live < snapshot.n_rows:
+            labels, similarities = spool(_spread(fit, snapshot.live), scratch)
         return cls(
             centroids=fit.centroids,
-            labels=spread(fit.labels, -1),
-            similarities=spread(fit.similarities, 0),
-            moved=np.flatnonzero(live)[fit.moved],
+            labels=labels,
+            similarities=similarities,
+            moved=snapshot.live_at(np.flatnonzero(fit.moved)),
             lineage=clustering.lineage,
             topics=clustering.topics,
             silhouettes=clustering.silhouette.by_cluster,
@@ -93,6 +93,16 @@ class Fitted:
             return zip(others.tolist(), similarities.tolist(), strict=True)
 
         return remembered(self._nearest, positions, compute)
+
+
+def _spread(fit: engine.Fit, live: Mask) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    n_before = 0
+    for is_live in np.split(live, range(BATCH_ROWS, len(live), BATCH_ROWS)):
+        places = slice(n_before, n_before := n_before + int(np.count_nonzero(is_live)))
+        labels = np.full(len(is_live), -1, fit.labels.dtype)
+        similarities = np.zeros(len(is_live), fit.similarities.dtype)
+        labels[is_live], similarities[is_live] = fit.labels[places], fit.similarities[places]
+        yield labels, similarities
 
 
 def new_record(

@@ -3,21 +3,20 @@
 import hashlib
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from spherule import engine
 from spherule.errors import TooFewRowsError
-from spherule.service import blocks, catalog, disk, jobs, model_files, sharding, sizing
+from spherule.service import blocks, catalog, disk, fitters, jobs, model_files, sharding, sizing
 from spherule.service.blocks import Block
-from spherule.service.clustering import Ancestor, Clustering, cluster_documents, update_clusters
+from spherule.service.clustering import Clustering, cluster_documents
 from spherule.service.corpora import load_snapshot
 from spherule.service.features import Features
-from spherule.service.fitted import Fitted, new_record
+from spherule.service.fitted import new_record
+from spherule.service.fitters import Ancestor, Fitter
 from spherule.service.options import ModelOptions
 from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
 from spherule.service.snapshot import Snapshot
@@ -35,22 +34,22 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
         key = f"embedding-{hashlib.sha256(encoder.encode()).hexdigest()[:16]}"
         vectors = _embed(attempt, job, key, FeatureSet(encoder=encoder), snapshot)
         timings["embedding"] = time.perf_counter() - started
+    fitter: Fitter = fitters.afresh
+    if job.parent:
+        fitter = partial(fitters.from_ancestor, _ancestor(store, store.get(Model, job.parent)))
     if sizing.is_sharded(store.settings, corpus, options):
-        clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options)
+        clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
     else:
-        clustering = cluster_documents(
-            snapshot.live_documents(vectors),
-            options,
-            lambda progress: attempt.report(*progress),
-            _ancestor(store, store.get(Model, job.parent)) if job.parent else None,
-        )
+        documents = snapshot.live_documents(vectors)
+        clustering = cluster_documents(documents, options, attempt.listener, fitter)
     if vocabulary := clustering.vocabulary:
         # Fits of the same texts in the same language make the same rows.
         key = f"tfidf-{job.revision}-{options.language}"
-        rows = Block(snapshot.live_from(0), clustering.rows)
+        batches = snapshot.live_batches(snapshot.texts_per_batch)
+        made = (Block(rows, clustering.rows[places]) for rows, places in batches)
         record = FeatureSet(
             vocabulary=write_vocabulary(store, corpus.id, vocabulary),
-            blocks=[write_block(store, corpus.id, [rows], snapshot)],
+            blocks=[write_block(store, corpus.id, made, snapshot)],
             n_stored=snapshot.n_rows,
         )
     clustering = replace(clustering, timings=timings | clustering.timings)
@@ -60,19 +59,22 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
 def update(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
     parent = store.get(Model, job.parent or "")
-    fitted = model_files.load(store, parent)
-    _, snapshot = pinned(store, job)
-    features = pinned_features(attempt, job, parent.features, FeatureSet(), snapshot)
-    documents = snapshot.live_documents(features.blocks)
-    n_earlier = int(np.count_nonzero(snapshot.live[: job.first_row]))
+    fitted, options = model_files.load(store, parent), job.options or parent.options
+    corpus, snapshot = pinned(store, job)
+    features = pinned_features(attempt, job, parent.features, snapshot)
+    vectors = features.blocks
+    if not len(added := snapshot.live_from(job.first_row)):
+        raise TooFewRowsError("The documents of this update were erased before it ran.")
+    batch = snapshot.documents_at(added, vectors)
+    fitter = partial(fitters.by_update, Ancestor(fitted.centroids, fitted.lineage), batch)
     try:
-        clustering = update_clusters(
-            documents,
-            n_earlier,
-            Ancestor(fitted.centroids, fitted.lineage),
-            job.options or parent.options,
-            lambda progress: attempt.report(*progress),
-        )
+        if sizing.is_large(store.settings, corpus):
+            clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
+        else:
+            documents, is_tfidf = snapshot.live_documents(vectors), options.features == "tfidf"
+            clustering = cluster_documents(
+                documents, options, attempt.listener, fitter, learned_columns=is_tfidf
+            )
     except TooFewRowsError:
         raise TooFewRowsError(
             "No document of this update has a known term or a direction, so none moves a centroid. "
@@ -89,7 +91,7 @@ def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> st
     return catalog.write_folder(store, corpus_id, "vocabulary", write)
 
 
-def write_block(store: Store, corpus_id: str, parts: Any, snapshot: Snapshot) -> str:
+def write_block(store: Store, corpus_id: str, parts: Iterable[Block], snapshot: Snapshot) -> str:
     def write(folder: Path) -> None:
         disk.write_manifest(folder, n_columns=blocks.write_live(folder, parts, snapshot.live))
 
@@ -121,39 +123,47 @@ def pinned(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
     )
 
 
-def pinned_features(
-    attempt: jobs.Attempt, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
-) -> Features:
-    folder = attempt.store.corpus_folder(job.corpus)
+def pinned_features(attempt: jobs.Attempt, job: Job, key: str, snapshot: Snapshot) -> Features:
+    stored = _stored_features(attempt.store, job, key, FeatureSet(), snapshot)
+    return stored.completed(on_progress=partial(attempt.report, "embedding"))
 
+
+def _stored_features(
+    store: Store, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
+) -> Features:
     def load(corpus: Corpus) -> Features:
         record = corpus.features.get(key, empty).but(indexes={})
-        report = partial(attempt.report, "embedding")
-        return Features.load(folder, corpus, record, snapshot, on_progress=report)
+        features = Features.stored(store.corpus_folder(corpus.id), corpus, record, snapshot)
+        if record.is_of_texts and features.lacks_rows:
+            return replace(features, record=record.but(blocks=[], n_stored=0), blocks=())
+        return features
 
-    return catalog.read_files(attempt.store, job.corpus, load)
+    return catalog.read_files(store, job.corpus, load)
 
 
 def _embed(
     attempt: jobs.Attempt, job: Job, key: str, empty: FeatureSet, snapshot: Snapshot
 ) -> list[Block]:
     """Embed the texts that no job has yet, and keep their rows whatever becomes of this fit."""
-    store = attempt.store
-    features = pinned_features(attempt, job, key, empty, snapshot)
-    made = [block for block in features.blocks if block.name is None]
-    written = [write_block(store, job.corpus, made, snapshot)] if made else []
+    store, folder = attempt.store, attempt.store.corpus_folder(job.corpus)
+    features, written = _stored_features(store, job, key, empty, snapshot), []
+    if snapshot.live[(n_stored := features.record.n_stored) :].any():
+        made = features.made_from(n_stored, on_progress=partial(attempt.report, "embedding"))
+        written.append(write_block(store, job.corpus, made, snapshot))
+    # A rival may have stored them first, and then these files go. What is open stays readable.
+    vectors = [*features.blocks, *(Block.load(folder / name) for name in written)]
 
     def keep(transaction: Transaction, job: Job) -> Job:
         corpus = transaction.get(Corpus, job.corpus)
         record = corpus.features.get(key, empty)
-        if written and record.n_stored == features.record.n_stored:
+        if written and record.n_stored == n_stored:
             record = record.but(blocks=[*record.blocks, *written], n_stored=snapshot.n_rows)
         changed = corpus.but(features=corpus.features | {key: record})
         catalog.put_corpus(store, transaction, corpus, changed, written)
         return job
 
     attempt.step(keep)
-    return list(features.blocks)
+    return vectors
 
 
 def _commit(
@@ -175,7 +185,7 @@ def _commit(
         features=key,
     )
     blocks.require_unchanged(snapshot.vectors)
-    model_files.save(store, model, Fitted.of(clustering, snapshot.live))
+    model_files.save(store, model, clustering, snapshot)
     centroids = model_files.pack_centroids(fit.centroids)
     done = Progress(
         stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost, history=fit.history

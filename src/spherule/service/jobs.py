@@ -163,6 +163,9 @@ class Attempt:
             self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
+    def listener(self, progress: tuple[str, float, int, float | None]) -> None:
+        self.report(*progress)
+
     def fail(self, error: SpheruleError) -> None:
         self.step(
             lambda transaction, job: end(transaction, job, status="failed", error=Failure.of(error))

@@ -13,9 +13,10 @@ from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.service import blocks, duplicates, ids, overviews, results, segments
 from spherule.service.blocks import NO_ROWS, Block, RowNumbers
-from spherule.service.clustering import Listener, cluster_documents
+from spherule.service.clustering import cluster_documents
 from spherule.service.features import Features, encoder_named
 from spherule.service.fitted import Fitted, new_record
+from spherule.service.fitters import Listener
 from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
 from spherule.service.records import Comparison, FeatureSet
@@ -62,7 +63,7 @@ class LocalModel:
         block = Block(snapshot.live_from(0), clustering.rows)
         loaded = LoadedModel.of(
             new_record(clustering, options, corpus="local", revision=1, features="local"),
-            Fitted.of(clustering, snapshot.live),
+            Fitted.of(clustering, snapshot),
             Features(record, shape, clustering.vocabulary, snapshot, (block,)),
         )
         return cls(loaded, [warning for batch in batches for warning in batch.warnings])
@@ -128,7 +129,7 @@ def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
     matrices = [batch.vectors for batch in batches if batch.vectors is not None]
     segment = Segment(
         name="local",
-        ids=ids.fill_missing(given, NO_IDS, 0)[0],
+        ids=pa.chunked_array([ids.fill_missing(given, NO_IDS, 0)[0]]),
         table=segments.of_one_file([segments.to_table(batch) for batch in batches]),
         described=numbers,
         retired=repeats,

@@ -7,8 +7,10 @@ import numpy as np
 from spherule import engine
 from spherule.engine.insights import Baseline, Lineage
 from spherule.service import catalog, disk
+from spherule.service.clustering import Clustering
 from spherule.service.fitted import Fitted
 from spherule.service.records import Model
+from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store
 from spherule.text.topics import Topic
 
@@ -20,9 +22,10 @@ def pack_centroids(centroids: engine.Centroids) -> memoryview:
     return buffer.getbuffer()
 
 
-def save(store: Store, model: Model, fitted: Fitted) -> None:
+def save(store: Store, model: Model, clustering: Clustering, snapshot: Snapshot) -> None:
     """Write the folder. All of its text is in the manifest's `topics`."""
     with disk.staging(store.data_dir) as folder:
+        fitted = Fitted.of(clustering, snapshot, folder)
         np.save(folder / "labels.npy", fitted.labels)
         np.save(folder / "similarities.npy", fitted.similarities)
         np.save(folder / "moved.npy", fitted.moved)

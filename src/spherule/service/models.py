@@ -159,9 +159,8 @@ class Models:
             is_latest = nearest.snapshot.names == names
             return nearest if is_latest else nearest.following(self._corpora.snapshot(corpus))
         folder, snapshot = self._store.corpus_folder(corpus.id), self._corpora.snapshot(corpus)
-        features = Features.load(
-            folder, corpus, record, snapshot, known.features if known else None
-        )
+        earlier = known.features if known else None
+        features = Features.stored(folder, corpus, record, snapshot, earlier).completed(earlier)
         features = replace(features, blocks=blocks.extended((), features.blocks))
         if record.encoder:
             encoder_named(record.encoder)

@@ -53,7 +53,7 @@ class Segment:
     """Rows are counted over the whole corpus, so it may describe or retire those of another."""
 
     name: str
-    ids: pa.Array
+    ids: pa.ChunkedArray
     """Of the rows that it adds."""
     table: pa.Table
     """An entry, of text, weight and metadata, for each row in `described`."""
@@ -68,7 +68,7 @@ class Segment:
         manifest = disk.read_manifest(folder)
         return cls(
             name=folder.name,
-            ids=read_tables(folder / "ids.arrows")["id"].combine_chunks(),
+            ids=read_tables(folder / "ids.arrows")["id"],
             table=read_tables(folder / "documents.arrows"),
             described=disk.load_array(folder / "described.npy"),
             retired=disk.load_array(folder / "retired.npy"),

@@ -1,5 +1,6 @@
 """The fit of a corpus too large to hold: shards give the centroids, and a sample describes them."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,27 +8,36 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from spherule import engine, text
-from spherule.engine.insights import Lineage
+from spherule import text
 from spherule.engine.sharded.shards import BYTES_PER_ROW, Shards
+from spherule.engine.sharded.spool import spool
 from spherule.errors import UnavailableError
-from spherule.service import blocks, clustering, disk, jobs
-from spherule.service.blocks import Block, RowNumbers
-from spherule.service.clustering import Clustering
+from spherule.service import blocks, disk, jobs
+from spherule.service.blocks import Block, Mask, RowNumbers
+from spherule.service.clustering import Clustering, cluster_documents, name_unassigned
+from spherule.service.fitters import Fitter, Problem
 from spherule.service.options import ModelOptions
 from spherule.service.records import Job
 from spherule.service.snapshot import Snapshot
+from spherule.service.store import Store
 
 SHARD_BYTES = 64 << 20
 LEAST_SHARDS = 8  # So that a cluster's workers all have some.
 DASK_PATIENCE_SECONDS = 30
 
-Piece = tuple[Block | Path, slice | RowNumbers]
-"""A block or its folder, and some places in it."""
+
+class Piece(NamedTuple):
+    """Some rows of a block."""
+
+    block: Block | Path
+    """Or its folder."""
+    span: slice
+    wanted: Mask | None
+    """Unless all of the span is."""
 
 
 def cluster_corpus(
@@ -36,41 +46,40 @@ def cluster_corpus(
     snapshot: Snapshot,
     vectors: Sequence[Block],
     options: ModelOptions,
+    fitter: Fitter,
 ) -> Clustering:
     """Fit these vectors, or failing those the texts."""
-    store, numbers = attempt.store, snapshot.live_from(0)
-    address, vocabulary, timings = store.settings.dask_scheduler, None, {}
-
-    def report(progress: engine.Progress) -> None:
-        attempt.report(*progress)
-
-    with disk.staging(store.data_dir) as scratch, _connected(address) as client:
+    store, vocabulary, timings = attempt.store, None, {}
+    with disk.staging(store.data_dir) as scratch, _connected(store) as client:
         if not vectors:
             started = time.perf_counter()
             vocabulary = _vectorise(attempt, snapshot, options.language, scratch / "rows")
-            vectors, timings = (
-                [Block.load(scratch / "rows")],
-                {"features": time.perf_counter() - started},
-            )
+            vectors = [Block.load(scratch / "rows")]
+            timings["features"] = time.perf_counter() - started
             options = options.model_copy(update={"language": vocabulary.language.code})
         elif client:  # Upkeep may replace these folders while Dask has yet to read them.
             for name in filter(None, (block.name for block in vectors)):
                 folder = store.corpus_folder(job.corpus) / name
                 shutil.copytree(folder, scratch / name, copy_function=disk.adopt)
-        readers = list(_readers(vectors, numbers, scratch if client else None))
+        readers = list(_readers(vectors, snapshot, scratch if client else None))
         shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
-        weights = snapshot.weights_at(numbers)
-        fit = engine.fit(shards, options.for_engine(), weights=weights, on_progress=report)
+        fit, lineage = fitter(
+            Problem(
+                rows=replace(shards, scratch=scratch),
+                weights=_weights(snapshot, scratch),
+                columns=vocabulary.stems if vocabulary else snapshot.terms,
+                options=options,
+                on_progress=attempt.listener,
+            )
+        )
 
     seen = snapshot.sample(vectors)
-    places = np.searchsorted(numbers, seen)
-    sampled = replace(fit, labels=fit.labels[places], similarities=fit.similarities[places])
-    sample = snapshot.documents_at(seen, vectors)
+    sampled = replace(fit, labels=fit.labels[seen], similarities=fit.similarities[seen])
+    sample = snapshot.documents_at(snapshot.live_at(seen), vectors)
     sample = replace(sample, vectors=blocks.widened(sample.vectors, shards.shape[1]))
-    outcome = sampled, Lineage.first(len(fit.centroids))
-    described = clustering.described(sample, options, lambda *_: outcome, report)
-    everything = replace(
-        sample, ids=snapshot.ids.take(numbers), vectors=None if vocabulary else sample.vectors
+    described = cluster_documents(sample, options, attempt.listener, lambda _: (sampled, lineage))
+    unassigned = name_unassigned(
+        fit.labels, lambda places: snapshot.read_ids(snapshot.live_at(places)), vocabulary
     )
     return replace(
         described,
@@ -78,12 +87,18 @@ def cluster_corpus(
         rows=vectors[0].rows if vocabulary else shards,
         vocabulary=vocabulary,
         timings=described.timings | timings,
-        warnings=[*fit.warnings, *clustering.name_unassigned(everything, fit.labels)],
+        warnings=[*fit.warnings, *unassigned],
     )
 
 
-def _connected(address: str | None) -> AbstractContextManager[Any]:
-    if address is None:
+def _weights(snapshot: Snapshot, scratch: Path) -> Any:
+    if not snapshot.has_weights:
+        return None
+    return spool(([snapshot.weights_at(rows)] for rows, _ in snapshot.live_batches()), scratch)[0]
+
+
+def _connected(store: Store) -> AbstractContextManager[Any]:
+    if (address := store.settings.dask_scheduler) is None:
         return nullcontext()
     from distributed import Client
 
@@ -110,13 +125,14 @@ def _vectorise(
     folder.mkdir()
     for texts in batches():
         disk.append_rows(folder, vocabulary.transform(texts))
-    np.save(folder / "numbers.npy", snapshot.live_from(0))
+    for rows, _ in snapshot.live_batches():
+        disk.append_array(folder / "numbers.npy", rows)
     disk.write_manifest(folder, n_columns=len(vocabulary.stems))
     return vocabulary
 
 
 def _readers(
-    vectors: Sequence[Block], numbers: RowNumbers, shared: Path | None
+    vectors: Sequence[Block], snapshot: Snapshot, shared: Path | None
 ) -> Iterator[Callable[[], Any]]:
     """A function for each shard. With a `shared` folder of the blocks, it can run on any machine.
 
@@ -125,21 +141,26 @@ def _readers(
     n_columns = max(block.rows.shape[1] for block in vectors)
     n_values = sum(block.rows.size for block in vectors) // sum(map(len, vectors))
     row_bytes = (4 << n_values.bit_length()) + BYTES_PER_ROW
-    n_shards = max(LEAST_SHARDS, len(numbers) * row_bytes // SHARD_BYTES)
-    for wanted in filter(len, np.array_split(numbers, n_shards)):
-        pieces: list[Piece] = []
-        for block, places in blocks.located(vectors, wanted):
-            if not shared:
-                pieces.append((block, blocks.as_slice(places)))
-            elif block.name:
-                pieces.append((shared / block.name, blocks.as_slice(places)))
-            else:
-                pieces.append((block.at(places), slice(None)))
+    size = min(1 + SHARD_BYTES // row_bytes, math.ceil(snapshot.n_rows / LEAST_SHARDS))
+    for wanted, _ in snapshot.live_batches(size):
+        pieces = [_piece(*found, shared) for found in blocks.located(vectors, wanted)]
         yield partial(_read, pieces, n_columns)
 
 
+def _piece(block: Block, places: RowNumbers, shared: Path | None) -> Piece:
+    if shared and not block.name:  # It is only in memory, so its rows must travel.
+        return Piece(block.at(places), slice(None), None)
+    span, wanted = slice(int(places[0]), int(places[-1]) + 1), None
+    if len(places) < span.stop - span.start:
+        wanted = np.zeros(span.stop - span.start, bool)
+        wanted[places - span.start] = True
+    return Piece(shared / block.name if shared and block.name else block, span, wanted)
+
+
 def _read(pieces: Sequence[Piece], n_columns: int) -> Any:
-    opened = [Block.load(one) if isinstance(one, Path) else one for one, _ in pieces]
-    blocks.require_unchanged(opened)
-    parts = [block.rows[places] for block, (_, places) in zip(opened, pieces, strict=True)]
+    parts = []
+    for source, span, wanted in pieces:
+        block = Block.load(source) if isinstance(source, Path) else source
+        blocks.require_unchanged([block])
+        parts.append(block.rows[span] if wanted is None else block.rows[span][wanted])
     return blocks.widened(parts[0] if len(parts) == 1 else blocks.stacked(parts), n_columns)

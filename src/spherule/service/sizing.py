@@ -1,5 +1,8 @@
 """How much memory a job needs, and so whether it reads a corpus whole."""
 
+import math
+
+from spherule.engine.matrices import is_sparse
 from spherule.engine.plan import BYTES_PER_CENTROID_VALUE
 from spherule.engine.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
 from spherule.service.blocks import Block
@@ -9,6 +12,13 @@ from spherule.service.records import Corpus
 from spherule.service.settings import Settings
 
 COPIES = 3  # A whole fit joins the stored rows, and then holds its own forms of them.
+BYTES_PER_SHARDED_ROW = 10  # Whether it is live, and where its entry is.
+# What building an index allocates at its peak.
+INDEX_BYTES_PER_VALUE, INDEX_BYTES_PER_NON_ZERO, INDEX_BYTES_PER_ROW = 3, 40, 128
+
+
+def is_large(settings: Settings, corpus: Corpus) -> bool:
+    return _stored_bytes(corpus) > min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
 
 
 def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
@@ -16,24 +26,25 @@ def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> boo
     samples = options.algorithm in ("auto", "coreset")
     streams = options.algorithm in ("lloyd", "minibatch")
     streams &= options.init in ("auto", "mcmc", "random")
-    is_plain = not (options.max_cluster_size or options.from_model)
-    is_large = _stored_bytes(corpus) > min(
-        settings.shard_above_bytes, settings.max_fit_bytes // COPIES
-    )
-    return is_large and is_plain and (samples or streams)
+    return is_large(settings, corpus) and not options.max_cluster_size and (samples or streams)
 
 
 def require_memory(
     settings: Settings, corpus: Corpus, n_centroid_values: int, *, sharded: bool
 ) -> None:
-    n_bytes = min(_stored_bytes(corpus), MEMORY_BUDGET) if sharded else _stored_bytes(corpus)
-    n_bytes += BYTES_PER_ROW * corpus.n_documents + BYTES_PER_CENTROID_VALUE * n_centroid_values
+    if sharded:
+        n_bytes = min(_stored_bytes(corpus), MEMORY_BUDGET) + BYTES_PER_SHARDED_ROW * corpus.n_rows
+    else:
+        n_bytes = _stored_bytes(corpus) + BYTES_PER_ROW * corpus.n_documents
+    n_bytes += BYTES_PER_CENTROID_VALUE * n_centroid_values
     require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
 
 
-def can_index(settings: Settings, block: Block) -> bool:
-    """An index is built in memory. Rows that are too many for that are searched exactly."""
-    return 4 * block.rows.size <= settings.max_fit_bytes // COPIES
+def n_index_parts(settings: Settings, block: Block) -> int:
+    """As few as can each be built within `max_fit_bytes`, since a search visits them all."""
+    per_value = INDEX_BYTES_PER_NON_ZERO if is_sparse(block.rows) else INDEX_BYTES_PER_VALUE
+    n_bytes = per_value * block.rows.size + INDEX_BYTES_PER_ROW * len(block)
+    return min(math.ceil(n_bytes / settings.max_fit_bytes), len(block))
 
 
 def _stored_bytes(corpus: Corpus) -> int:

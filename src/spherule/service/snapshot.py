@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy import sparse
 
 from spherule.formats import Documents
 from spherule.service import blocks
@@ -20,16 +21,21 @@ from spherule.service.blocks import NO_ROWS, Block, Mask, RowNumbers
 from spherule.service.lookup import IdLookup
 from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment, concatenate
 
-BATCH_BYTES = 32 << 20
+BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
 SAMPLE_BYTES, SAMPLE_ROWS = 256 << 20, 500_000
+
+
+class Batch(NamedTuple):
+    rows: RowNumbers
+    places: slice
+    """Where they are among the live rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     segments: tuple[Segment, ...] = ()
-    ids: pa.Array = field(default_factory=lambda: NO_IDS)
     table: pa.Table = field(default_factory=lambda: NO_DOCUMENTS)
-    entries: RowNumbers = field(default_factory=lambda: NO_ROWS)
+    entries: NDArray[np.integer] = field(default_factory=lambda: NO_ROWS)
     """Where in `table` each live row's latest entry is."""
     live: Mask = field(default_factory=lambda: np.ones(0, bool))
     lookup: IdLookup = field(default_factory=IdLookup)
@@ -46,6 +52,17 @@ class Snapshot:
     def names(self) -> list[str]:
         return [segment.name for segment in self.segments]
 
+    @cached_property
+    def stored_ids(self) -> pa.ChunkedArray:
+        """Where they lie, in the segments' mapped files."""
+        chunks = [chunk for segment in self.segments for chunk in segment.ids.chunks]
+        return pa.chunked_array(chunks, NO_IDS.type)
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        """Joined in memory, for quick replies. A job does without."""
+        return self.stored_ids.combine_chunks()
+
     @property
     def nbytes(self) -> int:
         """What it holds in memory. Large arrays are mapped, and the system can page those out."""
@@ -58,6 +75,14 @@ class Snapshot:
             for column in self.table.schema
             if column.name.startswith(METADATA)
         }
+
+    @cached_property
+    def has_weights(self) -> bool:
+        """Whether a live document was given one."""
+        if self.table["weight"].null_count == len(self.table):
+            return False
+        weights = (self.table_at(rows, ["weight"])["weight"] for rows, _ in self.live_batches())
+        return any(some.null_count < len(some) for some in weights)
 
     @property
     def terms(self) -> list[str] | None:
@@ -80,17 +105,18 @@ class Snapshot:
     def extended(self, segments: Sequence[Segment]) -> "Snapshot":
         if not segments:
             return self
-        ids = pa.concat_arrays([self.ids, *(segment.ids for segment in segments)])
-        live = np.concatenate([self.live, np.ones(len(ids) - self.n_rows, bool)])
-        entries = np.concatenate([self.entries, np.full(len(ids) - self.n_rows, -1)])
+        table = concatenate([self.table, *(segment.table for segment in segments)])
+        added = 0, sum(len(segment.ids) for segment in segments)
+        live = np.pad(self.live, added, constant_values=True)
+        dtype = sparse.get_index_dtype(maxval=len(table))
+        entries = np.pad(self.entries.astype(dtype, copy=False), added, constant_values=-1)
         n_entries = len(self.table)
         for segment in segments:
             live[segment.retired] = False
-            entries[segment.described] = np.arange(n_entries, n_entries + len(segment.table))
-            n_entries += len(segment.table)
-        table = concatenate([self.table, *(segment.table for segment in segments)])
+            first, n_entries = n_entries, n_entries + len(segment.table)
+            entries[segment.described] = np.arange(first, n_entries, dtype=dtype)
         segments = (*self.segments, *segments)
-        return replace(self, segments=segments, ids=ids, table=table, entries=entries, live=live)
+        return replace(self, segments=segments, table=table, entries=entries, live=live)
 
     def find(self, ids: Sequence[str] | pa.Array) -> RowNumbers:
         """The live row of each id, or -1."""
@@ -104,6 +130,27 @@ class Snapshot:
     def live_from(self, first_row: int) -> RowNumbers:
         return first_row + np.flatnonzero(self.live[first_row:])
 
+    def live_batches(self, size: int = BATCH_ROWS, first_row: int = 0) -> Iterator[Batch]:
+        """The live rows from one on, at most `size` at a time."""
+        n_before = 0
+        for first in range(first_row, self.n_rows, size):
+            if len(rows := first + np.flatnonzero(self.live[first : first + size])):
+                yield Batch(rows, slice(n_before, n_before := n_before + len(rows)))
+
+    def live_at(self, places: RowNumbers) -> RowNumbers:
+        """The rows that have these ascending places among the live ones."""
+        found = [NO_ROWS]
+        for rows, held in self.live_batches() if len(places) else ():
+            start, stop = np.searchsorted(places, (held.start, held.stop))
+            found.append(rows[places[start:stop] - held.start])
+        return np.concatenate(found)
+
+    def read_ids(self, rows: RowNumbers) -> pa.Array:
+        """Of ascending rows, from `stored_ids`."""
+        chunks = self.stored_ids.chunks
+        pieces = [chunks[n].take(part) for n, part in _split(rows, map(len, chunks))]
+        return pa.concat_arrays([NO_IDS, *pieces])
+
     def ids_at(self, rows: RowNumbers) -> list[str]:
         return self.ids.take(rows).to_pylist()
 
@@ -114,7 +161,7 @@ class Snapshot:
         )
         if not len(rows) or not table.num_columns:
             return table.slice(0, 0)
-        entries = self.entries[rows]
+        entries = self.entries[rows].astype(np.int64)
         if (np.diff(entries) == 1).all():
             return table.slice(entries[0], len(entries))
         # Table.take would first copy all the batches into one.
@@ -139,25 +186,28 @@ class Snapshot:
     def texts_at(self, rows: RowNumbers) -> pa.Array:
         return self.table_at(rows, ["text"])["text"].fill_null("").combine_chunks()
 
+    @property
+    def texts_per_batch(self) -> int:
+        n_fitting = BATCH_BYTES * len(self.table) // (1 + self.table["text"].nbytes)
+        return min(1 + n_fitting, BATCH_ROWS)
+
     def live_texts(self) -> Iterator[pa.Array]:
         """In batches of bounded size."""
-        n_batches = 1 + self.table["text"].nbytes // BATCH_BYTES
-        return map(self.texts_at, filter(len, np.array_split(self.live_from(0), n_batches)))
+        return (self.texts_at(rows) for rows, _ in self.live_batches(self.texts_per_batch))
 
     def weights_at(self, rows: RowNumbers) -> NDArray[np.float64] | None:
-        if self.table["weight"].null_count == len(self.table):
+        if not self.has_weights:
             return None
-        weights = self.table_at(rows, ["weight"])["weight"]
-        return None if weights.null_count == len(rows) else weights.fill_null(1.0).to_numpy()
+        return self.table_at(rows, ["weight"])["weight"].fill_null(1.0).to_numpy()
 
     def sample(self, vectors: Sequence[Block]) -> RowNumbers:
-        """As many live rows as are cheap to hold with their texts: always the same ones."""
-        rows = self.live_from(0)
+        """The places of as many live rows as are cheap to hold with their texts, seeded."""
         n_bytes = self.table["text"].nbytes + sum(4 * block.rows.size for block in vectors)
-        n_wanted = min(len(rows) * SAMPLE_BYTES // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
-        if n_wanted >= len(rows):
-            return rows
-        return np.sort(np.random.default_rng(0).choice(rows, n_wanted, replace=False))
+        n_wanted = min(self.n_live * SAMPLE_BYTES // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
+        if n_wanted >= self.n_live:
+            return np.arange(self.n_live)
+        rng = np.random.default_rng(0)
+        return np.sort(rng.choice(self.n_live, n_wanted, replace=False, shuffle=False))
 
     def live_documents(self, vectors: Sequence[Block]) -> Documents:
         return self.documents_at(self.live_from(0), vectors)
@@ -166,7 +216,7 @@ class Snapshot:
         """What a fit needs of ascending rows, with vectors from these blocks if there are any."""
         texts = self.table_at(rows, ["text"])["text"]
         return Documents(
-            ids=self.ids.take(rows),
+            ids=self.read_ids(rows),
             texts=None if texts.null_count == len(texts) else texts.fill_null("").combine_chunks(),
             vectors=blocks.take(vectors, rows) if vectors else None,
             weights=self.weights_at(rows),

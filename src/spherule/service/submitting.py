@@ -72,7 +72,8 @@ def submit_update(
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
     n_values = model.fitted.centroids.inner.size
-    sizing.require_memory(store.settings, store.get(Corpus, parent.corpus), n_values, sharded=False)
+    settings, corpus = store.settings, store.get(Corpus, parent.corpus)
+    sizing.require_memory(settings, corpus, n_values, sharded=sizing.is_large(settings, corpus))
     options = options if decay is None else options.model_copy(update={"decay": decay})
 
     def queue(transaction: Transaction, corpus: Corpus) -> None:

@@ -3,15 +3,14 @@
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from spherule.engine.search import Index
 from spherule.formats import Documents
-from spherule.service import catalog, compaction, disk, jobs, membership, sizing
-from spherule.service.blocks import Block, require_unchanged
+from spherule.service import catalog, compaction, indexes, jobs, membership, sizing
+from spherule.service.blocks import Block
 from spherule.service.catalog import UNTENDED
 from spherule.service.corpora import load_snapshot, writing
 from spherule.service.features import MIN_INDEXED_ROWS, Features, needs_index
@@ -120,43 +119,46 @@ def put_tended(store: Store, transaction: Transaction, before: Corpus, after: Co
 def _tend_features(
     attempt: jobs.Attempt, corpus: Corpus, record: FeatureSet, snapshot: Snapshot, *, erases: bool
 ) -> FeatureSet:
-    store, indexes = attempt.store, {}
-    load = partial(Features.load, store.corpus_folder(corpus.id), corpus, snapshot=snapshot)
-    features = load(record.but(indexes={}), on_progress=partial(attempt.report, "embedding"))
+    store, names = attempt.store, {}
+    folder = store.corpus_folder(corpus.id)
+    features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
     if record.is_of_texts:
-        names = list(_compacted(store, corpus, features, erases=erases))
-        record = record.but(blocks=names, n_stored=snapshot.n_rows)
-        features = load(record.but(indexes={}), known=None)
+        kept = list(_compacted(attempt, corpus, features, erases=erases))
+        record = record.but(blocks=kept, n_stored=snapshot.n_rows)
+        features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
     large = [block for block in features.blocks if len(block) >= MIN_INDEXED_ROWS]
-    large = [
-        block
-        for block in large
-        if block.name in record.indexes or sizing.can_index(store.settings, block)
-    ]
     curve = record.curve if large else None
     for block in large:
         if (name := record.indexes.get(block.name or "")) is None:
-            index = Index.build(
-                block.rows,
+            write = partial(
+                indexes.write,
+                block=block,
+                n_parts=sizing.n_index_parts(store.settings, block),
                 sample_queries=_sample_queries(store, corpus, features, block),
-                on_progress=lambda progress: attempt.report("indexing", progress.fraction),
+                on_progress=partial(attempt.report, "indexing"),
             )
-            require_unchanged([block])
-            name = catalog.write_folder(store, corpus.id, "index", partial(_write_index, index))
-            curve = index.curve if block is max(large, key=len) else curve
-        indexes[block.name] = name
-    return record.but(indexes=indexes, n_tended=snapshot.n_rows, curve=curve)
+            name = catalog.write_folder(store, corpus.id, "index", write)
+            if block is max(large, key=len):
+                curve = indexes.curve(folder / name, block)
+        names[block.name] = name
+    return record.but(indexes=names, n_tended=snapshot.n_rows, curve=curve)
 
 
-def _compacted(store: Store, corpus: Corpus, features: Features, *, erases: bool) -> Iterator[str]:
-    """Store the rows that were made from texts, in tiers like the segments."""
-    live = features.snapshot.live
-    for group in compaction.tiers(list(map(len, features.blocks))):
-        first, *others = parts = features.blocks[group]
-        if first.name and not others and not (erases and not live[first.numbers].all()):
-            yield first.name
+def _compacted(
+    attempt: jobs.Attempt, corpus: Corpus, features: Features, *, erases: bool
+) -> Iterator[str]:
+    """Store the rows of texts, those that have none yet included, in tiers like the segments."""
+    stored, snapshot, n_stored = features.blocks, features.snapshot, features.record.n_stored
+    sizes = [*map(len, stored), int(np.count_nonzero(snapshot.live[n_stored:]))]
+    later = features.made_from(n_stored, on_progress=partial(attempt.report, "embedding"))
+    for group in compaction.tiers(list(filter(None, sizes))):
+        parts = stored[group]
+        if group.stop > len(stored):
+            yield write_block(attempt.store, corpus.id, chain(parts, later), snapshot)
+        elif len(parts) > 1 or (erases and not snapshot.live[parts[0].numbers].all()):
+            yield write_block(attempt.store, corpus.id, parts, snapshot)
         else:
-            yield write_block(store, corpus.id, parts, features.snapshot)
+            yield parts[0].name or ""
 
 
 def _sample_queries(store: Store, corpus: Corpus, features: Features, block: Block) -> Any:
@@ -169,9 +171,3 @@ def _sample_queries(store: Store, corpus: Corpus, features: Features, block: Blo
         rows = membership.within(given.vectors.rows, block.rows.shape[1])
     has_direction = np.flatnonzero(abs(rows).sum(axis=1))
     return rows[has_direction] if len(has_direction) else None
-
-
-def _write_index(index: Index, folder: Path) -> None:
-    index.save(folder / "index", with_rows=False)
-    disk.write_manifest(folder)
-    disk.sync(*folder.rglob("*"))

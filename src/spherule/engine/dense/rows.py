@@ -69,7 +69,7 @@ class DenseRows(Rows):
         return pack_dense(centroids, self.geometry)
 
     def costs_at(self, vectors: Matrix) -> Array:
-        normals, biases, _ = self.geometry.planes(vectors)
+        normals, biases = self.geometry.planes(vectors)
         padded_normals = np.zeros((len(vectors), padded(self.n_columns)), self.geometry.dtype)
         padded_normals[:, : self.n_columns] = normals
         products = np.empty((len(vectors), len(self)))

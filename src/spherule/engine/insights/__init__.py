@@ -5,7 +5,7 @@ Everywhere, `labels` holds each row's position among the centroids, and -1 leave
 
 from spherule.engine.insights.drift import Drift, measure_drift
 from spherule.engine.insights.duplicates import Duplicates, duplicate_groups
-from spherule.engine.insights.hierarchy import cut_tree, merge_tree
+from spherule.engine.insights.hierarchy import merge_tree
 from spherule.engine.insights.layout import N_MAPPED_ROWS, ClusterMap, draw_map, place_discs
 from spherule.engine.insights.lineage import Lineage, refit
 from spherule.engine.insights.members import (
@@ -20,6 +20,7 @@ from spherule.engine.insights.members import (
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline, calibrate
 from spherule.engine.insights.pairs import DUPLICATE_THRESHOLD, Pairs, similar_pairs
 from spherule.engine.insights.quality import Agreement, Silhouette, agreement, silhouette
+from spherule.engine.merging import cut_tree
 
 __all__ = [
     "DUPLICATE_THRESHOLD",

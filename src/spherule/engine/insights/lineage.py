@@ -12,10 +12,13 @@ from spherule.engine.centroids import Centroids
 from spherule.engine.fitting import Fit, fit
 from spherule.engine.inputs import tidy, tidy_weights
 from spherule.engine.insights.hierarchy import require_few_clusters
-from spherule.engine.matrices import Matrix, of_same_kind, row_products, stack
+from spherule.engine.labelling import Labelling
+from spherule.engine.matrices import Array, Matrix, of_same_kind, row_products, stack
 from spherule.engine.merging import merge_all, separations
-from spherule.engine.monitor import Progress
+from spherule.engine.monitor import Monitor, Progress
 from spherule.engine.options import FitOptions
+from spherule.engine.sampling import weigh_clusters
+from spherule.engine.sharded.shards import sample_of, tidy_or_sharded
 from spherule.engine.space import Space
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
@@ -63,8 +66,8 @@ def refit(
         raise InvalidOptionError(
             f"A refit keeps its metric, {previous.space.metric!r}. Fit a new model to change it."
         )
-    matrix = tidy(matrix)
-    vectors = of_same_kind(_in_new_columns(previous, columns, matrix.shape[1]), matrix)
+    matrix = tidy_or_sharded(matrix, threads := Threads(n_threads, Monitor(on_progress).heartbeat))
+    vectors = of_same_kind(_in_new_columns(previous, columns, matrix.shape[1]), sample_of(matrix))
     alive = np.flatnonzero(
         (row_products(vectors, vectors) > 0) | (not previous.space.geometry.unit_rows)
     )
@@ -87,7 +90,7 @@ def refit(
         require_few_clusters(len(fresh.centroids), "refit")
         holds = len(alive) * (options.max_cluster_size or np.inf) >= matrix.shape[0]
         if alive.size and not (holds and fresh.n_clusters_scores.get(len(alive), 0) >= GOOD_ENOUGH):
-            start = _resized(vectors, fresh, matrix, weights, Threads(n_threads))
+            start = _resized(vectors, fresh, matrix, weights, threads)
     result = run(start.shape[0], start) if alive.size else fresh
     assert result
 
@@ -143,13 +146,17 @@ def _resized(vectors: Matrix, fresh: Fit, matrix: Matrix, weights: Any, threads:
     """Drop the centroids that are cheapest to merge, or add the fresh ones that gain most."""
     space = Space.around(matrix, fresh.options.metric, threads, vectors)
     inner, n_previous = space.rows(vectors, threads).vectors(), vectors.shape[0]
-    labels, costs, _ = space.rows(matrix, threads).nearest(inner)
-    weights = tidy_weights(weights, len(labels))
+    rows = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    nearest = rows.nearest(inner)
     if (n_clusters := len(fresh.centroids)) >= n_previous:
-        gains = weights * (fresh.similarities - space.geometry.similarities(costs))
-        best = np.argsort(-np.bincount(fresh.labels + 1, gains)[1:], kind="stable")
+
+        def gains_in(span: slice) -> Array:
+            gains = fresh.similarities[span] - space.geometry.similarities(nearest.costs[span])
+            return weigh_clusters(n_clusters, fresh.labels[span], rows.weights[span], gains)[1]
+
+        best = np.argsort(-sum(map(gains_in, rows.spans)), kind="stable")
         return stack([vectors, _as_documents(fresh.centroids)[best[: n_clusters - n_previous]]])
-    loads = np.bincount(labels + 1, weights, n_previous + 1)[1:]
+    loads = Labelling.of(rows, inner, nearest).weights
     heaviest_first = np.argsort(-loads, kind="stable")  # A merge keeps the earlier of the two.
     merges = merge_all(inner[heaviest_first], loads[heaviest_first], space.geometry)
     return vectors[np.sort(np.delete(heaviest_first, merges.gone[: n_previous - n_clusters]))]

@@ -97,7 +97,7 @@ def _distinct(
             break
         is_first = np.diff(owners[places], prepend=-1) > 0
         firsts = places[is_first]
-        normals, biases, _ = rows.geometry.planes(points[firsts[np.cumsum(is_first) - 1]])
+        normals, biases = rows.geometry.planes(points[firsts[np.cumsum(is_first) - 1]])
         costs = rows.bases[places] - row_products(points[places], normals) - biases
         is_open[places], is_chosen[firsts] = (costs > bars[places]) & ~is_first, True
     counts = np.bincount(owners[is_chosen], minlength=len(lists))
@@ -109,7 +109,7 @@ def nearest_clusters(
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """For each cluster, or each of `clusters`: the nearest others, best first, and how similar."""
     geometry, points = centroids.space.geometry, centroids.inner.astype(np.float64)
-    normals, biases, _ = geometry.planes(points)
+    normals, biases = geometry.planes(points)
     n_nearest = max(min(n_nearest, len(centroids) - 1), 0)
     found, costs = [], []
     wanted = np.arange(len(centroids)) if clusters is None else np.array(clusters)

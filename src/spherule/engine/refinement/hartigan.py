@@ -3,7 +3,7 @@
 import numpy as np
 
 from spherule.engine.matrices import Array, Matrix
-from spherule.engine.merging import merge_by
+from spherule.engine.merging import cut_tree, merge_by
 from spherule.engine.partition import centroids_of
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
@@ -48,4 +48,5 @@ def _merged_partition(rows: Rows, attempt: Attempt) -> Array:
     products = mover.products()
     lengths = np.sqrt(products.diagonal().clip(min=1e-30))
     separations = 1 - (products + products.T) / (2 * np.outer(lengths, lengths))
-    return merge_by(separations.clip(min=0), lengths).cut(n_clusters)[mover.labels]
+    groups = cut_tree(merge_by(separations.clip(min=0), lengths).tree(), n_clusters)
+    return groups.astype(np.int32)[mover.labels]

@@ -73,7 +73,7 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
         n_idle, best = (0, cost) if cost < best * (1 - attempt.tol) else (n_idle + 1, best)
         if n_met.sum() >= FAIR_SHARE * len(n_met):
             starved = np.flatnonzero(n_met == 0)
-            if starved.size and (strays := worst_served(batch, nearest.costs, len(starved))).size:
+            if starved.size and (strays := worst_served(batch, *nearest[:2], len(starved))).size:
                 starved = starved[: len(strays)]
                 centroids = replace_rows(centroids, starved, batch.take(strays).vectors())
                 support[starved] = 0

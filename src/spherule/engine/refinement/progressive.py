@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, cast
+from spherule.engine.matrices import Array, Matrix
 from spherule.engine.partition import Partition
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.refinement.breathing import merge, split
@@ -121,7 +121,7 @@ class Descent:
         rule = Rule(held=partition.labels[part], masses=masses, hasty=True)
         n_moved = partition.accept(partition.rows.take(part).nearest(self.centroids, rule), part)
 
-        self.centroids = means = cast(partition.centroids(), geometry.dtype)
+        self.centroids = means = partition.centroids().astype(geometry.dtype, copy=False)
         if self.trail is None or geometry.distance is None:  # Overshooting could leave the domain.
             self.trail = means
         else:

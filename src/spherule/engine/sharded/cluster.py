@@ -1,12 +1,16 @@
 """Parts that lie on the workers of a Dask cluster. Dask makes again what a dead worker held."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from distributed import Client, Future, wait
 
-from spherule.engine.parts import Parts, Task, same
+from spherule.engine.parts import Heartbeat, Parts, Task, add_up, same
+
+FETCHED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -20,21 +24,42 @@ class ClusterParts(Parts):
         futures = self.client.map(_call, shared, self.futures, *map(list, arguments), pure=False)
         return ClusterParts(self.client, futures)
 
-    def gather(
-        self, task: Task, *arguments: Sequence[Any], heartbeat: Callable[[], None]
-    ) -> list[Any]:
+    def stream(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Iterator[Any]:
+        return self._fetch(self.derive(task, *arguments).futures, heartbeat)
+
+    def total(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Any:
+        """Each worker adds up its own results, so traffic follows the workers, not the parts."""
         futures = self.derive(task, *arguments).futures
-        try:
-            with self.client.as_current():
-                while not _finish(futures):
-                    heartbeat()
-            return list(self.client.gather(futures))
-        except BaseException:
-            self.client.cancel(futures)
-            raise
+        with self._canceling(futures):
+            self._wait(futures, heartbeat)
+        holders, by_worker = self.client.who_has(futures), defaultdict(list)
+        for future in futures:
+            by_worker[min(holders[future.key], default=None)].append(future)
+        sums = [self.client.submit(add_up, some, pure=False) for some in by_worker.values()]
+        return add_up(self._fetch(sums, heartbeat))
 
     def only(self, numbers: Sequence[int]) -> Parts:
         return ClusterParts(self.client, [self.futures[number] for number in numbers])
+
+    def _fetch(self, futures: list[Future[Any]], heartbeat: Heartbeat) -> Iterator[Any]:
+        with self._canceling(futures):
+            for first in range(0, len(futures), FETCHED_AT_ONCE):
+                self._wait(some := futures[first : first + FETCHED_AT_ONCE], heartbeat)
+                yield from self.client.gather(some)
+
+    def _wait(self, futures: list[Future[Any]], heartbeat: Heartbeat) -> None:
+        heartbeat()
+        with self.client.as_current():
+            while not _finish(futures):
+                heartbeat()
+
+    @contextmanager
+    def _canceling(self, futures: list[Future[Any]]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.client.cancel(futures)
+            raise
 
 
 def _call(task: Task, *arguments: Any) -> Any:

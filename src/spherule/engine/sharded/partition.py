@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from spherule.engine.geometry import Totals
 from spherule.engine.matrices import Matrix
 from spherule.engine.partition import Partition, worst_served
 from spherule.engine.sharded.rows import ShardedRows
@@ -26,10 +25,10 @@ class ShardedPartition(Partition):
         if not empty.size:
             return 0
         labels, costs, _ = self.rows.nearest(self.measured_at)
-        strays = worst_served(self.rows, costs, len(empty))
+        strays = worst_served(self.rows, labels, costs, len(empty))
         movers = self.rows.take(strays)
         joined, left = (
             movers.tally(ends, self.n_clusters) for ends in (empty[: len(strays)], labels[strays])
         )
-        self.totals += joined + Totals(-left.sums, -left.tallies)
+        self.totals += joined - left
         return len(strays)

@@ -1,8 +1,9 @@
 """Rows in shards. Centroids go out to them, and sums and samples come back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from spherule.engine.geometry import Totals
 from spherule.engine.inputs import rows_of
-from spherule.engine.matrices import Array, Matrix, cast, ones, stack
-from spherule.engine.parts import LocalParts, Parts
+from spherule.engine.matrices import Array, Matrix, ones, stack
+from spherule.engine.parts import LocalParts, Parts, Task
 from spherule.engine.rows import NEAREST, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sharded.shards import Shards
+from spherule.engine.sharded.spool import spool
+from spherule.engine.sharded.sums import Unrounded
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
@@ -28,6 +31,7 @@ class ShardedRows(Rows):
     edges: NDArray[np.int64]  # The first row of each shard, and then the number of rows.
     blank: Rows
     values_per_row: float
+    scratch: Path | None
 
     is_sharded = True
 
@@ -43,7 +47,9 @@ class ShardedRows(Rows):
         if not blank.geometry.unit_rows:
             base = sum(parts.gather(_total_base, heartbeat=threads.heartbeat)) / edges[-1]
         bases, density = np.broadcast_to(base, edges[-1]), shards.size / max(edges[-1], 1)
-        return cls(blank.geometry, threads, weights, bases, parts, edges, blank, density)
+        return cls(
+            blank.geometry, threads, weights, bases, parts, edges, blank, density, shards.scratch
+        )
 
     @property
     def parts(self) -> Parts:
@@ -69,11 +75,11 @@ class ShardedRows(Rows):
         """The rows, gathered into memory."""
         wanted = np.arange(*numbers.indices(len(self))) if isinstance(numbers, slice) else numbers
         distinct, places = np.unique(wanted, return_inverse=True)
-        by_shard = np.split(distinct, np.searchsorted(distinct, self.edges[1:-1]))
+        by_shard = self._by_shard(distinct)
         touched = [shard for shard, some in enumerate(by_shard) if len(some)]
         if not touched:
             return self.blank
-        local = [by_shard[shard] - self.edges[shard] for shard in touched]
+        local = [by_shard[shard] for shard in touched]
         matrix = stack(
             self.shards.only(touched).gather(_vectors, local, heartbeat=self.threads.heartbeat)
         )
@@ -81,11 +87,13 @@ class ShardedRows(Rows):
             matrix = matrix[places]
         return rows_of(matrix, self.geometry, self.threads, select(self.weights, wanted))
 
-    def keep(self, mask: NDArray[np.bool_]) -> Self:
-        dropped = [np.flatnonzero(~some) for some in np.split(mask, self.edges[1:-1])]
-        edges = self.edges - np.cumsum([0, *map(len, dropped)])
-        weights = self.weights[: edges[-1]] if _all_ones(self.weights) else self.weights[mask]
-        shards = self.shards.derive(_without, dropped)
+    def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
+        return spool(pieces, self.scratch)
+
+    def without(self, numbers: NDArray[np.int64]) -> Self:
+        edges = self.edges - np.searchsorted(numbers, self.edges)
+        weights = ones(edges[-1]) if _all_ones(self.weights) else np.delete(self.weights, numbers)
+        shards = self.shards.derive(Rows.without, self._by_shard(numbers))
         return replace(
             self, shards=shards, edges=edges, weights=weights, bases=self.bases[: edges[-1]]
         )
@@ -100,16 +108,24 @@ class ShardedRows(Rows):
         return centroids  # Each shard's processor packs them for itself.
 
     def scan(self, packed: Matrix, rule: Rule = NEAREST) -> Nearest:
-        found = self.gather(partial(_nearest, packed, Rule(runners_up=rule.runners_up)))
-        return Nearest(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)))
+        task = partial(_nearest, packed, Rule(runners_up=rule.runners_up))
+        return Nearest(*self.joined(self.shards.stream(task, heartbeat=self.threads.heartbeat)))
 
     def tally(self, labels: Array, n_clusters: int) -> Totals:
-        cut = np.split(labels, self.edges[1:-1])
-        return reduce(Totals.__add__, self.gather(partial(_tally, n_clusters), cut))
+        return self._total(partial(_tally, n_clusters), [labels[span] for span in self.spans])
 
     def tally_nearest(self, centroids: Matrix) -> Totals:
         """One pass of Lloyd's, in which no label leaves its shard."""
-        return reduce(Totals.__add__, self.gather(partial(_tally_nearest, centroids)))
+        return self._total(partial(_tally_nearest, centroids))
+
+    def _total(self, task: Task, *arguments: Sequence[Any]) -> Totals:
+        total: Unrounded = self.shards.total(task, *arguments, heartbeat=self.threads.heartbeat)
+        return total.rounded()
+
+    def _by_shard(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """Ascending rows, as each shard numbers its own."""
+        cut = np.split(numbers, np.searchsorted(numbers, self.edges[1:-1]))
+        return [some - first for some, first in zip(cut, self.firsts, strict=True)]
 
 
 def _all_ones(weights: Array) -> bool:
@@ -128,11 +144,7 @@ def _total_base(rows: Rows) -> float:
 
 
 def _vectors(rows: Rows, numbers: NDArray[np.int64]) -> Matrix:
-    return cast(rows.take(numbers).vectors(), rows.geometry.dtype)
-
-
-def _without(rows: Rows, numbers: NDArray[np.int64]) -> Rows:
-    return rows.take(np.delete(np.arange(len(rows)), numbers)) if len(numbers) else rows
+    return rows.take(numbers).vectors().astype(rows.geometry.dtype, copy=False)
 
 
 def _lengths(rows: Rows) -> Array:
@@ -143,9 +155,9 @@ def _nearest(centroids: Matrix, rule: Rule, rows: Rows) -> Nearest:
     return rows.nearest(centroids, rule)
 
 
-def _tally(n_clusters: int, rows: Rows, labels: Array) -> Totals:
-    return rows.tally(labels, n_clusters)
+def _tally(n_clusters: int, rows: Rows, labels: Array) -> Unrounded:
+    return Unrounded.of(rows.tally(labels, n_clusters))
 
 
-def _tally_nearest(centroids: Matrix, rows: Rows) -> Totals:
-    return rows.tally(rows.nearest(centroids).labels, centroids.shape[0])
+def _tally_nearest(centroids: Matrix, rows: Rows) -> Unrounded:
+    return _tally(centroids.shape[0], rows, rows.nearest(centroids).labels)

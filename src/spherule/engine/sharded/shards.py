@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from spherule.engine.inputs import tidy
-from spherule.engine.matrices import Matrix
-from spherule.engine.parts import LocalParts, Parts, same
+from spherule.engine.matrices import Array, Matrix, is_sparse, of_same_kind
+from spherule.engine.parts import Heartbeat, LocalParts, Parts, same
+from spherule.engine.sharded.spool import spool
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
@@ -26,13 +27,14 @@ class Shards:
     sizes: tuple[int, ...]
     blank: Matrix  # A matrix of the same kind and columns, with no rows.
     size: int  # The values stored, as NumPy and SciPy count them.
+    scratch: Path | None = None  # The folder for labels, if not the system's temporary one.
 
     @classmethod
     def of(
         cls,
         blocks: Sequence[Any],
         client: Any = None,
-        heartbeat: Callable[[], None] = lambda: None,
+        heartbeat: Heartbeat = lambda: None,
     ) -> Self:
         """Blocks are dense or sparse matrices, or functions that read one.
 
@@ -49,9 +51,9 @@ class Shards:
         return cls.over(LocalParts([partial(_read, piece) for piece in pieces]), heartbeat)
 
     @classmethod
-    def over(cls, parts: Parts, heartbeat: Callable[[], None]) -> Self:
+    def over(cls, parts: Parts, heartbeat: Heartbeat) -> Self:
         described = parts.gather(_describe, heartbeat=heartbeat)
-        kinds = {(sparse.issparse(blank), blank.shape[1]) for _, blank, _ in described}
+        kinds = {(is_sparse(blank), blank.shape[1]) for _, blank, _ in described}
         if len(kinds) != 1:
             found = (
                 f"{'sparse' if kind else 'dense'} with {n} columns" for kind, n in sorted(kinds)
@@ -90,6 +92,25 @@ def tidy_or_sharded(given: Any, threads: Threads) -> Matrix | Shards:
     return _of_dask(given, threads.heartbeat)
 
 
+def tidy_like(given: Any, like: Matrix, threads: Threads) -> Matrix | Shards:
+    """As `tidy_or_sharded`, and CSR only if `like` is."""
+    matrix = tidy_or_sharded(given, threads)
+    if not isinstance(matrix, Shards):
+        return of_same_kind(matrix, like)
+    if is_sparse(matrix.blank) == is_sparse(like):
+        return matrix
+    return matrix.map(partial(of_same_kind, like=like[:0]))
+
+
+def per_row(
+    matrix: Matrix | Shards, measure: Callable[[Matrix], Sequence[Array]], heartbeat: Heartbeat
+) -> Sequence[Array]:
+    """The arrays that `measure` would give for the whole matrix, each with one value a row."""
+    if not isinstance(matrix, Shards):
+        return measure(matrix)
+    return spool(matrix.parts.stream(measure, heartbeat=heartbeat), matrix.scratch)
+
+
 def parts_of(matrix: Matrix | Shards) -> Parts:
     return matrix.parts if isinstance(matrix, Shards) else LocalParts.holding(matrix)
 
@@ -99,7 +120,7 @@ def sample_of(matrix: Matrix | Shards) -> Matrix:
     return matrix.blank if isinstance(matrix, Shards) else matrix
 
 
-def _of_dask(array: Any, heartbeat: Callable[[], None]) -> Shards:
+def _of_dask(array: Any, heartbeat: Heartbeat) -> Shards:
     from dask.delayed import delayed
     from distributed import Client
 

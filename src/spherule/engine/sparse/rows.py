@@ -73,7 +73,7 @@ class SparseRows(Rows):
         return self.csr
 
     def costs_at(self, vectors: Matrix) -> Array:
-        normals, biases, _ = self.geometry.planes(vectors)
+        normals, biases = self.geometry.planes(vectors)
         dtype = self.geometry.dtype
         columns = normals.astype(dtype).T
         few = vectors.shape[0] * self.n_columns <= max(self.n_values, 2**18)

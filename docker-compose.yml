@@ -5,6 +5,8 @@ x-spherule: &spherule
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
+  env_file:
+    - {path: spherule.env, required: false}  # Any other SPHERULE_ settings.
   environment: &environment
     SPHERULE_REDIS_URL: redis://redis:6379
   networks: [default, private]

@@ -59,8 +59,11 @@ class Server(uvicorn.Server):
         while True:
             time.sleep(CHORE_SECONDS)
             metrics.send(self._service.store.redis)
-            with suppress(RedisError):
-                self._service.models.catch_up()
+            try:
+                with suppress(RedisError):
+                    self._service.models.catch_up()
+            except Exception:
+                logs.log.exception("Loaded models could not catch up. This is tried again.")
 
 
 def main() -> None:

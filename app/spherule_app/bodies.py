@@ -15,7 +15,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import models_json_schema
 
 from spherule import formats
-from spherule.errors import BodyTooLargeError, InvalidOptionError, UnreadableFileError
+from spherule.errors import (
+    BodyTooLargeError,
+    InvalidOptionError,
+    LimitExceededError,
+    UnreadableFileError,
+)
+from spherule.formats.metadata import MAX_FIELDS
 from spherule.service import disk
 from spherule.service.limits import require_within
 from spherule_app import spooling
@@ -77,6 +83,7 @@ async def read_batch(
     body, limit = await _read(request), request.app.state.service.settings.max_queries
     given = request.query_params.multi_items() if request.scope["query_string"] else []
     options, is_npy = _options(given, schema), _media_type(request) == NPY
+    most = limit + MAX_FIELDS  # The count takes in a filter's fields.
 
     def require_few(items: Sized) -> None:
         require_within(len(items), limit, "max_queries", f"The count of {key}", "Send it in parts.")
@@ -85,6 +92,10 @@ async def read_batch(
         if is_npy:
             require_few(documents := from_npy(body))
             return _validate(options | {key: [None]}, schema), documents
+        if len(body) > SMALL_BODY_BYTES and formats.count_items(body, most) > most:
+            raise LimitExceededError(
+                f"There are more {key} than max_queries, which is {limit:,}. Send them in parts."
+            )
         parsed = _from_json(body, schema, options)
         require_few(items := getattr(parsed, key))
         return parsed, read_items(items)
@@ -97,7 +108,7 @@ async def read_upload(request: Request, options: U) -> AsyncIterator[Upload[U]]:
     """Save a file sent as the body or in a form, and lend it."""
     settings, media_type = request.app.state.service.settings, _media_type(request)
     schema, name = type(options), None
-    stream = _stream(request, "max_upload_bytes")
+    stream = _while_room(_stream(request, "max_upload_bytes"), settings.data_dir)
     with disk.staging(settings.data_dir) as folder:
         with (path := folder / "upload").open("wb") as file:
             if media_type == FORM:
@@ -174,6 +185,12 @@ async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]
             raise BodyTooLargeError(
                 f"The body is larger than {setting}, which is {limit:,}. Send it in parts."
             )
+        yield chunk
+
+
+async def _while_room(stream: AsyncIterator[bytes], folder: Path) -> AsyncGenerator[bytes, None]:
+    async for chunk in stream:
+        disk.require_room(folder, len(chunk))
         yield chunk
 
 

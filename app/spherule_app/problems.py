@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from spherule import errors
 from spherule.service.logs import log
 from spherule.service.records import Failure
+from spherule.service.store import InDoubtError
 from spherule_app.replies import Json
 
 MEDIA_TYPE = "application/problem+json"
@@ -88,6 +89,12 @@ def _as_ours(error: Exception) -> errors.SpheruleError:
             return invalid(error.errors())
         case ClientDisconnect():
             return errors.UnreadableFileError("The body was cut short.")
+        case InDoubtError():
+            log.error("Redis did not confirm a write: %s", error)
+            return errors.UnavailableError(
+                "Redis did not confirm this write, which may have happened. Sending it again is "
+                "safe with the same Idempotency-Key."
+            )
         case RedisConnectionError() | RedisTimeoutError():
             return errors.UnavailableError("Redis is away. Try again shortly.")
         case RedisError():

@@ -15,7 +15,8 @@ from spherule.service.store import Store
 
 def run(service, command, file):
     command = [*SPHERULE, command, file, "--data-dir", service.data_dir]
-    return subprocess.run(command, env=service.environment, capture_output=True, text=True)
+    as_under_cron = service.environment | {"TMPDIR": "/var/tmp"}
+    return subprocess.run(command, env=as_under_cron, capture_output=True, text=True)
 
 
 def store_of(service):

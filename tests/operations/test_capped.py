@@ -71,6 +71,7 @@ def test_an_upload_past_a_limit_is_refused(capped, case):
     [
         ("{model}/search", {"queries": ["card"], "top_k": 10**9}, "max_top_k"),
         ("{model}/assign", {"documents": ["a"] * 100_001}, "max_queries"),
+        ("{model}/assign", {"documents": [[0]] * 10_000_000}, "max_queries"),
         ("/v1/jobs", {"documents": TICKETS, "n_clusters": 10**9}, "max_clusters"),
     ],
 )
@@ -89,6 +90,17 @@ def test_an_upload_larger_than_the_memory_is_stored(capped, in_form):
     assert n_copies * rows.nbytes > SPARE_BYTES
     assert np.array_equal(np.float32(capped.get(f"{corpus}/documents/81919")["vector"]), rows[-1])
     assert capped.http.delete(corpus).is_success
+
+
+def test_fields_that_few_documents_have_take_no_memory_and_are_limited(capped):
+    def add(first):
+        metadata = {f"field {number}": number for number in range(first, first + 600)}
+        return capped.http.post(path, json={"documents": [{"vector": [1], "metadata": metadata}]})
+
+    path = f"/v1/corpora/{capped.upload(npy(random_rows(200_000, 1)), NPY)['id']}/documents"
+    assert add(0).is_success
+    assert_problem(add(600), 422, "limit_exceeded", "1,200 metadata fields")
+    assert capped.get(f"{path}/200000")["metadata"]["field 599"] == 599
 
 
 def test_by_default_a_fit_may_use_less_than_the_machine_has():

@@ -116,6 +116,17 @@ def test_purged_vectors_leave_no_byte_behind_even_if_deleted_earlier(service):
     assert found_ids(service, model, rows[5].tolist(), top_k=1, score="cosine") == ["5"]
 
 
+def test_a_change_of_metadata_keeps_nothing_of_the_next_document(service):
+    documents = [*KEPT[:51], {"id": "hers", "text": "Xanthippe's card"}, *KEPT[51:]]
+    corpus = service.post("/v1/corpora", documents=documents)["id"]
+    changes = {"documents": [{"id": "kept-50", "metadata": {"owner": "another"}}]}
+    service.http.patch(f"/v1/corpora/{corpus}/documents", json=changes).raise_for_status()
+    holders = (service.data_dir / "corpora" / corpus).glob("segment_*/documents.arrows")
+    assert sum(b"Xanthippe" in path.read_bytes() for path in holders) == 1
+    purge(service, corpus, ids=["hers"])
+    assert places_with(service, ["xanthippe"]) == set()
+
+
 def test_a_bag_of_words_loses_the_terms_that_only_they_counted(service):
     bag = zipped({"docword.m.txt": UCI, "vocab.m.txt": "tide\nwater\nxylophagous"})
     corpus = service.upload(bag, "application/zip")["id"]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -16,7 +17,9 @@ from bench import kills, parts
 from bench.service import Service, wait_until
 from tests.service.support import NPY, TICKETS, assert_problem, npy, random_rows
 
-from spherule.service import disk
+from spherule.service import disk, jobs
+from spherule.service.settings import Settings
+from spherule.service.store import Store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, prctl and prlimit")
 
@@ -57,6 +60,25 @@ def test_a_fit_goes_on_through_a_restart_of_redis_and_no_process_outlives_serve(
         assert len(family) == 4
         service.stop(signal.SIGKILL)
         wait_until(lambda: not any(map(parts.is_alive, family)), 10)
+
+
+def test_progress_does_not_restart_a_transaction_but_the_end_of_a_job_does(service):
+    store, job, n_runs = Store(Settings(data_dir=service.data_dir)), start_endless(service), 0
+    path = f"/v1/jobs/{job['id']}"
+
+    def change(rival, transaction):
+        nonlocal n_runs
+        if jobs.unfinished(transaction, job["corpus"]):
+            rival()
+        n_runs += 1
+
+    def await_progress():
+        before = service.get(path)["progress"]
+        wait_until(lambda: n_runs or service.get(path)["progress"] != before)
+
+    store.transact(partial(change, await_progress))
+    store.transact(partial(change, lambda: service.post(f"{path}/cancel")))
+    assert n_runs == 1 + 2
 
 
 def test_sigterm_lets_an_upload_finish_and_refuses_new_clients(tmp_path):
@@ -123,13 +145,13 @@ def test_a_full_disk_is_named_and_leaves_nothing_half_stored(tmp_path):
     with service:
         data_dir = Path(f"/proc/{service.process.pid}/root{service.data_dir}")
         kept = service.post("/v1/corpora", documents=TICKETS)
-        files = sorted(data_dir.glob("corpora/**/*"))
+        files, [redis] = sorted(data_dir.glob("corpora/**/*")), parts.find(service, "redis")
         # The first cannot be received, the second not converted, and the third takes the reserve.
         for megabytes, dtype in ((60, "f4"), (40, "f2"), (36, "f4")):
             content = npy(random_rows(1024 * megabytes, 256).astype(dtype))
             response = service.http.post("/v1/corpora", content=content)
             assert_problem(response, 507, "disk_full")
-        wait_until(lambda: service.http.get("/readyz").is_success)
+        assert parts.is_alive(redis)
         assert list(service.items("/v1/corpora")) == [kept]
         assert sorted(data_dir.glob("corpora/**/*")) == files
         assert not list(data_dir.glob("staging/*"))

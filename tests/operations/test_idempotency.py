@@ -71,9 +71,12 @@ def test_a_key_serves_one_request_but_is_not_used_up_by_a_refusal(post):
 
 def test_of_requests_sent_at_once_only_one_has_an_effect(service, post):
     before = count(service, "/v1/corpora"), count(service, "/v1/jobs")
+    folders = {folder.name for folder in service.data_dir.glob("corpora/*")}
     body = {"documents": TICKETS, "n_clusters": 2}
     with ThreadPoolExecutor(6) as pool:
         replies = list(pool.map(lambda _: post("/v1/jobs", json=body), range(6)))
     assert [reply.status_code for reply in replies] == [202] * 6
+    named = {corpus["id"] for corpus in service.items("/v1/corpora")}
+    assert {folder.name for folder in service.data_dir.glob("corpora/*")} - folders <= named
     assert len({reply.json()["id"] for reply in replies}) == 1
     assert (count(service, "/v1/corpora") - 1, count(service, "/v1/jobs") - 1) == before

@@ -2,10 +2,13 @@ import asyncio
 import gzip
 import io
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
-from tests.service.support import NPY, assert_problem
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tests.service.support import NPY, TICKETS, assert_problem
 
 from spherule import formats
 from spherule.errors import LimitExceededError
@@ -49,6 +52,27 @@ def test_a_large_body_is_refused_by_name(service, is_declared):
     chunks = [b" " * (1 << 19)] * 3
     response = service.http.post("/v1/jobs", content=chunks[0] * 3 if is_declared else iter(chunks))
     assert_problem(response, 413, "body_too_large", "max_json_bytes")
+
+
+def test_included_texts_count_towards_the_size_of_a_reply(service):
+    model = service.fit(documents=[f"{ticket['text']} " * 1000 for ticket in TICKETS], n_clusters=2)
+    request = {"queries": ["card"] * 100, "top_k": 3}
+    assert len(service.post(f"{model}/search", **request)["results"]) == 100
+    response = service.http.post(f"{model}/search", json=request | {"include": ["text"]})
+    assert_problem(response, 422, "limit_exceeded", "max_reply_values")
+
+
+@settings(deadline=None, derandomize=True)
+@given(
+    items=st.lists(
+        st.recursive(st.text('"\\,[]{}a'), lambda inner: st.lists(inner, max_size=3)), min_size=1
+    ),
+    step=st.integers(1, 9),
+)
+def test_items_are_counted_across_any_cut(items, step):
+    with mock.patch("spherule.formats.json_files.COUNTED_BYTES", step):
+        body = json.dumps({"top_k": 1, "queries": items}).encode()
+        assert formats.count_items(body, len(items)) == len(items) - 1
 
 
 def test_a_small_file_cannot_declare_or_unpack_to_a_huge_one(service):

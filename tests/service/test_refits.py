@@ -3,11 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from tests.service.support import (
+    NPY,
     TICKETS,
     assert_problem,
     clusters_of,
     corpus_of,
     mixture,
+    npy,
+    random_rows,
     sparse_documents,
 )
 
@@ -119,3 +122,14 @@ def test_traffic_moves_to_each_refit_with_no_failed_request(service):
         rolling.result()
     assert len({reply["model"] for reply in replies}) > 1
     assert len({reply["assignments"][0]["cluster"] for reply in replies}) == 1
+
+
+def test_a_model_that_a_job_works_from_is_deleted_only_with_cascade(service):
+    corpus = service.upload(npy(random_rows(900, 16)), NPY)["id"]
+    model = service.fit(corpus=corpus, n_clusters=3)
+    endless = service.post("/v1/jobs", corpus=corpus, n_clusters=20, n_init=1_000_000)
+    update = service.post(f"{model}/updates", documents=random_rows(2, 16).tolist())
+    refusal, cascaded = (service.http.delete(f"{model}?cascade={it}") for it in ("false", "true"))
+    service.post(f"/v1/jobs/{endless['id']}/cancel")
+    assert_problem(refusal, 409, "in_use", update["id"])
+    assert (cascaded.status_code, service.wait(update)["status"]) == (204, "canceled")

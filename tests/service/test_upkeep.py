@@ -188,3 +188,13 @@ def test_the_query_key_learns_no_text_or_metadata(strict):
         search(queries=[{"text": "card", "filter": {"unknown": 9}}]),
     ):
         assert_problem(response, 403, "forbidden")
+
+
+def test_the_query_key_gets_only_the_labels_that_users_gave(strict):
+    model = strict.fit(documents=TICKETS, n_clusters=2)
+    strict.http.patch(f"{model}/clusters/0", json={"label": "ours"}).raise_for_status()
+    headers = {"Authorization": f"Bearer {SETTINGS['query_key']}"}
+    body = {"documents": ["card", "parcel"], "n_nearest": 2}
+    assigned = strict.http.post(f"{model}/assign", json=body, headers=headers).json()["assignments"]
+    assert {one["label"] for one in assigned} == {"ours", "cluster 1"}
+    assert {one["label"] for one in assigned[0]["nearest"]} == {"ours", "cluster 1"}

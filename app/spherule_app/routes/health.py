@@ -45,7 +45,7 @@ class _Collector:
         queue, redis = jobs.open_queue(self.store), self.store.redis
         yield from metrics.totals(redis)
         for name, description, value in [
-            ("queue_depth", "Jobs that wait for a worker.", len(queue)),
+            ("queue_depth", "Jobs that wait for a worker.", len(jobs.queued(self.store))),
             ("unfinished_jobs", "Jobs that wait or run.", redis.scard(jobs.UNFINISHED)),
             ("workers", "Workers with a heartbeat.", len(Worker.all(queue=queue))),
             ("disk_free_bytes", "Room in the data directory.", self.store.free_bytes),

@@ -37,7 +37,7 @@ def get_model(model: ModelName, service: ServiceDep) -> Json:
 def delete_model(
     model: ModelName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
 ) -> None:
-    """Delete a model, but not its corpus. While an alias points at it, that takes `cascade`."""
+    """Delete a model, but not its corpus. While an alias or a job uses it, that takes `cascade`."""
     service.models.forget([catalog.delete_model(service.store, model, cascade=query.cascade)])
 
 

@@ -51,7 +51,14 @@ async def assign(model: ModelName, request: Request) -> Json:
     loaded, limit = await service.models.get(model), service.settings.max_reply_values
 
     def answer() -> Json:
-        assignments = queries.assign(loaded, documents, body.n_nearest, body.outlier_rate, limit)
+        assignments = queries.assign(
+            loaded,
+            documents,
+            body.n_nearest,
+            body.outlier_rate,
+            limit,
+            hides_text=request.state.query_only,
+        )
         return Json({"model": loaded.id, "assignments": assignments})
 
     is_large = len(documents) * loaded.membership.n_clusters > SMALL_N_PRODUCTS

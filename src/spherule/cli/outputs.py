@@ -66,12 +66,13 @@ def labelled_rows(
 def _read_rows(file: Path, fields: formats.Fields) -> tuple[pa.Array, pa.Table]:
     """Each row's id in the model, and its columns as the file names them, but for the vector."""
     from spherule.service import ids, segments
+    from spherule.service.tables import of_one_file
 
     tables, given = [], []
     for batch in formats.read(file, fields=replace(fields, keeps_columns=True)):
         given.append(batch.ids.cast(segments.NO_IDS.type))
         tables.append(batch.metadata or pa.table({"id": pa.nulls(len(batch))}))
-    named, rows = pa.concat_arrays(given), segments.of_one_file(tables)
+    named, rows = pa.concat_arrays(given), of_one_file(tables)
     every = ids.fill_missing(named, segments.NO_IDS, 0)[0]
     if "id" in rows.column_names and rows["id"].null_count == len(rows):
         rows = rows.drop_columns("id")

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -50,8 +51,9 @@ def own_redis(settings: Settings, lock: int) -> Iterator[list[Child]]:
             "Neither redis-server nor valkey-server is on PATH. Install one (`apt install "
             "redis-server`, `brew install redis`), or pass --redis-url."
         )
-    folder, socket = settings.data_dir / "redis", settings.redis_socket
+    folder, socket = settings.data_dir / "redis", settings.redis_socket(tempfile.gettempdir())
     folder.mkdir(mode=0o700, exist_ok=True)
+    settings.redis_note.write_text(tempfile.gettempdir())
     options = {
         "dir": folder.resolve(),
         "port": 0,

@@ -3,7 +3,7 @@
 from spherule.formats.documents import Documents, Fields, Kind
 from spherule.formats.exports import WRITERS, write_table
 from spherule.formats.files import read
-from spherule.formats.json_files import parse_json
+from spherule.formats.json_files import count_items, parse_json
 from spherule.formats.objects import from_objects, from_queries
 from spherule.formats.recognition import FORMATS
 
@@ -13,6 +13,7 @@ __all__ = [
     "Documents",
     "Fields",
     "Kind",
+    "count_items",
     "from_objects",
     "from_queries",
     "parse_json",

@@ -17,7 +17,7 @@ from spherule.formats.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, B
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
 BETWEEN_ITEMS = {b"[": re.compile(rb"\],\s*\["), b"{": re.compile(rb"\},\s*\{")}
-GUESSED_BYTES = 1 << 17
+GUESSED_BYTES, COUNTED_BYTES = 1 << 17, 1 << 20
 ESCAPE = re.compile(rb"\\.", re.DOTALL)
 NESTING = np.zeros(256, np.int8)
 NESTING[list(b"[{")], NESTING[list(b"]}")] = 1, -1
@@ -123,16 +123,42 @@ def _whole_items(text: bytes, line: int) -> tuple[list[Any], int]:
     return parse_json(b"[%b]" % text[:cut], line) if cut > 0 else [], cut
 
 
+def count_items(data: bytes, most: int) -> int:
+    """About how many items the values of a JSON object have, counting no further than past `most`.
+
+    Parsed, small items take thirty times their bytes, and all that while no other thread runs.
+    """
+    if sum(map(data.count, b'[{"')) <= most:
+        return 0
+    n_commas, start, depth, opening = 0, 0, 0, b""
+    while start < len(data) and n_commas <= most:
+        text = opening + data[start : (start := start + COUNTED_BYTES)]
+        _, is_comma, depths, in_string = _structure(text)
+        n_commas += int(np.count_nonzero(is_comma & (depth + depths == 2)))
+        depth += depths[-1] if len(depths) else 0
+        is_escaping = (len(text) - len(text.rstrip(b"\\"))) % 2
+        opening = b'"' * in_string + b"\\" * is_escaping
+    return n_commas
+
+
 def _last_separator(items: bytes) -> int:
     """Find the last comma between two items of a list, given the text after its bracket."""
-    masked = ESCAPE.sub(b"__", items)
+    offsets, is_comma, depths, _ = _structure(items)
+    separators = offsets[is_comma & np.logical_and.accumulate(depths >= 0) & (depths == 0)]
+    return int(separators[-1]) if len(separators) else -1
+
+
+def _structure(text: bytes) -> tuple[Any, Any, Any, bool]:
+    """For each bracket, comma and quote: its offset, whether it parts items, and the depth after.
+
+    Last, whether the text ends within a string.
+    """
+    masked = ESCAPE.sub(b"__", text)
     offsets = np.flatnonzero(np.frombuffer(masked.translate(IS_STRUCTURE), np.bool_))
     marks = np.frombuffer(masked, np.uint8)[offsets]
-    outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
-    depth = np.cumsum(NESTING[marks] * outside_strings)
-    in_list = np.logical_and.accumulate(depth >= 0)
-    separators = offsets[(marks == ord(",")) & outside_strings & in_list & (depth == 0)]
-    return int(separators[-1]) if len(separators) else -1
+    in_string = np.logical_xor.accumulate(marks == ord('"'))
+    depths = np.cumsum(NESTING[marks] * ~in_string)
+    return offsets, (marks == ord(",")) & ~in_string, depths, bool(in_string[-1:].any())
 
 
 def _batch(items: list[Any], source: Source, places: Places) -> Batch:

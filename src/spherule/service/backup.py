@@ -19,7 +19,8 @@ from spherule.errors import InUseError, UnreadableFileError
 from spherule.service import disk
 from spherule.service.keys import KEY_FILE
 from spherule.service.metrics import TOTALS
-from spherule.service.store import EPOCH, INSTALLATION, PREFIX, TRASH, Store, Transaction
+from spherule.service.pairing import INSTALLATION
+from spherule.service.store import EPOCH, PREFIX, TRASH, Store, Transaction
 
 MANIFEST, KEYS, FILES = "manifest.json", "redis.jsonl", "data/"
 # What belongs to one installation, and not to the data that it holds.

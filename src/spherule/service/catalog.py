@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from spherule.errors import InUseError, InvalidOptionError, NotFoundError, UnreadableFileError
-from spherule.service import disk
+from spherule.service import disk, jobs
 from spherule.service.records import Alias, Corpus, Model, is_id, new_id
 from spherule.service.store import Reader, Store, Transaction
 
@@ -120,6 +120,14 @@ def remove_models(
             f"The alias {aliases[0].id!r} points at {aliases[0].model}. Move or delete it, or "
             "pass cascade=true."
         )
+    users = [job for job in jobs.unfinished(transaction) if job.parent in model_ids]
+    if users and not cascade:
+        raise InUseError(
+            f"{users[0].id} works from {users[0].parent}. Wait for it, cancel it, or pass "
+            "cascade=true."
+        )
+    for job in users:
+        jobs.end(transaction, job, status="canceled")
     for alias in aliases:
         transaction.delete(alias)
     for model in models:

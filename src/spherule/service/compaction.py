@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spherule.service import blocks, catalog, disk, segments
+from spherule.service import blocks, catalog, disk, segments, tables
 from spherule.service.blocks import Mask
 from spherule.service.records import Corpus, StoredSegment
 from spherule.service.segments import Segment
@@ -77,7 +77,9 @@ def compact(
             live=snapshot.live,
         )
         record = stored[group][-1]
-        if len(merger.parts) > 1 or (erases and merger.drops_something()):
+        # Stored changes of metadata may end in some bytes of a neighbour's text.
+        is_change = purge and len(merger.table) > len(merger.ids)
+        if len(merger.parts) > 1 or is_change or (erases and merger.drops_something()):
             name = catalog.write_folder(store, corpus.id, "segment", merger.write)
             n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
             n_entries = int(merger.is_current.sum())
@@ -116,7 +118,7 @@ class Merger:
         for start in range(0, max(len(self.table), 1), ENTRIES_PER_BATCH):
             batch = slice(start, start + ENTRIES_PER_BATCH)
             kept = self.table[batch].filter(pa.array(self.is_current[batch]))
-            segments.append_table(folder / "documents.arrows", kept.combine_chunks())
+            tables.append(folder / "documents.arrows", kept.combine_chunks())
         vectors = [part.vectors for part in self.parts if part.vectors is not None]
         disk.write_manifest(
             folder,

@@ -1,12 +1,11 @@
 """The job that finds a model's near-duplicates, and the results that the model keeps of it."""
 
-import shutil
 from functools import partial
 
 import numpy as np
 
 from spherule.engine.insights import Duplicates, Pairs
-from spherule.errors import LimitExceededError, NotFoundError
+from spherule.errors import LimitExceededError
 from spherule.service import disk, duplicates, jobs
 from spherule.service.fitting import pinned, pinned_features
 from spherule.service.loaded import LoadedModel
@@ -108,9 +107,4 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
         transaction.put(latest.but(comparisons=kept))
         return jobs.end(transaction, job, **outcome)
 
-    try:
-        attempt.step(commit)
-    except (jobs.SupersededError, NotFoundError):
-        if (latest := store.find(Model, model.id)) is None or stored not in latest.comparisons:
-            shutil.rmtree(folder / stored.name if latest else folder, ignore_errors=True)
-        raise
+    attempt.commit(commit, folder / stored.name)

@@ -17,7 +17,7 @@ from spherule.formats import Documents
 from spherule.service import blocks, catalog, disk, filters, ids, jobs, receipts, segments
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
-from spherule.service.limits import require_storable
+from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
 from spherule.service.segments import NO_DOCUMENTS, NO_IDS, Segment, Shape, Upload
 from spherule.service.snapshot import Snapshot
@@ -73,14 +73,16 @@ class Corpora:
             corpus.id, lambda known: load_snapshot(self._store, corpus, corpus.revision, known)
         )
 
-    def create(self, batches: Iterable[Documents], name: str | None = None) -> Corpus:
+    def create(
+        self, batches: Iterable[Documents], name: str | None = None, rider: Rider | None = None
+    ) -> Corpus:
         with disk.staging(self._store.data_dir) as folder:
             upload = segments.stage(folder, batches, self._store.settings)
             corpus = Corpus(
                 id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
             )
             with _founding(self._store, corpus):
-                return self._append(corpus, upload)[0]
+                return self._append(corpus, upload, rider)[0]
 
     def create_in_place(self, shards: Sequence[Upload], name: str | None) -> Corpus:
         """Make a corpus with a segment for each shard. Its rows' numbers are their ids."""
@@ -124,7 +126,8 @@ class Corpora:
             documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in stored]
             require_storable(changed := formats.from_objects(documents), self._store.settings)
             table = segments.to_table(changed)
-            unchanged = snapshot.table_at(rows, ["text", "weight"])
+            # A copy, since Arrow would write a slice with some of the next document's bytes.
+            unchanged = snapshot.table_at(rows, ["text", "weight"]).take(np.arange(len(rows)))
             for column in unchanged.column_names:
                 table = table.drop_columns(column).append_column(column, unchanged[column])
             self._change(corpus, table, rows, NO_ROWS)
@@ -250,16 +253,14 @@ class Corpora:
         **changes: Any,
     ) -> Corpus:
         """Show the last segments of `after`, which are staged in these folders."""
-        staged, revision = (
-            list(zip(after.segments[-len(folders) :], folders, strict=True)),
-            corpus.revision + 1,
-        )
+        revision = corpus.revision + 1
+        staged = zip(after.segments[-len(folders) :], folders, strict=True)
         stored = [_record_of(segment, folder, revision) for segment, folder in staged]
         changes |= {"segments": [*corpus.segments, *stored], "revision": revision}
         changes |= {"n_rows": after.n_rows, "n_documents": after.n_live, "fields": after.fields}
+        if after.fields.keys() - corpus.fields.keys():
+            require_few_fields(len(after.fields))
         self.before_commit(after)
-        for segment, folder in staged:
-            disk.publish(folder, self._store.corpus_folder(corpus.id) / segment.name)
 
         def change(transaction: Transaction) -> Corpus:
             latest = transaction.find(Corpus, corpus.id) or corpus
@@ -271,7 +272,12 @@ class Corpora:
                 rider(transaction, changed)
             return catalog.put_corpus(self._store, transaction, latest, changed)
 
-        changed = self._store.transact(change)
+        home = self._store.corpus_folder(corpus.id)
+        targets = [home / segment.name for segment in stored]
+        with self._store.withdrawing(*(targets if corpus.revision else [home])):
+            for folder, target in zip(folders, targets, strict=True):
+                disk.publish(folder, target)
+            changed = self._store.transact(change)
         self._snapshots.update(corpus.id, lambda known: after)
         return changed
 

@@ -88,7 +88,6 @@ def publish(folder: Path, target: Path) -> None:
     """Move a staged folder into place, so that it survives a loss of power."""
     sync(*folder.iterdir(), folder)
     require_room(folder)
-    target.parent.mkdir(exist_ok=True)
     folder.rename(target)
     sync(target.parent, target.parent.parent)
 
@@ -135,6 +134,7 @@ def _opened(path: Path) -> Iterator[int]:
 def append_array(path: Path, array: NDArray[Any]) -> None:
     """Add rows to a `.npy` file. NumPy pads its header so that the row count can grow in place."""
     npy = np.lib.format
+    require_room(path.parent, array.nbytes)
     if not path.exists():
         np.save(path, array[:0])
     with path.open("r+b") as file:

@@ -52,6 +52,7 @@ def purge(attempt: jobs.Attempt, job: Job) -> None:
         attempt.step(commit)
         leftovers.discard_unnamed(store, job.corpus)
     store.sweep(wait=True)
+    leftovers.require_swept(store, job.corpus)
     leftovers.forget_replies(store, job.corpus)
     leftovers.rewrite_redis_files(store.redis)
     done = Progress(stage="done", fraction=1)
@@ -61,7 +62,8 @@ def purge(attempt: jobs.Attempt, job: Job) -> None:
 def _move_jobs_to_latest(transaction: Transaction, job: Job) -> Job:
     """A job that waits must not pin a revision that had the documents."""
     revision = transaction.get(Corpus, job.corpus).revision
-    for waiting in jobs.unfinished(transaction, job.corpus):
+    waiting_ids = [waiting.id for waiting in jobs.unfinished(transaction, job.corpus)]
+    for waiting in transaction.glance(Job, waiting_ids, watched=True):
         transaction.put(waiting.but(revision=revision))
     return job.but(revision=revision)
 

@@ -1,7 +1,6 @@
 """The jobs that make a model, from reading the corpus to the transaction that shows the model."""
 
 import hashlib
-import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -80,7 +79,7 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
             "No document of this update has a known term or a direction, so none moves a centroid. "
             "They are in the corpus, and a refit takes them in."
         ) from None
-    _commit(attempt, job, snapshot, clustering, parent.features, features.record)
+    _commit(attempt, job, snapshot, clustering, parent.features, FeatureSet())
 
 
 def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> str:
@@ -162,7 +161,7 @@ def _embed(
         catalog.put_corpus(store, transaction, corpus, changed, written)
         return job
 
-    attempt.step(keep)
+    attempt.commit(keep, *(folder / name for name in written))
     return vectors
 
 
@@ -174,7 +173,7 @@ def _commit(
     key: str,
     features: FeatureSet,
 ) -> None:
-    """Show the model. `features` serve it unless the corpus already has a set under `key`."""
+    """Show the model. The new `features` serve it unless the corpus has a set under `key`."""
     store, fit = attempt.store, clustering.fit
     model = new_record(
         clustering,
@@ -206,10 +205,5 @@ def _commit(
         transaction.put(_as_heir(model, parent, job) if parent else model)
         return jobs.end(transaction, job, status="succeeded", model=model.id, progress=done)
 
-    try:
-        attempt.step(commit)
-    except jobs.SupersededError:
-        # When only the reply to a commit is lost, its second try finds the job ended.
-        if not store.find(Model, model.id):
-            shutil.rmtree(store.model_folder(model.id))
-        raise
+    made = [store.corpus_folder(job.corpus) / name for name in features.folders]
+    attempt.commit(commit, store.model_folder(model.id), *made)

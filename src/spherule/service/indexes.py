@@ -25,6 +25,7 @@ def write(
             sample_queries=sample_queries,
             on_progress=lambda progress: on_progress((number + progress.fraction) / n_parts),
         )
+        disk.require_room(folder, index.nbytes)
         index.save(_part_folder(folder, number), with_rows=False)
 
     for number, part in enumerate(block.cut(n_parts)):

@@ -11,15 +11,18 @@ import secrets
 import time
 from collections.abc import Callable, Set
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from redis import ConnectionError as RedisConnectionError
 from redis import RedisError
+from redis import TimeoutError as RedisTimeoutError
 from rq import Queue
 from rq.serializers import JSONSerializer
 
 from spherule.errors import QueueFullError, SpheruleError, WorkerLostError
 from spherule.service.records import Corpus, Failure, Job, Progress, new_id, now
-from spherule.service.store import Reader, Store, Transaction
+from spherule.service.store import InDoubtError, Reader, Store, Transaction
 
 UNFINISHED = "spherule:unfinished"
 FINISHED = "spherule:finished"
@@ -39,13 +42,13 @@ def open_queue(store: Store) -> Queue:
 
 def require_room(store: Store) -> None:
     limit = store.settings.max_queued_jobs
-    if len(job_ids := store.members(UNFINISHED)) >= limit:
-        found = filter(None, (store.find(Job, job_id) for job_id in job_ids))
-        if sum(job.status == "queued" and job.kind != "upkeep" for job in found) >= limit:
-            raise QueueFullError(
-                f"As many jobs are waiting as max_queued_jobs allows, which is {limit:,}. Send "
-                "this one again when some have run, or cancel some."
-            )
+    if store.redis.scard(UNFINISHED) >= limit and (
+        sum(job.kind != "upkeep" for job in queued(store)) >= limit
+    ):
+        raise QueueFullError(
+            f"As many jobs are waiting as max_queued_jobs allows, which is {limit:,}. Send "
+            "this one again when some have run, or cancel some."
+        )
 
 
 def submit(store: Store, transaction: Transaction, corpus: Corpus, **details: Any) -> Job:
@@ -62,9 +65,14 @@ def cancel(store: Store, job_id: str) -> Job:
     return store.transact(change)
 
 
-def unfinished(reader: Reader, corpus_id: str) -> list[Job]:
-    found = (reader.get(Job, job_id) for job_id in reader.members(UNFINISHED))
-    return [job for job in found if job.corpus == corpus_id]
+def unfinished(reader: Reader, corpus_id: str = "") -> list[Job]:
+    """All, or one corpus's. A transaction starts over if one comes or ends, but not on progress."""
+    found = reader.glance(Job, reader.members(UNFINISHED), mentioning=corpus_id)
+    return [job for job in found if corpus_id in ("", job.corpus) and not job.has_ended]
+
+
+def queued(reader: Reader) -> list[Job]:
+    return [job for job in unfinished(reader) if job.status == "queued"]
 
 
 def end(transaction: Transaction, job: Job, **outcome: Any) -> Job:
@@ -95,10 +103,10 @@ def recover(store: Store, suspects: Set[str]) -> set[str]:
 
     A job is briefly neither queued nor leased while a worker takes it, so it must be seen so twice.
     """
-    job_ids = store.members(UNFINISHED)
-    waiting = set(open_queue(store).job_ids) if job_ids else set()
+    found = unfinished(store)
+    waiting = set(open_queue(store).job_ids) if found else set()
     strays = set()
-    for job in (store.get(Job, job_id) for job_id in job_ids):
+    for job in found:
         if job.token not in waiting and not store.redis.exists(_lease(job.token)):
             strays.add(job.token)
             if job.token in suspects:
@@ -187,6 +195,18 @@ class Attempt:
 
         with suppress(SupersededError):
             self.step(change)
+
+    def commit(self, change: Callable[[Transaction, Job], Job], *published: Path) -> Job:
+        """The step that names finished work. It waits for Redis, rather than lose that work."""
+        while True:
+            with self.store.withdrawing(*published):
+                try:
+                    return self.step(change)
+                except InDoubtError:
+                    published = ()  # If it did commit, the next try finds the job ended.
+                except (RedisConnectionError, RedisTimeoutError):
+                    pass
+            time.sleep(REPORT_SECONDS)
 
     def step(self, change: Callable[[Transaction, Job], Job]) -> Job:
         return self.store.transact(

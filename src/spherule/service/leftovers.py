@@ -11,7 +11,7 @@ from spherule.errors import InstallationError
 from spherule.service import disk
 from spherule.service.receipts import RECEIPTS
 from spherule.service.records import Corpus, Model
-from spherule.service.store import Store, Transaction
+from spherule.service.store import TRASH, Store, Transaction
 
 POLL_SECONDS = 0.05
 BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
@@ -50,6 +50,14 @@ def _unnamed_corpora(store: Store) -> Iterator[Path]:
         with suppress(FileNotFoundError, BlockingIOError), disk.locked(folder, wait=False):
             if any(folder.iterdir()) and not store.find(Corpus, folder.name):
                 yield folder
+
+
+def require_swept(store: Store, corpus_id: str) -> None:
+    if left := [folder for folder in store.members(TRASH) if corpus_id in Path(folder).parts]:
+        raise InstallationError(
+            f"{left[0]} in the data directory could not be removed. Check who may write there, "
+            "and purge again."
+        )
 
 
 def forget_replies(store: Store, corpus_id: str) -> None:

@@ -2,6 +2,7 @@
 
 from spherule.errors import LimitExceededError
 from spherule.formats import Documents
+from spherule.formats.metadata import MAX_FIELDS
 from spherule.service.settings import Settings
 
 
@@ -21,3 +22,11 @@ def require_storable(documents: Documents, settings: Settings) -> None:
         require_within(n_columns, settings.max_columns, "max_columns", "A vector's length")
     depth, way_out = documents.nesting, "Flatten it."
     require_within(depth, settings.max_nesting, "max_nesting", "A value's nesting", way_out)
+
+
+def require_few_fields(n_fields: int) -> None:
+    if n_fields > MAX_FIELDS:
+        raise LimitExceededError(
+            f"The corpus would have {n_fields:,} metadata fields; the limit is {MAX_FIELDS:,}. "
+            "Keep names that vary in a list, or in an object within one field."
+        )

@@ -75,6 +75,11 @@ class LoadedModel:
         ]
 
     @cached_property
+    def given_labels(self) -> list[str]:
+        """Only those that users gave. One that a fit made can quote a document whole."""
+        return [self.record.names.get(id_) or f"cluster {id_}" for id_ in self.cluster_ids]
+
+    @cached_property
     def outlier_bar(self) -> float:
         return self.fitted.baseline.threshold(self.record.options.outlier_rate)
 
@@ -84,9 +89,9 @@ class LoadedModel:
         return self.cluster_ids.index(cluster)
 
     def as_neighbours(
-        self, positions: Sequence[int], similarities: Sequence[float]
+        self, labels: Sequence[str], positions: Sequence[int], similarities: Sequence[float]
     ) -> list[dict[str, Any]]:
-        ids, labels = self.cluster_ids, self.cluster_labels
+        ids = self.cluster_ids
         return [
             {"cluster": ids[at], "label": labels[at], "similarity": similarity}
             for at, similarity in zip(positions, similarities, strict=True)

@@ -11,7 +11,7 @@ from spherule import engine
 from spherule.engine import insights
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
-from spherule.service import blocks, duplicates, ids, overviews, results, segments
+from spherule.service import blocks, duplicates, ids, overviews, results, segments, tables
 from spherule.service.blocks import NO_ROWS, Block, RowNumbers
 from spherule.service.clustering import cluster_documents
 from spherule.service.features import Features, encoder_named
@@ -130,7 +130,7 @@ def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
     segment = Segment(
         name="local",
         ids=pa.chunked_array([ids.fill_missing(given, NO_IDS, 0)[0]]),
-        table=segments.of_one_file([segments.to_table(batch) for batch in batches]),
+        table=tables.of_one_file([segments.to_table(batch) for batch in batches]),
         described=numbers,
         retired=repeats,
         vectors=Block(numbers, blocks.stacked(matrices)) if matrices else None,

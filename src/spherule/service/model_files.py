@@ -6,6 +6,7 @@ import numpy as np
 
 from spherule import engine
 from spherule.engine.insights import Baseline, Lineage
+from spherule.engine.sharded.spool import SPOOLED_BYTES_PER_ROW
 from spherule.service import catalog, disk
 from spherule.service.clustering import Clustering
 from spherule.service.fitted import Fitted
@@ -25,6 +26,7 @@ def pack_centroids(centroids: engine.Centroids) -> memoryview:
 def save(store: Store, model: Model, clustering: Clustering, snapshot: Snapshot) -> None:
     """Write the folder. All of its text is in the manifest's `topics`."""
     with disk.staging(store.data_dir) as folder:
+        disk.require_room(folder, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
         fitted = Fitted.of(clustering, snapshot, folder)
         np.save(folder / "labels.npy", fitted.labels)
         np.save(folder / "similarities.npy", fitted.similarities)

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,8 +18,32 @@ from spherule.service.blocks import NO_ROWS, RowNumbers, require_unchanged
 from spherule.service.limits import require_small_reply
 from spherule.service.loaded import LoadedModel
 from spherule.service.neighbours import Goal, Hits
+from spherule.service.snapshot import Snapshot, as_details
 
 UNASSIGNED = {"cluster": None, "label": None, "similarity": None, "outlier": True}
+BYTES_PER_VALUE = 16  # Of included text and metadata, towards the limit on a reply.
+HITS_PER_CHECK = 512
+
+
+@dataclass
+class _Details:
+    """What hits include. Many may find the same long text, so the reply is weighed as it grows."""
+
+    snapshot: Snapshot
+    include: Sequence[str]
+    limit: int
+    n_bytes: int = 0
+
+    def add_to(self, hits: list[dict[str, Any]], rows: RowNumbers) -> None:
+        for first in range(0, len(rows), HITS_PER_CHECK) if self.include else ():
+            some = slice(first, first + HITS_PER_CHECK)
+            table = self.snapshot.table_at(rows[some], self.include)
+            self.n_bytes += table.nbytes
+            way_out = "Send fewer queries, lower top_k, or include less."
+            require_small_reply(self.n_bytes // BYTES_PER_VALUE, self.limit, way_out)
+            details = as_details(table, len(rows[some]), self.include)
+            for hit, detail in zip(hits[some], details, strict=True):
+                hit |= detail
 
 
 def assign(
@@ -27,11 +52,14 @@ def assign(
     n_nearest: int | None,
     outlier_rate: float | None,
     limit: int,
+    *,
+    hides_text: bool,
 ) -> list[dict[str, Any]]:
     n_ranked = min(n_nearest or 1, model.membership.n_clusters)
     require_small_reply(len(documents) * n_ranked, limit, "Send fewer documents at a time.")
     clusters, similarities = model.rank(model.features.rows_for(documents), n_ranked)
-    ids, labels, bar = model.cluster_ids, model.cluster_labels, model.outlier_bar
+    ids, bar = model.cluster_ids, model.outlier_bar
+    labels = model.given_labels if hides_text else model.cluster_labels
     if outlier_rate is not None:
         bar = model.fitted.baseline.threshold(outlier_rate)
     assignments: list[dict[str, Any]] = [
@@ -42,7 +70,7 @@ def assign(
     ]
     if not n_nearest:
         return assignments
-    ranked = map(model.as_neighbours, clusters.tolist(), similarities.tolist())
+    ranked = map(partial(model.as_neighbours, labels), clusters.tolist(), similarities.tolist())
     return [one | {"nearest": near} for one, near in zip(assignments, ranked, strict=True)]
 
 
@@ -88,6 +116,7 @@ def search(
     require_small_reply(len(queries) * goal.top_k, limit, "Send fewer queries, or lower top_k.")
     rows, excluded = queries.rows(model.features), _excluded(model, queries)
     results: list[list[dict[str, Any]]] = [[] for _ in range(len(queries))]
+    details = _Details(model.snapshot, include, limit)
     for own, positions in _alike(model, queries, rows):
         if not (selection := model.features.select(condition, own)) or not positions:
             continue
@@ -98,7 +127,7 @@ def search(
             found = iter([neighbours.search(selection, asked, goal, exclude)])
         else:
             found = _search_probed(model, asked, goal, n_probes, (condition, own), exclude)
-        described = (one for hits in found for one in _describe(model, hits, include))
+        described = (one for hits in found for one in _describe(model, hits, details))
         for position, hits in zip(positions, described, strict=True):
             results[position] = hits
     require_unchanged(model.features.blocks)  # A source may have changed under the search.
@@ -147,9 +176,7 @@ def _search_probed(
         yield hits or neighbours.search(features.select(*conditions), query, exactly, own)
 
 
-def _describe(
-    model: LoadedModel, hits: Hits, include: Sequence[str]
-) -> Iterator[list[dict[str, Any]]]:
+def _describe(model: LoadedModel, hits: Hits, details: _Details) -> Iterator[list[dict[str, Any]]]:
     is_hit = hits[1] >= 0
     scores, rows = hits[0][is_hit], hits[1][is_hit]
     columns = (model.snapshot.ids_at(rows), scores.tolist(), model.membership.labels[rows].tolist())
@@ -158,6 +185,6 @@ def _describe(
         {"id": id_, "score": score, "cluster": None if at < 0 else clusters[at]}
         for id_, score, at in zip(*columns, strict=True)
     ]
-    items = model.snapshot.with_details(items, rows, include)
+    details.add_to(items, rows)
     ends = is_hit.sum(axis=1).cumsum().tolist()
     return (items[start:stop] for start, stop in pairwise([0, *ends]))

@@ -34,7 +34,7 @@ def clusters(model: LoadedModel, cursor: int, limit: int) -> Page:
             "exemplars": [next(described) for _ in rows],
             "cohesion": number(membership.cohesions[at]),
             "silhouette": number(fitted.silhouettes[at]),
-            "nearest": model.as_neighbours(*near),
+            "nearest": model.as_neighbours(model.cluster_labels, *near),
         }
         for at, rows, near in zip(positions, exemplars, nearest, strict=True)
     ]

@@ -1,18 +1,17 @@
 """A segment is one write to a corpus, or several merged: what they add, change and retire."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import orjson
 import pyarrow as pa
 
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents, Kind
-from spherule.service import disk
+from spherule.service import disk, tables
 from spherule.service.blocks import Block, RowNumbers
-from spherule.service.limits import require_storable
+from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.origins import Origin
 from spherule.service.settings import Settings
 
@@ -68,8 +67,8 @@ class Segment:
         manifest = disk.read_manifest(folder)
         return cls(
             name=folder.name,
-            ids=read_tables(folder / "ids.arrows")["id"],
-            table=read_tables(folder / "documents.arrows"),
+            ids=tables.read(folder / "ids.arrows")["id"],
+            table=tables.read(folder / "documents.arrows"),
             described=disk.load_array(folder / "described.npy"),
             retired=disk.load_array(folder / "retired.npy"),
             vectors=None if manifest["n_columns"] is None else Block.load(folder),
@@ -104,7 +103,7 @@ def stage(
 
     Vectors are left in their `origin`, if they have one. Otherwise a batch's `file` becomes ours.
     """
-    ids, n_rows, terms = [], 0, None
+    ids, n_rows, terms, fields = [], 0, None, set[str]()
     warnings: list[str] = []
     for batch in batches:
         warnings += batch.warnings
@@ -112,7 +111,9 @@ def stage(
             continue
         shape = (shape or Shape.of(batch)).joined(Shape.of(batch), n_rows)
         require_storable(batch, settings)
-        append_table(folder / "documents.arrows", to_table(batch))
+        fields.update(() if batch.metadata is None else batch.metadata.column_names)
+        require_few_fields(len(fields))
+        tables.append(folder / "documents.arrows", to_table(batch))
         if batch.vectors is not None and not origin:
             if not batch.file:
                 disk.append_rows(folder, batch.vectors)
@@ -129,13 +130,13 @@ def stage(
 
 def write_change(folder: Path, table: pa.Table, described: RowNumbers, retired: RowNumbers) -> None:
     """Write a segment that adds no row."""
-    append_table(folder / "documents.arrows", table)
+    tables.append(folder / "documents.arrows", table)
     disk.write_manifest(folder, n_columns=None, terms=None)
     seal(folder, NO_IDS, described, retired)
 
 
 def seal(folder: Path, ids: pa.Array, described: RowNumbers, retired: RowNumbers) -> None:
-    append_table(folder / "ids.arrows", pa.table({"id": ids}))
+    tables.append(folder / "ids.arrows", pa.table({"id": ids}))
     np.save(folder / "described.npy", described)
     np.save(folder / "retired.npy", retired)
 
@@ -150,47 +151,3 @@ def to_table(batch: Documents) -> pa.Table:
         columns |= {METADATA + name: batch.metadata[name] for name in batch.metadata.column_names}
     absent = pa.nulls(len(batch))
     return pa.table({name: absent if data is None else data for name, data in columns.items()})
-
-
-def append_table(path: Path, table: pa.Table) -> None:
-    """Add an Arrow stream to a file. Each has its own schema, as a later batch may add fields."""
-    with path.open("ab") as file, pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
-
-
-def read_tables(path: Path) -> pa.Table:
-    def streams() -> Iterator[pa.Table]:
-        with pa.memory_map(str(path)) as file:
-            while file.tell() < file.size():
-                yield pa.ipc.open_stream(file).read_all()
-
-    return of_one_file(list(streams()))
-
-
-def of_one_file(tables: list[pa.Table]) -> pa.Table:
-    if all(table.schema == tables[0].schema for table in tables):
-        return pa.concat_tables(tables)
-    # As within a batch, a field of one file whose values differ in type is kept as text.
-    for name in {name for table in tables for name in table.column_names}:
-        try:
-            concatenate([table.select([name]) for table in tables if name in table.column_names])
-        except InvalidDocumentError:
-            tables = [_with_text(table, name) for table in tables]
-    return concatenate(tables)
-
-
-def _with_text(table: pa.Table, name: str) -> pa.Table:
-    if name not in table.column_names:
-        return table
-    values = table[name].to_pylist()
-    texts = [v if v is None or isinstance(v, str) else orjson.dumps(v).decode() for v in values]
-    return table.set_column(table.column_names.index(name), name, pa.array(texts, pa.string()))
-
-
-def concatenate(tables: list[pa.Table]) -> pa.Table:
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise InvalidDocumentError(
-            f"A metadata field must have one type in all the documents of a corpus. {error}"
-        ) from None

@@ -102,15 +102,22 @@ class Settings(BaseSettings):
     def _split_roots(cls, roots: object) -> object:
         return list(filter(None, roots.split(os.pathsep))) if isinstance(roots, str) else roots
 
-    @property
-    def redis_socket(self) -> Path:
+    def redis_socket(self, temporary_folder: str) -> Path:
         """Where our own Redis listens: not in the data directory, whose path may be too long."""
         digest = hashlib.sha256(os.fsencode(self.data_dir.resolve())).hexdigest()[:12]
-        return Path(tempfile.gettempdir(), f"spherule-{os.getuid()}-{digest}", "redis")
+        return Path(temporary_folder, f"spherule-{os.getuid()}-{digest}", "redis")
+
+    @property
+    def redis_note(self) -> Path:
+        """Names its temporary folder, since a command under cron may have another."""
+        return self.data_dir / "redis" / "temporary-folder"
 
     @property
     def redis_address(self) -> str:
-        return self.redis_url or f"unix://{self.redis_socket}"
+        if self.redis_url:
+            return self.redis_url
+        folder = self.redis_note.read_text() if self.redis_note.exists() else tempfile.gettempdir()
+        return f"unix://{self.redis_socket(folder)}"
 
     def to_environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from spherule import text
 from spherule.engine.sharded.shards import BYTES_PER_ROW, Shards
-from spherule.engine.sharded.spool import spool
+from spherule.engine.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
 from spherule.errors import UnavailableError
 from spherule.service import blocks, disk, jobs
 from spherule.service.blocks import Block, Mask, RowNumbers
@@ -61,6 +61,7 @@ def cluster_corpus(
             for name in filter(None, (block.name for block in vectors)):
                 folder = store.corpus_folder(job.corpus) / name
                 shutil.copytree(folder, scratch / name, copy_function=disk.adopt)
+        disk.require_room(scratch, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
         readers = list(_readers(vectors, snapshot, scratch if client else None))
         shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
         fit, lineage = fitter(

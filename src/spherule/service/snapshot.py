@@ -19,7 +19,8 @@ from spherule.formats import Documents
 from spherule.service import blocks
 from spherule.service.blocks import NO_ROWS, Block, Mask, RowNumbers
 from spherule.service.lookup import IdLookup
-from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment, concatenate
+from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment
+from spherule.service.tables import concatenate
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
 SAMPLE_BYTES, SAMPLE_ROWS = 256 << 20, 500_000
@@ -171,9 +172,7 @@ class Snapshot:
         return pa.Table.from_batches(pieces).take(np.argsort(order))
 
     def details_at(self, rows: RowNumbers, include: Sequence[str]) -> list[dict[str, Any]]:
-        """`table_at` as JSON objects."""
-        flat = self.table_at(rows, include).to_pylist() or [{} for _ in rows]
-        return [_nested(values, "metadata" in include) for values in flat]
+        return as_details(self.table_at(rows, include), len(rows), include)
 
     def with_details(
         self, items: list[dict[str, Any]], rows: RowNumbers, include: Sequence[str]
@@ -222,6 +221,12 @@ class Snapshot:
             weights=self.weights_at(rows),
             terms=self.terms,
         )
+
+
+def as_details(table: pa.Table, n_rows: int, include: Sequence[str]) -> list[dict[str, Any]]:
+    """What `table_at` gave, as JSON objects."""
+    flat = table.to_pylist() or [{} for _ in range(n_rows)]
+    return [_nested(values, "metadata" in include) for values in flat]
 
 
 def _split(rows: RowNumbers, lengths: Iterator[int]) -> Iterator[tuple[int, RowNumbers]]:

@@ -10,21 +10,22 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from redis import Redis
+from redis import ConnectionError as RedisConnectionError
+from redis import Redis, RedisError, WatchError
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
 from redis.retry import Retry
 
-from spherule.errors import InstallationError, NotFoundError, UnavailableError
+from spherule.errors import NotFoundError
 from spherule.service import disk, receipts
-from spherule.service.records import Corpus, Job, Record, new_id
+from spherule.service.pairing import INSTALLATION, Pairing
+from spherule.service.records import Corpus, Job, Record
 from spherule.service.settings import Settings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 PREFIX = "spherule:"
-INSTALLATION = "spherule:installation"
 EPOCH = "spherule:epoch"  # Moves on whenever a corpus, model or alias changes.
 # A reader trusts the epoch for this long after asking for it, and a write that moves it waits this
 # long before it returns. So no query misses an acknowledged write, and most need no Redis.
@@ -32,6 +33,10 @@ EPOCH_SECONDS = 0.005
 TRASH = "spherule:trash"
 REDIS_TIMEOUT_SECONDS = 10
 CHUNK_BYTES = 2 << 20  # Redis serves no one else while it handles a value.
+
+
+class InDoubtError(RedisConnectionError):
+    """A transaction was sent and got no proper reply, so it may have committed."""
 
 
 def _key(kind: type[Record], id_: str) -> str:
@@ -63,16 +68,27 @@ class Reader:
             self._reading(_index(kind)), f"({cursor or ''}", "+", 0, limit + 1 if limit else -1
         )
         ids, rest = [id_.decode() for id_ in ids[:limit]], ids[limit:] if limit else []
-        stored = self.redis.mget([self._reading(_key(kind, id_)) for id_ in ids]) if ids else []
-        records = [
-            kind.model_validate(disk.unversioned(content, id_))
-            for id_, content in zip(ids, stored, strict=True)
-            if content
-        ]
+        records = self.glance(kind, ids, watched=True)
         return records, ids[-1] if rest else None
+
+    def glance(
+        self, kind: type[R], ids: list[str], mentioning: str = "", *, watched: bool = False
+    ) -> list[R]:
+        """Those of these records that exist. Unless `watched`, a transaction lets them change."""
+        keys = [_key(kind, id_) for id_ in ids]
+        if keys and watched:
+            self._watch(*keys)
+        return [
+            kind.model_validate(disk.unversioned(content, id_))
+            for id_, content in zip(ids, self.redis.mget(keys) if keys else [], strict=True)
+            if content and mentioning.encode() in content
+        ]
 
     def every(self, kind: type[R]) -> list[R]:
         return self.page(kind)[0]
+
+    def installation(self) -> str:
+        return (self.redis.get(self._reading(INSTALLATION)) or b"").decode()
 
     def is_empty(self) -> bool:
         """Models and aliases cannot be without a corpus."""
@@ -82,7 +98,11 @@ class Reader:
         return sorted(member.decode() for member in self.redis.smembers(self._reading(key)))
 
     def _reading(self, key: str) -> str:
+        self._watch(key)
         return key
+
+    def _watch(self, *keys: str) -> None:
+        pass
 
 
 class Transaction(Reader):
@@ -94,9 +114,8 @@ class Transaction(Reader):
         self._receipt = receipts.owed.get()
         self._claimant = self._receipt and redis.hget(self._reading(self._receipt.key), "owner")
 
-    def _reading(self, key: str) -> str:
-        self.redis.watch(key)
-        return key
+    def _watch(self, *keys: str) -> None:
+        self.redis.watch(*keys)
 
     @property
     def writes(self) -> Pipeline:
@@ -141,7 +160,7 @@ class Store(Reader):
         super().__init__(redis)
         self.settings = settings
         self.data_dir = settings.data_dir.resolve()
-        self._identity = self.data_dir / "installation"
+        self._pairing = Pairing(self.data_dir)
 
     @property
     def free_bytes(self) -> int:
@@ -153,20 +172,42 @@ class Store(Reader):
     def model_folder(self, model_id: str) -> Path:
         return self.data_dir / "models" / model_id
 
+    def get(self, kind: type[R], id_: str) -> R:
+        try:
+            return super().get(kind, id_)
+        except NotFoundError:
+            self.require_ready()
+            raise
+
     def transact(self, change: Callable[[Transaction], T]) -> T:
         """Run `change`, again if need be, until it commits without a rival's write in between."""
-        moves_epoch = False
-
-        def run(pipeline: Pipeline) -> T:
-            nonlocal moves_epoch
-            result = change(Transaction(pipeline, self.data_dir))
-            moves_epoch = any(words[1:2] == (EPOCH,) for words, _ in pipeline.command_stack)
-            return result
-
-        result: T = self.redis.transaction(run, value_from_callable=True)
+        # redis-py's own loop would also run it again after a lost reply, and so commit twice.
+        with self.redis.pipeline() as pipeline:
+            while True:
+                try:
+                    transaction = Transaction(pipeline, self.data_dir)
+                    self._pairing.require(transaction.installation())
+                    result = change(transaction)
+                except WatchError as error:  # Its name for a connection that broke.
+                    raise RedisConnectionError(error) from error
+                moves_epoch = any(words[1:2] == (EPOCH,) for words, _ in pipeline.command_stack)
+                if _commits(pipeline):
+                    break
         if moves_epoch:
             time.sleep(EPOCH_SECONDS)
         return result
+
+    @contextmanager
+    def withdrawing(self, *folders: Path) -> Iterator[None]:
+        """Remove these folders if the transaction that was to name them surely has not."""
+        try:
+            yield
+        except InDoubtError:
+            raise
+        except Exception:
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
 
     @contextmanager
     def reading(self, record: Record) -> Iterator[None]:
@@ -185,41 +226,30 @@ class Store(Reader):
 
         While a backup runs, deletions are left for later, unless told to `wait` for it.
         """
-        with suppress(BlockingIOError), disk.locked(self._identity, shared=True, wait=wait):
+        with suppress(BlockingIOError), disk.locked(self._pairing.folder, shared=True, wait=wait):
             for folder in self.members(TRASH):
                 shutil.rmtree(self.data_dir / folder, ignore_errors=True)
-                self.redis.srem(TRASH, folder)
+                if not (self.data_dir / folder).exists():
+                    self.redis.srem(TRASH, folder)
         disk.sweep_staging(self.data_dir)
 
     def keeping_files(self) -> AbstractContextManager[None]:
         """Leave what is deleted meanwhile for a later sweep."""
-        return disk.locked(self._identity)
+        return disk.locked(self._pairing.folder)
 
     def require_ready(self) -> None:
-        if not self.redis.exists(INSTALLATION):
-            raise UnavailableError("Redis has lost its data. Start it from its append-only file.")
+        self._pairing.require(self.installation())
 
     def check_installation(self) -> None:
-        """Pair a new Redis with a new data directory, and refuse two that are not a pair."""
-        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = self._identity
-        with disk.locked(self.data_dir):
-            in_redis = (self.redis.get(INSTALLATION) or b"").decode()
-            if not in_redis and not any(self.data_dir.glob("corpora/*")):
-                # A new id each time, so that a Redis that it was paired with before is refused.
-                fresh = new_id("installation")
-                shutil.rmtree(folder, ignore_errors=True)
-                with disk.staging(self.data_dir) as staged:
-                    disk.write_manifest(staged, id=fresh)
-                    disk.publish(staged, folder)
-                self.redis.set(INSTALLATION, fresh, nx=True)
-                in_redis = self.redis.get(INSTALLATION).decode()
-            on_disk = disk.read_manifest(folder)["id"] if folder.exists() else None
-        if in_redis != on_disk:
-            raise InstallationError(
-                f"The data directory {self.data_dir} belongs to {on_disk or 'no installation'}, "
-                f"but Redis to {in_redis or 'none'}. Nothing was changed. Start with the Redis and "
-                "the data directory that were used together, or with a new one of each."
-            )
-        (self.data_dir / "corpora").mkdir(exist_ok=True)
-        disk.sync(self.data_dir)
+        self._pairing.establish(self.redis)
+
+
+def _commits(pipeline: Pipeline) -> bool:
+    """False if a rival's write came in between."""
+    try:
+        pipeline.execute()
+    except RedisError as error:
+        if isinstance(error, WatchError) and not isinstance(error.__context__, RedisError):
+            return False
+        raise InDoubtError(error) from error
+    return True

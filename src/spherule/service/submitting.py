@@ -4,13 +4,7 @@ from typing import Any
 
 from spherule import engine, formats
 from spherule.engine.insights.hierarchy import require_few_clusters
-from spherule.errors import (
-    InputError,
-    InvalidDocumentError,
-    InvalidOptionError,
-    NotFoundError,
-    QueueFullError,
-)
+from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.service import catalog, jobs, segments, sizing
 from spherule.service.blocks import NO_ROWS
@@ -26,38 +20,34 @@ from spherule.text.languages import Language
 
 def submit_fit(store: Store, corpus_name: str | None, options: ModelOptions) -> Job:
     """Without a corpus, a refit takes that of its `from_model`."""
-    parent = catalog.find_model(store, options.from_model) if options.from_model else None
+    parent = _parent(store, options)
     corpus = catalog.find_corpus(store, corpus_name or (parent.corpus if parent else ""))
-    if parent:
-        options = _inherited(parent, options)
-        _check_refit(store, corpus, options, parent)
-    options = options.for_corpus(corpus.kind)
-    _check_fit(store, corpus, options)
-    jobs.require_room(store)
-    samples = _store_sample_queries(store, corpus, options.sample_queries)
-    return store.transact(
-        lambda transaction: jobs.submit(
-            store,
-            transaction,
-            transaction.get(Corpus, corpus.id),
-            options=options,
-            parent=options.from_model,
-            sample_queries=samples,
-        )
-    )
+    with store.reading(corpus):
+        details = _fit_details(store, corpus, options, parent)
+
+    def queue(transaction: Transaction) -> Job:
+        if parent:
+            transaction.get(Model, parent.id)
+        return jobs.submit(store, transaction, transaction.get(Corpus, corpus.id), **details)
+
+    samples = filter(None, [details["sample_queries"]])
+    with store.withdrawing(*(store.corpus_folder(corpus.id) / name for name in samples)):
+        return store.transact(queue)
 
 
 def submit_documents(
     store: Store, corpora: Corpora, documents: Documents, options: ModelOptions
 ) -> Job:
-    """Make a corpus and queue its fit. A fit that is refused leaves no corpus."""
+    """Make a corpus and, in the same step, queue its fit. So a refusal leaves no corpus."""
     jobs.require_room(store)
-    corpus = corpora.create([documents])
-    try:
-        return submit_fit(store, corpus.id, options)
-    except (InputError, NotFoundError, QueueFullError):
-        corpora.delete(corpus.id)
-        raise
+    parent, queued = _parent(store, options), []
+
+    def queue(transaction: Transaction, corpus: Corpus) -> None:
+        details = _fit_details(store, corpus, options, parent)
+        queued.append(jobs.submit(store, transaction, corpus, **details))
+
+    corpora.create([documents], rider=queue)
+    return queued[-1]
 
 
 def submit_update(
@@ -84,6 +74,24 @@ def submit_update(
 
     corpora.add(parent.corpus, [documents], queue)
     return queued[-1]
+
+
+def _parent(store: Store, options: ModelOptions) -> Model | None:
+    return catalog.find_model(store, options.from_model) if options.from_model else None
+
+
+def _fit_details(
+    store: Store, corpus: Corpus, options: ModelOptions, parent: Model | None
+) -> dict[str, Any]:
+    """Check a fit, and give the fields of its job."""
+    if parent:
+        options = _inherited(parent, options)
+        _check_refit(store, corpus, options, parent)
+    options = options.for_corpus(corpus.kind)
+    _check_fit(store, corpus, options)
+    jobs.require_room(store)
+    samples = _store_sample_queries(store, corpus, options.sample_queries)
+    return {"options": options, "parent": options.from_model, "sample_queries": samples}
 
 
 def _inherited(parent: Model, options: ModelOptions) -> ModelOptions:

@@ -77,7 +77,8 @@ def tend(attempt: jobs.Attempt, job: Job) -> None:
         done = Progress(stage="done", fraction=1)
         return jobs.end(transaction, job, status="succeeded", progress=done)
 
-    with writing(store, before):
+    made = [store.corpus_folder(before.id) / name for name in after.folders - before.folders]
+    with store.withdrawing(*made), writing(store, before):
         attempt.step(commit)
     store.sweep()
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from spherule.engine.matrices import Array
 
+SPOOLED_BYTES_PER_ROW = 16  # A label, a cost and a similarity.
+
 
 def spool(pieces: Iterable[Sequence[Array]], folder: Path | None) -> list[Array]:
     """Join the pieces' first arrays, their second ones, and so on. There must be a piece.

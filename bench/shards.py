@@ -5,6 +5,7 @@ python -m bench.shards {disk,dask} ...      `dask` also needs dask-ml.
 
 import resource
 import sys
+import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -30,20 +31,25 @@ def fit_file(path, k, capped):
     rows = np.load(path, mmap_mode="r" if capped else None)
     SphericalKMeans(k, random_state=0).fit(np.array(rows[:50_000]))
     seconds, [model] = timed(lambda seed: SphericalKMeans(k, random_state=seed).fit(rows), 1)
-    return seconds, model.mean_similarity_, model.options_.algorithm
+    tracemalloc.start()
+    SphericalKMeans(k, random_state=0).fit(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    return seconds, model.mean_similarity_, model.options_.algorithm, peak
 
 
 def disk():
     path = datasets.mixture_file(**WORKLOAD | {"n_rows": 20_000_000})
-    header("20 million x 100, k=100", "Algorithm", "Seconds", "Mean cosine", "Share of the gain")
+    columns = "Algorithm", "Seconds", "Mean cosine", "Share of the gain", "MB allocated"
+    header("20 million x 100, k=100", *columns)
     floor = alone(fit_file, path, 1, False)[1]
     results = {
         name: alone(fit_file, path, K, capped)
         for name, capped in (("In memory", False), ("Mapped, 2 GB cap", True))
     }
-    for name, (seconds, quality, algorithm) in results.items():
+    for name, (seconds, quality, algorithm, peak) in results.items():
         share = (quality - floor) / (results["In memory"][1] - floor)
-        row(name, f"`{algorithm}`", f"{seconds:.1f}", f"{quality:.4f}", f"{share:.1%}")
+        figures = f"{seconds:.1f}", f"{quality:.4f}", f"{share:.1%}", f"{peak / 1e6:.0f}"
+        row(name, f"`{algorithm}`", *figures)
 
 
 def cluster_of(n_workers):
@@ -55,9 +61,9 @@ def read(path, first, end):
     return np.array(np.load(path, mmap_mode="r")[first:end])
 
 
-def spread(path, n_rows):
+def spread(path, n_rows, n_shards=N_SHARDS):
     """A Dask array whose blocks the workers have read for themselves."""
-    size = n_rows // N_SHARDS
+    size = n_rows // n_shards
     blocks = (delayed(read)(path, first, first + size) for first in range(0, n_rows, size))
     array = da.concatenate(
         [da.from_delayed(block, (size, 100), np.float32) for block in blocks]
@@ -78,7 +84,8 @@ def bytes_per_pass(array, start):
         lloyd(array, start, max_iter)
         return psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
 
-    return (sent(6) - sent(1)) / 5
+    # Now and then Dask also copies a shard to an idle worker.
+    return np.median([(sent(4) - sent(1)) / 3 for _ in range(3)])
 
 
 def dask():
@@ -111,9 +118,10 @@ def dask():
                     f"{mean_cosine(rows, theirs.cluster_centers_):.4f}",
                     "",
                 )
-                header(f"Rows, in {N_SHARDS} shards", "MB sent in a pass")
-                for some in (spread(path, n_rows // 10), array):
-                    row(f"{len(some):,}", f"{bytes_per_pass(some, start) / 1e6:.2f}")
+                header("Rows", "Shards", "MB sent in a pass")
+                for size, n_shards in ((n_rows // 10, 16), (n_rows, 16), (n_rows, 160)):
+                    sent = bytes_per_pass(spread(path, size, n_shards), start)
+                    row(f"{size:,}", n_shards, f"{sent / 1e6:.2f}")
 
 
 if __name__ == "__main__":

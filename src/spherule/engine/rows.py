@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -65,13 +64,12 @@ class Rows(ABC):
 
     @property
     def firsts(self) -> list[int]:
-        """The number of each shard's first row."""
-        return [0]
+        return [span.start for span in self.spans]
 
     @property
     def spans(self) -> list[slice]:
         """Each shard's rows. Work on a value for every row goes span by span, to save memory."""
-        return [slice(*ends) for ends in pairwise([*self.firsts, len(self)])]
+        return [slice(0, len(self))]
 
     @property
     @abstractmethod
@@ -130,6 +128,10 @@ class Rows(ABC):
 
     def gather(self, task: Task, *arguments: Sequence[Any]) -> list[Any]:
         return self.parts.gather(task, *arguments, heartbeat=self.threads.heartbeat)
+
+    def measured(self, task: Task) -> Parts:
+        """The task's arrays, each with a value a row, made once and kept beside their shards."""
+        return self.parts.derive(task)
 
     def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
         """Arrays with a value for each row, given those of each span."""

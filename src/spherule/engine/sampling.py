@@ -1,6 +1,6 @@
 """Draws rows with chances that depend on their cost, wherever the rows lie."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows import Rows
 
 Floats = NDArray[np.float64]
+_Measured = Sequence[Array]  # A shard's labels, weights and costs.
 
 
 class Draws(NamedTuple):
@@ -64,7 +65,7 @@ def draw_by_cost(
     """Draw with replacement. A row's mass is its share of the total cost, plus its share by weight
     of its cluster's allowance. `allowances` gives those, from each cluster's share of the cost."""
     n_clusters, heartbeat = centroids.shape[0], rows.threads.heartbeat
-    measured = rows.parts.derive(partial(_measure, centroids, alpha))
+    measured = rows.measured(partial(_measure, centroids, alpha))
     weights, costs = np.stack(
         measured.gather(partial(_sum, n_clusters), heartbeat=heartbeat), axis=1
     )
@@ -90,15 +91,9 @@ def draw_by_cost(
     return Draws(numbers, densities / masses.sum())
 
 
-class _Measured(NamedTuple):
-    labels: NDArray[np.int32]
-    weights: Floats
-    costs: Floats
-
-
 def _measure(centroids: Matrix, alpha: float, rows: Rows) -> _Measured:
     labels, costs, _ = rows.nearest(centroids)
-    return _Measured(labels, rows.weights, appeal_of(rows, costs, alpha))
+    return labels, rows.weights, appeal_of(rows, costs, alpha)
 
 
 def _sum(n_clusters: int, measured: _Measured) -> Floats:
@@ -110,6 +105,7 @@ def _draw(
 ) -> Draws:
     if not n_draws:
         return Draws(np.zeros(0, np.int64), np.zeros(0))
-    densities = measured.costs / cost + floors[measured.labels]
-    numbers = draw(measured.weights * densities, n_draws, np.random.default_rng(seed))
+    labels, weights, costs = measured
+    densities = costs / cost + floors[labels]
+    numbers = draw(weights * densities, n_draws, np.random.default_rng(seed))
     return Draws(first + numbers, densities[numbers])

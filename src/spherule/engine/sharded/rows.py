@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,8 +57,8 @@ class ShardedRows(Rows):
         return self.shards
 
     @property
-    def firsts(self) -> list[int]:
-        return list(self.edges[:-1].tolist())
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(self.edges.tolist())]
 
     @property
     def is_sparse(self) -> bool:
@@ -86,6 +87,12 @@ class ShardedRows(Rows):
         if not np.array_equal(distinct, wanted):
             matrix = matrix[places]
         return rows_of(matrix, self.geometry, self.threads, select(self.weights, wanted))
+
+    def measured(self, task: Task) -> Parts:
+        if not isinstance(self.shards, LocalParts):
+            return self.shards.derive(task)
+        arrays = self.joined(self.shards.stream(task, heartbeat=self.threads.heartbeat))
+        return LocalParts.holding(*([array[span] for array in arrays] for span in self.spans))
 
     def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
         return spool(pieces, self.scratch)

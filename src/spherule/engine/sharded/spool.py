@@ -10,7 +10,7 @@ import numpy as np
 
 from spherule.engine.matrices import Array
 
-SPOOLED_BYTES_PER_ROW = 16  # A label, a cost and a similarity.
+SPOOLED_BYTES_PER_ROW = 20  # The most at once: a label, a weight and a cost.
 
 
 def spool(pieces: Iterable[Sequence[Array]], folder: Path | None) -> list[Array]:

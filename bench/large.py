@@ -22,16 +22,18 @@ PATIENCE_SECONDS = 1800
 
 
 def measure(service, step, work):
-    """Print the seconds of some work, and the most that its job held beside mapped files."""
-    started, peak = time.perf_counter(), 0
+    """Print the seconds of some work, and the most that processes held beside mapped files."""
+    started, peaks = time.perf_counter(), {"job": 0, "api": 0}
     with ThreadPoolExecutor(1) as thread:
         result = thread.submit(work)
         while not result.done():
-            with suppress(psutil.NoSuchProcess):
-                usages = [job.memory_info() for job in parts.find(service, "job")]
-                peak = max([peak, *(usage.rss - usage.shared for usage in usages)])
+            for part, peak in peaks.items():
+                with suppress(psutil.NoSuchProcess):
+                    usages = [process.memory_info() for process in parts.find(service, part)]
+                    peaks[part] = max([peak, *(usage.rss - usage.shared for usage in usages)])
             time.sleep(0.05)
-    row(step, f"{time.perf_counter() - started:.1f}", f"{peak / 1e6:.0f}" if peak else "")
+    megabytes = (f"{peak / 1e6:,.0f}" if peak else "" for peak in peaks.values())
+    row(step, f"{time.perf_counter() - started:.1f}", *megabytes)
     return result.result()
 
 
@@ -86,7 +88,7 @@ def main(n_millions=20):
         def upkeep():
             return [job for job in service.items("/v1/jobs") if job["kind"] == "upkeep"]
 
-        header(f"{n_millions} million x 100, k={K}", "Seconds", "The job's peak, MB")
+        header(f"{n_millions} million x 100, k={K}", "Seconds", "The job's MB", "The API's MB")
         corpus = measure(service, "Register", lambda: service.post("/v1/corpora", source=path.name))
         model = measure(service, "Fit", lambda: run("/v1/jobs", corpus=corpus["id"], n_clusters=K))
         measure(service, "Index", lambda: ended(service, wait_until(upkeep)[0]))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -15,7 +16,7 @@ from tests.engine.oracles import costs, documents, mixture
 
 from spherule import BregmanKMeans, SphericalKMeans
 from spherule.engine import FitOptions
-from spherule.errors import InvalidOptionError
+from spherule.errors import InvalidOptionError, InvalidRowsError
 
 RANDOM_START = "a weight and a copy lead to different seeds, as in scikit-learn's own KMeans"
 
@@ -76,6 +77,23 @@ def test_partial_fit_keeps_the_cluster_numbers():
     model.partial_fit(matrix[300:])
     assert_array_equal(model.labels_, labels[300:])
     assert not np.allclose(model.cluster_centers_, before)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_a_stream_gains_the_clusters_that_its_first_batch_lacked(kind):
+    axes, model = np.eye(5), SphericalKMeans(4, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="only 1 distinct"):
+        model.partial_fit(kind(axes[[0] * 9]))
+    for batch, n_clusters in (([0, 0], 1), ([1, 1, 0, 1], 2), ([2, 3, 4], 4)):
+        assert model.partial_fit(kind(axes[batch])).n_clusters_ == n_clusters
+    assert model.predict(kind(axes[:2])).tolist() == [0, 1]
+    assert model.lineage_.ids.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("metric", ["generalized_i", "logistic"])
+def test_values_too_small_for_a_metric_are_refused(metric):
+    with pytest.raises(InvalidRowsError, match="Scale the rows up"):
+        BregmanKMeans(2, metric=metric).fit(1e-13 * (1 + np.eye(3)))
 
 
 def test_a_grid_search_tunes_a_pipeline_on_a_data_frame():

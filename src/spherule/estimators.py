@@ -103,8 +103,11 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             rows,
             weights=sample_weight,
             decay=self.decay,
+            n_clusters=0 if self.n_clusters == "auto" else self.n_clusters,
             n_threads=self.n_threads,
         )
+        self.n_clusters_ = len(self.centroids_)
+        self.lineage_: Lineage = self.lineage_.grown_to(self.n_clusters_)
         self.labels_, self.similarities_ = assigned = self.centroids_.assign(rows, self.n_threads)
         self.moved_ = np.zeros(len(self.labels_), np.bool_)
         self.inertia_, self.mean_similarity_ = self.centroids_.summarise(assigned, sample_weight)

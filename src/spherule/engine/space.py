@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from spherule.engine.geometry import GEOMETRIES, Geometry
+from spherule.engine.geometry import FLOOR, GEOMETRIES, Geometry
 from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
 from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows
 from spherule.engine.rows import Rows
@@ -17,6 +17,7 @@ from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
 FAR = 1000  # Spreads from zero. Nearer than this, float64 costs keep ten digits.
+LEAST_LARGEST = 100 * FLOOR
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,11 @@ class Space:
         gather = partial(parts_of(matrix).gather, heartbeat=threads.heartbeat)
         if metric == "inner_product":
             scale = max(gather(partial(_longest, Threads(threads.limit)))) or 1.0
+        if metric in ("generalized_i", "logistic") and 0 < max(gather(_largest)) < LEAST_LARGEST:
+            raise InvalidRowsError(
+                f"Every value is below {LEAST_LARGEST:g}, and metric={metric!r} cannot tell those "
+                f"below {FLOOR:g} from zero. Scale the rows up."
+            )
         if is_sparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
             columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
         if metric == "squared_euclidean" and not is_sparse(sample_of(matrix)):
@@ -122,6 +128,10 @@ class Space:
 def _some_rows(matrix: Matrix) -> Array:
     """An even sample. Rows that are not finite are refused later, by number."""
     return np.nan_to_num(matrix[:: 1 + len(matrix) // 256].astype(float), posinf=0, neginf=0)
+
+
+def _largest(matrix: Matrix) -> float:
+    return float((matrix.data if is_sparse(matrix) else matrix).max(initial=0))
 
 
 def _in_use(matrix: sparse.csr_array) -> Array:

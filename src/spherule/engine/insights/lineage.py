@@ -44,6 +44,11 @@ class Lineage(NamedTuple):
         ids = np.arange(n_clusters)
         return cls(ids, n_clusters, kept=ids[:0], new=ids, gone=ids[:0])
 
+    def grown_to(self, n_clusters: int) -> Self:
+        added = self.next_id + np.arange(n_clusters - len(self.ids))
+        ids, new = np.append(self.ids, added), np.append(self.new, added)
+        return self._replace(ids=ids, next_id=self.next_id + len(added), new=new)
+
 
 def refit(
     matrix: Matrix,

@@ -1,6 +1,7 @@
 """The engine as scikit-learn estimators."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -24,6 +25,8 @@ from spherule.engine.insights import Lineage, refit
 from spherule.engine.options import Algorithm, Init, Metric
 from spherule.engine.sharded.shards import is_sharded
 from spherule.errors import InvalidOptionError
+
+Listener = Callable[[engine.Progress], None]
 
 MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
 
@@ -50,8 +53,13 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     _unit_rows: ClassVar[bool]
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of an array, a sparse matrix or a data frame."""
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, on_progress: Listener | None = None
+    ) -> Self:
+        """Cluster the rows of an array, a sparse matrix, a data frame or shards.
+
+        `on_progress` is called several times a second, and may raise to cancel.
+        """
         options, start = self._options()
         fresh = type(self)()  # A fit that fails must leave this one as it was.
         rows = fresh._rows(X, reset=True)
@@ -60,6 +68,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             options,
             weights=sample_weight,
             start=start,
+            on_progress=on_progress,
             n_threads=self.n_threads,
         )
         self.__dict__.pop("feature_names_in_", None)
@@ -68,7 +77,14 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         )
         return self._adopt(fit, Lineage.first(len(fit.centroids)))
 
-    def refit(self, X: Any, sample_weight: Any = None, columns: Any = None, **params: Any) -> Self:
+    def refit(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        columns: Any = None,
+        on_progress: Listener | None = None,
+        **params: Any,
+    ) -> Self:
         """A new estimator, fitted from these centroids, whose lasting clusters keep their ids.
 
         It has this one's number of clusters and other parameters, except for those in `params`.
@@ -84,6 +100,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             columns=None if columns is None else np.asarray(columns),
             weights=sample_weight,
             n_threads=heir.n_threads,
+            on_progress=on_progress,
         )
         return heir._adopt(fit, lineage)
 

@@ -113,8 +113,7 @@ def test_shards_of_different_widths_are_refused():
 
 
 def test_a_large_mapped_file_is_fitted_within_the_budget(tmp_path, monkeypatch):
-    for module in ("sharded.shards", "plan"):
-        monkeypatch.setattr(f"spherule.engine.{module}.MEMORY_BUDGET", 2**24)
+    monkeypatch.setattr("spherule.engine.sharded.shards.MEMORY_BUDGET", 2**24)
     matrix, groups = mixture(200_000, 200, 10, noise=0.5)
     np.save(tmp_path / "rows.npy", matrix.astype(np.float16))
     model = SphericalKMeans(10, random_state=0).fit(matrix[:3000])
@@ -221,12 +220,9 @@ def test_raising_from_progress_cancels_a_fit_on_the_cluster(client, monkeypatch)
         if report.iteration == 2:
             raise TimeoutError
 
+    model = SphericalKMeans(40, algorithm="lloyd", random_state=0)
     with pytest.raises(TimeoutError):
-        fit(
-            Shards.of(np.split(MATRIX, 4), client),
-            FitOptions(n_clusters=40, algorithm="lloyd"),
-            on_progress=cancel,
-        )
+        model.fit(Shards.of(np.split(MATRIX, 4), client), on_progress=cancel)
 
 
 def test_killing_a_worker_in_mid_fit_gives_the_same_model(client, monkeypatch):

@@ -12,6 +12,11 @@ from sklearn.metrics import adjusted_rand_score
 from tests.engine.oracles import mixture
 from tests.service.support import NPY, assert_problem, found_ids, npy, random_rows, settled, unit
 
+from spherule.errors import LimitExceededError
+from spherule.service import sizing
+from spherule.service.options import ModelOptions
+from spherule.service.records import Corpus, StoredSegment
+from spherule.service.settings import Settings
 from spherule.text import Vocabulary
 
 ROWS, GROUPS = mixture(12_000, 48, 6, noise=0.3)
@@ -157,3 +162,24 @@ def test_refits_and_updates_of_a_large_corpus_read_shards(request, where):
     assert labels_of(service, updated) == cosines.argmax(axis=1).tolist()
     expected = np.average(cosines.max(axis=1), weights=weights)
     assert service.get(updated)["mean_similarity"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_update_passes_over_a_shard_that_the_metric_cannot_read(on_dask):
+    corpus = on_dask.upload(npy(abs(ROWS)), NPY)["id"]
+    model = on_dask.fit(corpus=corpus, n_clusters=6, metric="kl")
+    on_dask.upload(npy(-abs(ROWS[:2000])), NPY, f"/v1/corpora/{corpus}/documents")
+    job = on_dask.wait(on_dask.post(f"{model}/updates", documents=abs(ROWS[:1]).tolist()))
+    is_unassigned = [label is None for label in labels_of(on_dask, f"/v1/models/{job['model']}")]
+    assert np.flatnonzero(is_unassigned).tolist() == list(range(12_000, 14_000))
+
+
+def test_short_texts_are_sized_by_their_embeddings():
+    settings, segment = Settings(max_fit_bytes=100 << 20), {"name": "", "revision": 1}
+    texts = Corpus(id="", kind="text", n_documents=100_000, n_rows=100_000)
+    texts = texts.but(segments=[StoredSegment(n_entries=100_000, n_bytes=5 << 20, **segment)])
+    as_terms, embedded = ModelOptions.of(features="tfidf"), ModelOptions.of(features="embedding")
+    assert not sizing.is_sharded(settings, texts, as_terms)
+    assert sizing.is_sharded(settings, texts, embedded)
+    sizing.require_memory(settings, texts, embedded, 1000, sharded=True)
+    with pytest.raises(LimitExceededError, match="max_fit_bytes"):
+        sizing.require_memory(settings, texts, embedded, 1000, sharded=False)

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from bench import parts
 from bench.service import SPHERULE, Service, free_port, wait_until
+from redis import Redis
 from tests.service.support import NPY, TICKETS, assert_problem, npy, random_rows
 
 
@@ -146,3 +147,15 @@ def test_a_model_whose_reply_is_lost_keeps_its_files(service):
     wait_until(lambda: not parts.find(service, "job"))
     assert service.relay.cue is None
     assert len(list(service.items(f"{model}/assignments"))) == len(TICKETS)
+
+
+def test_a_write_that_redis_refuses_whole_leaves_no_files(service):
+    before = folders(service)
+    with Redis("127.0.0.1", service.redis.port) as redis:
+        redis.config_set("maxmemory", 1)
+        try:
+            response = service.http.post("/v1/corpora", json={"documents": TICKETS})
+        finally:
+            redis.config_set("maxmemory", 0)
+    assert_problem(response, 503, "unavailable", "Redis refused")
+    assert folders(service) == before

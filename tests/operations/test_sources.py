@@ -21,6 +21,7 @@ def folder(import_root):
 def save_shards(folder, rows=ROWS, n_shards=3):
     for number, shard in enumerate(np.array_split(rows, n_shards)):
         np.save(folder / f"part-{number}.npy", shard)
+    np.save(folder / "part-empty.npy", np.zeros((0, 200)))
     (folder / "_SUCCESS").touch()
 
 
@@ -47,6 +48,7 @@ def test_other_shards_are_copied_and_then_need_no_source(large, folder):
         rows = ROWS[10 * part : 10 * part + 10]
         columns = {"key": [f"{part}-{n}" for n in range(10)], "embedding": list(rows)}
         parquet.write_table(pa.table(columns), folder / f"{part}.parquet")
+    parquet.write_table(pa.table(columns)[:0], folder / "2.parquet")
     corpus = large.post("/v1/corpora", source=str(folder), id_field="key", vector_field="embedding")
     (folder / "1.parquet").unlink()
     document = large.get(f"/v1/corpora/{corpus['id']}/documents/1-3")

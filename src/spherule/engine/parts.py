@@ -29,7 +29,7 @@ class Parts(ABC):
         return list(self.stream(task, *arguments, heartbeat=heartbeat))
 
     def total(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Any:
-        """The sum of the task's results, which must not depend on the order of adding."""
+        """The sum of the `Totals` that the task gives."""
         return add_up(self.stream(task, *arguments, heartbeat=heartbeat))
 
 

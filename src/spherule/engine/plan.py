@@ -11,7 +11,8 @@ from spherule.engine.refinement import best_suited
 from spherule.engine.refinement.coreset import coreset_size
 from spherule.engine.rows import Rows
 from spherule.engine.seeding import chain_length
-from spherule.engine.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
+from spherule.engine.sharded.rows import ShardedRows
+from spherule.engine.sharded.shards import BYTES_PER_ROW
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
@@ -85,7 +86,8 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
         chosen["batch_size"] = options.batch_size or max(4096, 4 * n_clusters)
     if algorithm == "coreset":
         chosen["coreset_size"] = coreset_size(options, n_clusters)
-        if options.algorithm == "auto" and not options.coreset_size:
+        is_ours = options.algorithm == "auto" and not options.coreset_size
+        if is_ours and isinstance(rows, ShardedRows):
             chosen["coreset_size"] = _sharded_coreset_size(options, rows, n_clusters)
     elif not has_start:
         require_seedable(rows, chosen.get("init", options.init))
@@ -132,9 +134,9 @@ def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:
     return options.algorithm
 
 
-def _sharded_coreset_size(options: FitOptions, rows: Rows, n_clusters: int) -> int:
+def _sharded_coreset_size(options: FitOptions, rows: ShardedRows, n_clusters: int) -> int:
     """As large as does any good, within the memory budget."""
-    room = MEMORY_BUDGET // 2 * len(rows) // (12 * rows.n_values + BYTES_PER_ROW * len(rows))
+    room = rows.budget // 2 * len(rows) // (12 * rows.n_values + BYTES_PER_ROW * len(rows))
     return max(min(max(coreset_size(options, n_clusters), 2**18), room), 8 * n_clusters)
 
 

@@ -6,6 +6,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from spherule.errors import SpheruleError, UnreadableFileError
 from spherule.formats.columns import note_empty
@@ -70,6 +72,15 @@ def read(
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise  # The fault is the disk's, not the file's.
             raise UnreadableFileError(f"The file cannot be read as {label}: {error}") from error
+
+
+def is_empty_shard(path: Path) -> bool:
+    """Whether it is a sound Parquet or `.npy` file with no rows, as exports often have."""
+    with suppress(*DAMAGE):
+        if path.suffix.lower() == ".parquet":
+            return not parquet.read_metadata(path).num_rows
+        return not len(np.lib.format.open_memmap(path, "r"))
+    return False
 
 
 def _documents(batches: Iterator[Batch], source: Source) -> Iterator[Documents]:

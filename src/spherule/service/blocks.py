@@ -58,6 +58,10 @@ class Block:
         require_unchanged([self])
         return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
 
+    def in_parts(self) -> Iterator["Block"]:
+        """Each is small enough to copy."""
+        return self.cut(1 + (self.rows.size + len(self)) // COPIED_VALUES)
+
     def cut(self, n_parts: int) -> Iterator["Block"]:
         """Blocks of equal length that copy none of its rows. Stored indexes rely on the cuts."""
         for number in range(n_parts):
@@ -119,7 +123,7 @@ def write_live(folder: Path, blocks: Iterable[Block], live: Mask) -> int:
     """Copy the live rows into a folder, a part at a time. Returns the number of columns."""
     n_columns = 0
     for block in blocks:
-        for part in block.cut(1 + (block.rows.size + len(block)) // COPIED_VALUES):
+        for part in block.in_parts():
             piece = part.at(np.flatnonzero(live[part.numbers]))
             disk.append_array(folder / "numbers.npy", piece.numbers)
             disk.append_rows(folder, piece.rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +71,8 @@ def compact(
         terms = next((part.terms for part in snapshot.segments[group][::-1] if part.terms), None)
         merger = Merger(
             parts=snapshot.segments[group],
-            ids=_without_dead(snapshot.stored_ids[rows], snapshot.live[rows], most_digits),
+            is_live=snapshot.live[rows],
+            most_digits=most_digits,
             terms=purge.terms if purge and terms else terms,
             table=snapshot.table[entries],
             is_current=is_current[entries],
@@ -78,7 +80,7 @@ def compact(
         )
         record = stored[group][-1]
         # Stored changes of metadata may end in some bytes of a neighbour's text.
-        is_change = purge and len(merger.table) > len(merger.ids)
+        is_change = purge and len(merger.table) > len(merger.is_live)
         if len(merger.parts) > 1 or is_change or (erases and merger.drops_something()):
             name = catalog.write_folder(store, corpus.id, "segment", merger.write)
             n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
@@ -88,20 +90,14 @@ def compact(
         yield record.but(stale_since=min(times, default=None))
 
 
-def _without_dead(ids: pa.ChunkedArray, live: Mask, most_digits: int) -> pa.ChunkedArray:
-    """Blank the ids of dead rows, but for plain numbers, which the counter must go on skipping."""
-    if live.all():
-        return ids
-    is_number = pc.and_(pc.ascii_is_decimal(ids), pc.less_equal(pc.binary_length(ids), most_digits))
-    return pc.if_else(pc.or_(pa.array(live), is_number), ids, "")
-
-
 @dataclass(frozen=True)
 class Merger:
     """Neighbouring segments, and what of them is to be kept."""
 
     parts: Sequence[Segment]
-    ids: pa.ChunkedArray
+    is_live: Mask
+    """For each row that they add."""
+    most_digits: int
     terms: list[str] | None
     table: pa.Table
     is_current: Mask
@@ -111,20 +107,42 @@ class Merger:
     def drops_something(self) -> bool:
         [part] = self.parts
         has_dead_vector = part.vectors is not None and not self.live[part.vectors.numbers].all()
-        has_same_names = self.ids.equals(part.ids) and self.terms == part.terms
+        has_same_names = self.terms == part.terms and all(
+            starmap(pa.ChunkedArray.equals, self._ids())
+        )
         return has_dead_vector or not self.is_current.all() or not has_same_names
 
     def write(self, folder: Path) -> None:
-        for start in range(0, max(len(self.table), 1), ENTRIES_PER_BATCH):
-            batch = slice(start, start + ENTRIES_PER_BATCH)
-            kept = self.table[batch].filter(pa.array(self.is_current[batch]))
+        entries = pa.chunked_array([part.described for part in self.parts], pa.int64())
+        for batch in _batches(len(self.table)):
+            is_current = self.is_current[batch]
+            kept = self.table[batch].filter(pa.array(is_current))
             tables.append(folder / "documents.arrows", kept.combine_chunks())
+            disk.append_array(folder / "described.npy", entries[batch].to_numpy()[is_current])
+        for _, kept_ids in self._ids():
+            tables.append(folder / "ids.arrows", pa.table({"id": kept_ids}))
+        np.save(folder / "retired.npy", np.concatenate([part.retired for part in self.parts]))
         vectors = [part.vectors for part in self.parts if part.vectors is not None]
         disk.write_manifest(
             folder,
             n_columns=blocks.write_live(folder, vectors, self.live) if vectors else None,
             terms=self.terms,
         )
-        described = np.concatenate([part.described for part in self.parts])[self.is_current]
-        retired = np.concatenate([part.retired for part in self.parts])
-        segments.seal(folder, self.ids, described, retired)
+
+    def _ids(self) -> Iterator[tuple[pa.ChunkedArray, pa.ChunkedArray]]:
+        """Batches of ids, as they are and as they are kept.
+
+        A dead row's is blanked, unless it is a plain number, which the counter must go on skipping.
+        """
+        chunks = [chunk for part in self.parts for chunk in part.ids.chunks]
+        stored = pa.chunked_array(chunks, segments.NO_IDS.type)
+        for batch in _batches(len(stored)):
+            ids = stored[batch]
+            is_short = pc.less_equal(pc.binary_length(ids), self.most_digits)
+            is_number = pc.and_(pc.ascii_is_decimal(ids), is_short)
+            yield ids, pc.if_else(pc.or_(pa.array(self.is_live[batch]), is_number), ids, "")
+
+
+def _batches(n_items: int) -> Iterator[slice]:
+    """At least one, so that every file is written."""
+    return (slice(at, at + ENTRIES_PER_BATCH) for at in range(0, n_items or 1, ENTRIES_PER_BATCH))

@@ -12,7 +12,7 @@ import numpy as np
 
 from spherule import text
 from spherule.errors import NotFoundError
-from spherule.service import clustering, disk, jobs, leftovers, model_files, upkeep
+from spherule.service import clustering, disk, jobs, leftovers, model_files, sizing, upkeep
 from spherule.service.compaction import Purge
 from spherule.service.corpora import load_snapshot, writing
 from spherule.service.features import Features
@@ -73,7 +73,7 @@ def _terms_in_use(snapshot: Snapshot) -> list[str] | None:
     if not snapshot.terms:
         return None
     used: set[int] = set()
-    for block in snapshot.vectors:
+    for block in (part for whole in snapshot.vectors for part in whole.in_parts()):
         is_live = np.repeat(snapshot.live[block.numbers], np.diff(block.rows.indptr))
         used.update(np.unique(block.rows.indices[is_live]).tolist())
     return [term if column in used else "" for column, term in enumerate(snapshot.terms)]
@@ -102,7 +102,7 @@ def _describe_again(store: Store, corpus: Corpus, snapshot: Snapshot, model: Mod
     with suppress(NotFoundError), store.reading(model):  # It may be deleted meanwhile.
         labels = LoadedModel.of(model, model_files.load(store, model), features).membership.labels
         vectors = snapshot.vectors if snapshot.terms else []
-        seen = snapshot.live_at(snapshot.sample(vectors))
+        seen = snapshot.live_at(snapshot.sample(vectors, sizing.budget(store.settings)))
         topics = clustering.topics_of(
             snapshot.documents_at(seen, vectors if len(seen) else []),
             labels[seen],

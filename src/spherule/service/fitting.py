@@ -67,7 +67,7 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
     batch = snapshot.documents_at(added, vectors)
     fitter = partial(fitters.by_update, Ancestor(fitted.centroids, fitted.lineage), batch)
     try:
-        if sizing.is_large(store.settings, corpus):
+        if sizing.is_large(store.settings, corpus, options):
             clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
         else:
             documents, is_tfidf = snapshot.live_documents(vectors), options.features == "tfidf"

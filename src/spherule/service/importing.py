@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from spherule import formats
 from spherule.errors import InputError
 from spherule.formats.dense_files import holds_plain_rows
+from spherule.formats.files import is_empty_shard
 from spherule.service import disk, segments
 from spherule.service.corpora import Corpora
 from spherule.service.origins import Origin, find_shards
@@ -20,7 +22,8 @@ def register(
 ) -> Corpus:
     """Check every row once. Float32 `.npy` shards then stay where they are; others are copied."""
     settings = store.settings
-    origins = [Origin.of(path) for path in find_shards(source, settings.import_roots)]
+    paths = find_shards(source, settings.import_roots)
+    origins = list(map(Origin.of, list(filterfalse(is_empty_shard, paths)) or paths))
     with ExitStack() as stack:
         scratch = stack.enter_context(disk.staging(store.data_dir))
 

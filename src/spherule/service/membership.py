@@ -38,7 +38,7 @@ def place(centroids: engine.Centroids, rows: Any) -> tuple[Any, Any]:
         return clusters[:, 0], similarities[:, 0]
     except InvalidRowsError:
         if not (half := rows.shape[0] // 2):
-            return np.full(1, -1, np.int32), np.zeros(1, np.float32)
+            return np.full(1, -1, np.int32), np.zeros(1, centroids.space.geometry.dtype)
     halves = zip(place(centroids, rows[:half]), place(centroids, rows[half:]), strict=True)
     clusters, similarities = map(np.concatenate, halves)
     return clusters, similarities

@@ -4,7 +4,7 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from spherule import text
 from spherule.engine.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
 from spherule.errors import UnavailableError
-from spherule.service import blocks, disk, jobs
+from spherule.service import blocks, disk, jobs, sizing
 from spherule.service.blocks import Block, Mask, RowNumbers
 from spherule.service.clustering import Clustering, cluster_documents, name_unassigned
 from spherule.service.fitters import Fitter, Problem
@@ -25,7 +25,7 @@ from spherule.service.records import Job
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store
 
-SHARD_BYTES = 64 << 20
+SHARDS_PER_BUDGET = 16
 LEAST_SHARDS = 8  # So that a cluster's workers all have some.
 DASK_PATIENCE_SECONDS = 30
 
@@ -49,7 +49,8 @@ def cluster_corpus(
     fitter: Fitter,
 ) -> Clustering:
     """Fit these vectors, or failing those the texts."""
-    store, vocabulary, timings = attempt.store, None, {}
+    store, budget = attempt.store, sizing.budget(attempt.store.settings)
+    vocabulary, timings = None, {}
     with disk.staging(store.data_dir) as scratch, _connected(store) as client:
         if not vectors:
             started = time.perf_counter()
@@ -57,16 +58,18 @@ def cluster_corpus(
             vectors = [Block.load(scratch / "rows")]
             timings["features"] = time.perf_counter() - started
             options = options.model_copy(update={"language": vocabulary.language.code})
-        elif client:  # Upkeep may replace these folders while Dask has yet to read them.
-            for name in filter(None, (block.name for block in vectors)):
-                folder = store.corpus_folder(job.corpus) / name
-                shutil.copytree(folder, scratch / name, copy_function=disk.adopt)
+        elif client:
+            home = store.corpus_folder(job.corpus)
+            vectors = [
+                _kept(block, home, scratch / f"rows-{number}", snapshot.live)
+                for number, block in enumerate(vectors)
+            ]
         disk.require_room(scratch, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
-        readers = list(_readers(vectors, snapshot, scratch if client else None))
+        readers = list(_readers(vectors, snapshot, budget, scratch if client else None))
         shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
         fit, lineage = fitter(
             Problem(
-                rows=replace(shards, scratch=scratch),
+                rows=replace(shards, budget=budget, scratch=scratch),
                 weights=_weights(snapshot, scratch),
                 columns=vocabulary.stems if vocabulary else snapshot.terms,
                 options=options,
@@ -74,11 +77,15 @@ def cluster_corpus(
             )
         )
 
-    seen = snapshot.sample(vectors)
+    seen = snapshot.sample(vectors, budget)
     sampled = replace(fit, labels=fit.labels[seen], similarities=fit.similarities[seen])
     sample = snapshot.documents_at(snapshot.live_at(seen), vectors)
     sample = replace(sample, vectors=blocks.widened(sample.vectors, shards.shape[1]))
-    described = cluster_documents(sample, options, attempt.listener, lambda _: (sampled, lineage))
+    # Most of a sample's terms owe their place in the vocabulary to other documents.
+    is_learned = options.features == "tfidf" and len(seen) == snapshot.n_live
+    described = cluster_documents(
+        sample, options, attempt.listener, lambda _: (sampled, lineage), learned_columns=is_learned
+    )
     unassigned = name_unassigned(
         fit.labels, lambda places: snapshot.read_ids(snapshot.live_at(places)), vocabulary
     )
@@ -90,6 +97,18 @@ def cluster_corpus(
         timings=described.timings | timings,
         warnings=[*fit.warnings, *unassigned],
     )
+
+
+def _kept(block: Block, home: Path, folder: Path, live: Mask) -> Block:
+    """The block in a folder of the job's own, since upkeep may remove others before Dask reads."""
+    if block.name:
+        with suppress(OSError):  # It may be gone already, and only what is open of it is left.
+            shutil.copytree(home / block.name, folder, copy_function=disk.adopt)
+            return Block.load(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    disk.write_manifest(folder, n_columns=blocks.write_live(folder, [block], live))
+    return Block.load(folder)
 
 
 def _weights(snapshot: Snapshot, scratch: Path) -> Any:
@@ -133,7 +152,7 @@ def _vectorise(
 
 
 def _readers(
-    vectors: Sequence[Block], snapshot: Snapshot, shared: Path | None
+    vectors: Sequence[Block], snapshot: Snapshot, budget: int, shared: Path | None
 ) -> Iterator[Callable[[], Any]]:
     """A function for each shard. With a `shared` folder of the blocks, it can run on any machine.
 
@@ -142,15 +161,15 @@ def _readers(
     n_columns = max(block.rows.shape[1] for block in vectors)
     n_values = sum(block.rows.size for block in vectors) // sum(map(len, vectors))
     row_bytes = (4 << n_values.bit_length()) + BYTES_PER_ROW
-    size = min(1 + SHARD_BYTES // row_bytes, math.ceil(snapshot.n_rows / LEAST_SHARDS))
+    size = min(
+        1 + budget // SHARDS_PER_BUDGET // row_bytes, math.ceil(snapshot.n_rows / LEAST_SHARDS)
+    )
     for wanted, _ in snapshot.live_batches(size):
         pieces = [_piece(*found, shared) for found in blocks.located(vectors, wanted)]
         yield partial(_read, pieces, n_columns)
 
 
 def _piece(block: Block, places: RowNumbers, shared: Path | None) -> Piece:
-    if shared and not block.name:  # It is only in memory, so its rows must travel.
-        return Piece(block.at(places), slice(None), None)
     span, wanted = slice(int(places[0]), int(places[-1]) + 1), None
     if len(places) < span.stop - span.start:
         wanted = np.zeros(span.stop - span.start, bool)

@@ -12,13 +12,21 @@ from spherule.service.records import Corpus
 from spherule.service.settings import Settings
 
 COPIES = 3  # A whole fit joins the stored rows, and then holds its own forms of them.
+LEAST_BUDGET = 32 << 20
+EMBEDDING_BYTES = 4 * 384  # The default encoder's. Another's are known only once it is loaded.
 BYTES_PER_SHARDED_ROW = 10  # Whether it is live, and where its entry is.
 # What building an index allocates at its peak.
 INDEX_BYTES_PER_VALUE, INDEX_BYTES_PER_NON_ZERO, INDEX_BYTES_PER_ROW = 3, 40, 128
 
 
-def is_large(settings: Settings, corpus: Corpus) -> bool:
-    return _stored_bytes(corpus) > min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
+def budget(settings: Settings) -> int:
+    """What a fit of shards may fill with rows."""
+    return min(max(settings.max_fit_bytes // 2, LEAST_BUDGET), MEMORY_BUDGET)
+
+
+def is_large(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
+    most = min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
+    return _whole_bytes(corpus, options) > most
 
 
 def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
@@ -26,16 +34,23 @@ def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> boo
     samples = options.algorithm in ("auto", "coreset")
     streams = options.algorithm in ("lloyd", "minibatch")
     streams &= options.init in ("auto", "mcmc", "random")
-    return is_large(settings, corpus) and not options.max_cluster_size and (samples or streams)
+    can_be = (samples or streams) and not options.max_cluster_size
+    return can_be and is_large(settings, corpus, options)
 
 
 def require_memory(
-    settings: Settings, corpus: Corpus, n_centroid_values: int, *, sharded: bool
+    settings: Settings,
+    corpus: Corpus,
+    options: ModelOptions,
+    n_centroid_values: int,
+    *,
+    sharded: bool,
 ) -> None:
+    n_bytes = _whole_bytes(corpus, options)
     if sharded:
-        n_bytes = min(_stored_bytes(corpus), MEMORY_BUDGET) + BYTES_PER_SHARDED_ROW * corpus.n_rows
+        n_bytes = min(n_bytes, budget(settings)) + BYTES_PER_SHARDED_ROW * corpus.n_rows
     else:
-        n_bytes = _stored_bytes(corpus) + BYTES_PER_ROW * corpus.n_documents
+        n_bytes += BYTES_PER_ROW * corpus.n_documents
     n_bytes += BYTES_PER_CENTROID_VALUE * n_centroid_values
     require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
 
@@ -47,5 +62,6 @@ def n_index_parts(settings: Settings, block: Block) -> int:
     return min(math.ceil(n_bytes / settings.max_fit_bytes), len(block))
 
 
-def _stored_bytes(corpus: Corpus) -> int:
-    return sum(segment.n_bytes for segment in corpus.segments)
+def _whole_bytes(corpus: Corpus, options: ModelOptions) -> int:
+    n_embedded = corpus.n_documents if options.features == "embedding" else 0
+    return sum(segment.n_bytes for segment in corpus.segments) + EMBEDDING_BYTES * n_embedded

@@ -23,7 +23,7 @@ from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment
 from spherule.service.tables import concatenate
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
-SAMPLE_BYTES, SAMPLE_ROWS = 256 << 20, 500_000
+SAMPLE_ROWS = 500_000
 
 
 class Batch(NamedTuple):
@@ -199,10 +199,10 @@ class Snapshot:
             return None
         return self.table_at(rows, ["weight"])["weight"].fill_null(1.0).to_numpy()
 
-    def sample(self, vectors: Sequence[Block]) -> RowNumbers:
-        """The places of as many live rows as are cheap to hold with their texts, seeded."""
+    def sample(self, vectors: Sequence[Block], budget: int) -> RowNumbers:
+        """The places of as many live rows, with their texts, as fill a quarter of a budget."""
         n_bytes = self.table["text"].nbytes + sum(4 * block.rows.size for block in vectors)
-        n_wanted = min(self.n_live * SAMPLE_BYTES // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
+        n_wanted = min(self.n_live * (budget // 4) // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
         if n_wanted >= self.n_live:
             return np.arange(self.n_live)
         rng = np.random.default_rng(0)

@@ -14,6 +14,7 @@ from redis import ConnectionError as RedisConnectionError
 from redis import Redis, RedisError, WatchError
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
+from redis.exceptions import ExecAbortError
 from redis.retry import Retry
 
 from spherule.errors import NotFoundError
@@ -251,5 +252,7 @@ def _commits(pipeline: Pipeline) -> bool:
     except RedisError as error:
         if isinstance(error, WatchError) and not isinstance(error.__context__, RedisError):
             return False
+        if any(isinstance(one, ExecAbortError) for one in (error, error.__context__)):
+            raise  # Redis refused it whole, as when its memory is full.
         raise InDoubtError(error) from error
     return True

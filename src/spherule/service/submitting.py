@@ -63,7 +63,8 @@ def submit_update(
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
     n_values = model.fitted.centroids.inner.size
     settings, corpus = store.settings, store.get(Corpus, parent.corpus)
-    sizing.require_memory(settings, corpus, n_values, sharded=sizing.is_large(settings, corpus))
+    sharded = sizing.is_large(settings, corpus, options)
+    sizing.require_memory(settings, corpus, options, n_values, sharded=sharded)
     options = options if decay is None else options.model_copy(update={"decay": decay})
 
     def queue(transaction: Transaction, corpus: Corpus) -> None:
@@ -133,7 +134,7 @@ def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
     n_columns = (corpus.n_columns if corpus.kind == "dense" else None) or 1
     engine.check_fit(corpus.n_documents, n_columns, options.for_engine())
     sharded = sizing.is_sharded(settings, corpus, options)
-    sizing.require_memory(settings, corpus, n_clusters * n_columns, sharded=sharded)
+    sizing.require_memory(settings, corpus, options, n_clusters * n_columns, sharded=sharded)
 
 
 def _store_sample_queries(store: Store, corpus: Corpus, given: list[Any] | None) -> str | None:

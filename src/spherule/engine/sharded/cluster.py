@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future, wait
 
 from spherule.engine.parts import Heartbeat, Parts, Task, add_up, same
+from spherule.engine.sharded.sums import Unrounded
 
 FETCHED_AT_ONCE = 8
 
@@ -29,14 +31,14 @@ class ClusterParts(Parts):
 
     def total(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Any:
         """Each worker adds up its own results, so traffic follows the workers, not the parts."""
-        futures = self.derive(task, *arguments).futures
+        futures = self.derive(partial(_unrounded, task), *arguments).futures
         with self._canceling(futures):
             self._wait(futures, heartbeat)
         holders, by_worker = self.client.who_has(futures), defaultdict(list)
         for future in futures:
             by_worker[min(holders[future.key], default=None)].append(future)
         sums = [self.client.submit(add_up, some, pure=False) for some in by_worker.values()]
-        return add_up(self._fetch(sums, heartbeat))
+        return add_up(self._fetch(sums, heartbeat)).rounded()
 
     def only(self, numbers: Sequence[int]) -> Parts:
         return ClusterParts(self.client, [self.futures[number] for number in numbers])
@@ -64,6 +66,10 @@ class ClusterParts(Parts):
 
 def _call(task: Task, *arguments: Any) -> Any:
     return task(*arguments)
+
+
+def _unrounded(task: Task, *arguments: Any) -> Unrounded:
+    return Unrounded.of(task(*arguments))
 
 
 def _finish(futures: list[Future[Any]]) -> bool:

@@ -17,7 +17,6 @@ from spherule.engine.parts import LocalParts, Parts, Task
 from spherule.engine.rows import NEAREST, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sharded.shards import Shards
 from spherule.engine.sharded.spool import spool
-from spherule.engine.sharded.sums import Unrounded
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidRowsError
 
@@ -32,6 +31,7 @@ class ShardedRows(Rows):
     edges: NDArray[np.int64]  # The first row of each shard, and then the number of rows.
     blank: Rows
     values_per_row: float
+    budget: int
     scratch: Path | None
 
     is_sharded = True
@@ -49,7 +49,16 @@ class ShardedRows(Rows):
             base = sum(parts.gather(_total_base, heartbeat=threads.heartbeat)) / edges[-1]
         bases, density = np.broadcast_to(base, edges[-1]), shards.size / max(edges[-1], 1)
         return cls(
-            blank.geometry, threads, weights, bases, parts, edges, blank, density, shards.scratch
+            blank.geometry,
+            threads,
+            weights,
+            bases,
+            parts,
+            edges,
+            blank,
+            density,
+            shards.budget,
+            shards.scratch,
         )
 
     @property
@@ -126,8 +135,7 @@ class ShardedRows(Rows):
         return self._total(partial(_tally_nearest, centroids))
 
     def _total(self, task: Task, *arguments: Sequence[Any]) -> Totals:
-        total: Unrounded = self.shards.total(task, *arguments, heartbeat=self.threads.heartbeat)
-        return total.rounded()
+        return self.shards.total(task, *arguments, heartbeat=self.threads.heartbeat)
 
     def _by_shard(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """Ascending rows, as each shard numbers its own."""
@@ -162,9 +170,9 @@ def _nearest(centroids: Matrix, rule: Rule, rows: Rows) -> Nearest:
     return rows.nearest(centroids, rule)
 
 
-def _tally(n_clusters: int, rows: Rows, labels: Array) -> Unrounded:
-    return Unrounded.of(rows.tally(labels, n_clusters))
+def _tally(n_clusters: int, rows: Rows, labels: Array) -> Totals:
+    return rows.tally(labels, n_clusters)
 
 
-def _tally_nearest(centroids: Matrix, rows: Rows) -> Unrounded:
+def _tally_nearest(centroids: Matrix, rows: Rows) -> Totals:
     return _tally(centroids.shape[0], rows, rows.nearest(centroids).labels)

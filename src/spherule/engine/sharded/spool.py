@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
 import numpy as np
 
@@ -18,13 +18,14 @@ def spool(pieces: Iterable[Sequence[Array]], folder: Path | None) -> list[Array]
 
     The files have no name, so they go when their arrays do, or the process.
     """
+    pieces = iter(pieces)
+    first = next(pieces)
     with ExitStack() as stack:
-        files: list[IO[bytes]] = []
-        for piece in pieces:
-            files = files or [stack.enter_context(TemporaryFile(dir=folder)) for _ in piece]
-            for file, array in zip(files, piece, strict=True):
-                file.write(np.ascontiguousarray(array).data)
+        files = [stack.enter_context(TemporaryFile(dir=folder)) for _ in first]
+        for piece in chain([first], pieces):
+            for file, array, like in zip(files, piece, first, strict=True):
+                file.write(np.ascontiguousarray(array, like.dtype).data)
         return [
-            np.asarray(np.memmap(file, array.dtype)) if file.tell() else array
-            for file, array in zip(files, piece, strict=True)
+            np.asarray(np.memmap(file, like.dtype)) if file.tell() else like
+            for file, like in zip(files, first, strict=True)
         ]

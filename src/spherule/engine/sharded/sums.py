@@ -19,6 +19,8 @@ class Unrounded:
 
     @classmethod
     def of(cls, totals: Totals) -> "Unrounded":
+        if is_sparse(totals.sums):  # Sorted, SciPy adds them faster and keeps them in order.
+            totals.sums.sort_indices()
         return cls(totals, totals - totals)
 
     def __sizeof__(self) -> int:
@@ -31,7 +33,4 @@ class Unrounded:
         return Unrounded(high, self.low + other.low + lost)
 
     def rounded(self) -> Totals:
-        totals = self.high + self.low
-        if is_sparse(totals.sums):  # SciPy leaves the columns in the order that it met them.
-            totals.sums.sort_indices()
-        return totals
+        return self.high + self.low

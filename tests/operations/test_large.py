@@ -1,6 +1,7 @@
 """Corpora that are fitted as shards: a block at a time, or on a real Dask cluster."""
 
 import io
+import shutil
 
 import numpy as np
 import orjson
@@ -13,7 +14,7 @@ from tests.engine.oracles import mixture
 from tests.service.support import NPY, assert_problem, found_ids, npy, random_rows, settled, unit
 
 from spherule.errors import LimitExceededError
-from spherule.service import sizing
+from spherule.service import blocks, disk, sharding, sizing
 from spherule.service.options import ModelOptions
 from spherule.service.records import Corpus, StoredSegment
 from spherule.service.settings import Settings
@@ -183,3 +184,16 @@ def test_short_texts_are_sized_by_their_embeddings():
     sizing.require_memory(settings, texts, embedded, 1000, sharded=True)
     with pytest.raises(LimitExceededError, match="max_fit_bytes"):
         sizing.require_memory(settings, texts, embedded, 1000, sharded=False)
+
+
+def test_rows_for_dask_outlive_the_folder_that_they_came_from(tmp_path):
+    home, live = tmp_path / "corpus", np.arange(12_000) != 7
+    (folder := home / "rows").mkdir(parents=True)
+    disk.write_manifest(
+        folder, n_columns=blocks.write_live(folder, [blocks.Block(np.arange(12_000), ROWS)], live)
+    )
+    opened = blocks.Block.load(folder)
+    for copy in ("linked", "written"):
+        sharding._kept(opened, home, tmp_path / copy, live)
+        shutil.rmtree(folder, ignore_errors=True)
+        assert np.array_equal(blocks.Block.load(tmp_path / copy).rows, ROWS[live])

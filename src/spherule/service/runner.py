@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from redis import RedisError
+from redis import RedisError, ResponseError
 
 from spherule import engine, text
 from spherule.engine import search
 from spherule.engine.threads import available_threads
-from spherule.errors import InternalError, OutOfMemoryError, SpheruleError
+from spherule.errors import InternalError, OutOfMemoryError, SpheruleError, UnavailableError
 from spherule.service import catalog, comparing, erasure, fitting, jobs, upkeep
 from spherule.service.records import Job, JobKind
 from spherule.service.settings import Settings
@@ -53,6 +53,8 @@ def run_job(job_id: str, token: str) -> None:
             with catalog.working_on(attempt.store, job.corpus, alone=job.kind == "purge"):
                 # A purge that it waited for has moved it to a later revision.
                 KINDS[job.kind](attempt, attempt.store.get(Job, job_id))
+        except ResponseError as error:  # If it refuses this too, the job is tried again.
+            attempt.fail(UnavailableError(f"Redis refused to store the result: {error}"))
         except (jobs.SupersededError, RedisError):
             raise  # Without Redis, the job is tried again once its lease has run out.
         except SpheruleError as error:

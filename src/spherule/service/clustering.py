@@ -25,7 +25,7 @@ from spherule.engine.insights import Lineage
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
 from spherule.service import fitters, membership
-from spherule.service.fitters import Fitter, Listener, Names, Problem
+from spherule.service.fitters import Fitter, Inputs, Listener, Names
 from spherule.service.options import ModelOptions
 from spherule.text.topics import N_LABEL_PARTS, Topic, describe_topics
 
@@ -76,7 +76,7 @@ def cluster_documents(
         with stage("features", 0):
             vocabulary, rows = text.Vocabulary.fit(documents.texts, options.language)
         names, learned_columns = vocabulary.stems, True
-    fit, lineage = fitter(Problem(rows, documents.weights, names, options, on_progress))
+    fit, lineage = fitter(Inputs(rows, documents.weights, names, options, on_progress))
     n_clusters = len(fit.centroids)
     with stage("terms", 1):
         if vocabulary:

@@ -21,7 +21,7 @@ Names = Sequence[str] | None
 """What each column counts, where that is known."""
 
 
-class Problem(NamedTuple):
+class Inputs(NamedTuple):
     rows: engine.Matrix | engine.Shards
     weights: Any
     columns: Names
@@ -37,38 +37,38 @@ class Ancestor(NamedTuple):
     columns: Names = None
 
 
-Fitter = Callable[[Problem], tuple[engine.Fit, Lineage]]
+Fitter = Callable[[Inputs], tuple[engine.Fit, Lineage]]
 
 
-def afresh(problem: Problem) -> tuple[engine.Fit, Lineage]:
-    rows, weights, _, options, on_progress = problem
+def afresh(inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+    rows, weights, _, options, on_progress = inputs
     fit = engine.fit(rows, options.for_engine(), weights=weights, on_progress=on_progress)
     return fit, Lineage.first(len(fit.centroids))
 
 
-def from_ancestor(ancestor: Ancestor, problem: Problem) -> tuple[engine.Fit, Lineage]:
+def from_ancestor(ancestor: Ancestor, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
     return insights.refit(
-        problem.rows,
-        problem.options.for_engine(),
+        inputs.rows,
+        inputs.options.for_engine(),
         ancestor.centroids,
         ancestor.lineage,
-        columns=_new_columns(ancestor, problem.rows, problem.columns),
-        weights=problem.weights,
-        on_progress=problem.on_progress,
+        columns=_new_columns(ancestor, inputs.rows, inputs.columns),
+        weights=inputs.weights,
+        on_progress=inputs.on_progress,
     )
 
 
-def by_update(ancestor: Ancestor, batch: Documents, problem: Problem) -> tuple[engine.Fit, Lineage]:
+def by_update(ancestor: Ancestor, batch: Documents, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
     """Move the centroids towards the batch's vectors, then label all the rows."""
     assert batch.vectors is not None
-    started, warnings, options = time.perf_counter(), [], problem.options
+    started, warnings, options = time.perf_counter(), [], inputs.options
     known = membership.within(batch.vectors, ancestor.centroids.space.n_columns)
     if known.size < batch.vectors.size:
         warnings.append("Columns that the model was not fitted on moved no centroid. Refit.")
     moved = engine.update(ancestor.centroids, known, weights=batch.weights, decay=options.decay)
-    heartbeat = partial(problem.on_progress, engine.Progress("labelling", 0, 0, None))
-    placed = engine.Assignment(*per_row(problem.rows, partial(membership.place, moved), heartbeat))
-    cost, mean_similarity = moved.summarise(placed, problem.weights)
+    heartbeat = partial(inputs.on_progress, engine.Progress("labelling", 0, 0, None))
+    placed = engine.Assignment(*per_row(inputs.rows, partial(membership.place, moved), heartbeat))
+    cost, mean_similarity = moved.summarise(placed, inputs.weights)
     fit = engine.Fit(
         moved,
         *placed,

@@ -19,7 +19,7 @@ from spherule.errors import UnavailableError
 from spherule.service import blocks, disk, jobs, sizing
 from spherule.service.blocks import Block, Mask, RowNumbers
 from spherule.service.clustering import Clustering, cluster_documents, name_unassigned
-from spherule.service.fitters import Fitter, Problem
+from spherule.service.fitters import Fitter, Inputs
 from spherule.service.options import ModelOptions
 from spherule.service.records import Job
 from spherule.service.snapshot import Snapshot
@@ -68,7 +68,7 @@ def cluster_corpus(
         readers = list(_readers(vectors, snapshot, budget, scratch if client else None))
         shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
         fit, lineage = fitter(
-            Problem(
+            Inputs(
                 rows=replace(shards, budget=budget, scratch=scratch),
                 weights=_weights(snapshot, scratch),
                 columns=vocabulary.stems if vocabulary else snapshot.terms,

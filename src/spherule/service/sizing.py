@@ -15,7 +15,7 @@ COPIES = 3  # A whole fit joins the stored rows, and then holds its own forms of
 LEAST_BUDGET = 32 << 20
 EMBEDDING_BYTES = 4 * 384  # The default encoder's. Another's are known only once it is loaded.
 BYTES_PER_SHARDED_ROW = 10  # Whether it is live, and where its entry is.
-# What building an index allocates at its peak.
+# About what building a large index allocates at its peak. A small, wide one takes a third more.
 INDEX_BYTES_PER_VALUE, INDEX_BYTES_PER_NON_ZERO, INDEX_BYTES_PER_ROW = 3, 40, 128
 
 

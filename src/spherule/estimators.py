@@ -1,7 +1,6 @@
 """The engine as scikit-learn estimators."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -22,11 +21,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from spherule import engine
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.insights import Lineage, refit
+from spherule.engine.monitor import Listener
 from spherule.engine.options import Algorithm, Init, Metric
 from spherule.engine.sharded.shards import is_sharded
 from spherule.errors import InvalidOptionError
-
-Listener = Callable[[engine.Progress], None]
 
 MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
 

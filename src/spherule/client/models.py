@@ -33,7 +33,7 @@ class Model:
         return self.connection.get(self._path())
 
     def delete(self, *, cascade: bool = False) -> None:
-        """Its corpus stays. While an alias points at it, this takes `cascade`."""
+        """Its corpus stays. While an alias or a job uses it, this takes `cascade`."""
         self.connection.call("DELETE", self._path(), cascade=cascade)
 
     def clusters(self) -> list[replies.Cluster]:

@@ -103,7 +103,7 @@ class Centroids:
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
         """
         matrix = tidy_like(matrix, self.inner, threads := Threads())
-        require_finite(self.rows(matrix).lengths())
+        require_finite(self.space.rows(matrix, threads).lengths())
         project = partial(_products, self.vectors.astype(np.float64).T)
         products = parts_of(matrix).gather(project, heartbeat=threads.heartbeat)
         return np.concatenate(products) @ self._inverse_gram

@@ -1,6 +1,5 @@
 """A fit from end to end: check the rows, plan, try each start, and label every row exactly."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from spherule.engine.choice import choose_n_clusters
 from spherule.engine.inputs import counted_rows, tidy, tidy_weights
 from spherule.engine.labelling import Labelling, settle
 from spherule.engine.matrices import Matrix, of_same_kind
-from spherule.engine.monitor import Monitor, Progress
+from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.oversights import overlooks_a_group
 from spherule.engine.plan import check_fit, require_seedable, resolve, second_try
@@ -64,7 +63,7 @@ def fit(
     weights: Any = None,
     start: Any = None,
     n_threads: int | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: Listener | None = None,
 ) -> Fit:
     """Cluster the rows of a dense or sparse matrix, from the centroids `start` if they are given.
 

@@ -17,10 +17,13 @@ class Progress(NamedTuple):
     cost: float | None
 
 
+Listener = Callable[[Progress], None]
+
+
 class Monitor:
     """Only the thread that made the monitor calls the listener, which may raise to cancel."""
 
-    def __init__(self, listener: Callable[[Progress], None] | None = None) -> None:
+    def __init__(self, listener: Listener | None = None) -> None:
         self.timings: dict[str, float] = defaultdict(float)
         self._listener = listener
         self._progress = Progress("checking", 0.0, 0, None)

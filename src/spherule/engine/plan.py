@@ -16,6 +16,7 @@ from spherule.engine.sharded.shards import BYTES_PER_ROW
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
+SHARDED_INITS = ("mcmc", "random")
 
 
 def check_fit(
@@ -108,7 +109,7 @@ def second_try(asked: FitOptions, plan: FitOptions) -> FitOptions | None:
 
 
 def require_seedable(rows: Rows, init: str) -> None:
-    if rows.is_sharded and init not in ("mcmc", "random"):
+    if rows.is_sharded and init not in SHARDED_INITS:
         raise InvalidOptionError(
             f"init={init!r} keeps a value for every row. On shards use 'mcmc'."
         )

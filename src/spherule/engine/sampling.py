@@ -48,7 +48,7 @@ def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:
 
 
 def weigh_clusters(n_clusters: int, labels: Array, weights: Array, costs: Array) -> Floats:
-    """Each cluster's weight, over its weighted cost. Rows without a cluster count nowhere."""
+    """Two rows: each cluster's weight, and its weighted cost. The label -1 counts nowhere."""
     bins = np.add(labels, 1, dtype=np.intp)
     sums = [np.bincount(bins, terms, n_clusters + 1) for terms in (weights, weights * costs)]
     return np.array(sums, np.float64)[:, 1:]

@@ -119,6 +119,12 @@ def take(blocks: Sequence[Block], numbers: RowNumbers) -> Any:
     return joined(list(pieces(blocks, numbers))).rows
 
 
+def save(folder: Path, blocks: Iterable[Block], live: Mask) -> None:
+    """Write the live rows as a folder that `Block.load` opens."""
+    folder.mkdir(exist_ok=True)
+    disk.write_manifest(folder, n_columns=write_live(folder, blocks, live))
+
+
 def write_live(folder: Path, blocks: Iterable[Block], live: Mask) -> int:
     """Copy the live rows into a folder, a part at a time. Returns the number of columns."""
     n_columns = 0

@@ -22,10 +22,11 @@ from scipy import sparse
 from spherule import engine, text
 from spherule.engine import insights
 from spherule.engine.insights import Lineage
+from spherule.engine.monitor import Listener
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
 from spherule.service import fitters, membership
-from spherule.service.fitters import Fitter, Inputs, Listener, Names
+from spherule.service.fitters import Fitter, Inputs, Names
 from spherule.service.options import ModelOptions
 from spherule.text.topics import N_LABEL_PARTS, Topic, describe_topics
 

@@ -71,6 +71,7 @@ def compact(
         terms = next((part.terms for part in snapshot.segments[group][::-1] if part.terms), None)
         merger = Merger(
             parts=snapshot.segments[group],
+            ids=snapshot.stored_ids[rows],
             is_live=snapshot.live[rows],
             most_digits=most_digits,
             terms=purge.terms if purge and terms else terms,
@@ -80,7 +81,7 @@ def compact(
         )
         record = stored[group][-1]
         # Stored changes of metadata may end in some bytes of a neighbour's text.
-        is_change = purge and len(merger.table) > len(merger.is_live)
+        is_change = purge and len(merger.table) > len(merger.ids)
         if len(merger.parts) > 1 or is_change or (erases and merger.drops_something()):
             name = catalog.write_folder(store, corpus.id, "segment", merger.write)
             n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
@@ -95,8 +96,9 @@ class Merger:
     """Neighbouring segments, and what of them is to be kept."""
 
     parts: Sequence[Segment]
+    ids: pa.ChunkedArray
     is_live: Mask
-    """For each row that they add."""
+    """For each of the ids."""
     most_digits: int
     terms: list[str] | None
     table: pa.Table
@@ -134,10 +136,8 @@ class Merger:
 
         A dead row's is blanked, unless it is a plain number, which the counter must go on skipping.
         """
-        chunks = [chunk for part in self.parts for chunk in part.ids.chunks]
-        stored = pa.chunked_array(chunks, segments.NO_IDS.type)
-        for batch in _batches(len(stored)):
-            ids = stored[batch]
+        for batch in _batches(len(self.ids)):
+            ids = self.ids[batch]
             is_short = pc.less_equal(pc.binary_length(ids), self.most_digits)
             is_number = pc.and_(pc.ascii_is_decimal(ids), is_short)
             yield ids, pc.if_else(pc.or_(pa.array(self.is_live[batch]), is_number), ids, "")

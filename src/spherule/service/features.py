@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from spherule import text
 from spherule.errors import InvalidDocumentError
@@ -113,18 +114,21 @@ class Features:
             later = snapshot.vectors[len(self.snapshot.vectors) :]
         return replace(moved, blocks=blocks.extended(self.blocks, later))
 
-    def rows_for(
-        self, documents: Documents, on_progress: Callable[[float], None] = lambda fraction: None
-    ) -> Any:
+    def rows_for(self, documents: Documents) -> Any:
         """Turn new documents or queries into rows, as the corpus's were."""
         if not self.record.is_of_texts:
             self.shape.joined(Shape.of(documents))
             return documents.vectors
         if documents.texts is None:
             raise InvalidDocumentError("This model was fitted on texts. Send texts, not vectors.")
+        return self.rows_for_texts(documents.texts)
+
+    def rows_for_texts(
+        self, texts: pa.Array, on_progress: Callable[[float], None] = lambda fraction: None
+    ) -> Any:
         if self.vocabulary:
-            return self.vocabulary.transform(documents.texts)
-        return encoder_named(self.record.encoder or "").encode(documents.texts, on_progress)
+            return self.vocabulary.transform(texts)
+        return encoder_named(self.record.encoder or "").encode(texts, on_progress)
 
     def select(self, *conditions: filters.Filter) -> Selection:
         """The live rows that pass some filters. The latest answers are kept."""
@@ -158,8 +162,8 @@ class Features:
         size = min(snapshot.texts_per_batch, MAX_MADE_ROWS)
         for numbers, places in snapshot.live_batches(size, n_known):
             report(places, 0)
-            documents = Documents(snapshot.read_ids(numbers), snapshot.texts_at(numbers))
-            yield Block(numbers, self.rows_for(documents, partial(report, places)))
+            texts = snapshot.texts_at(numbers)
+            yield Block(numbers, self.rows_for_texts(texts, partial(report, places)))
 
 
 def _indexed(

@@ -11,12 +11,12 @@ from spherule import engine
 from spherule.engine import insights
 from spherule.engine.insights import Lineage
 from spherule.engine.matrices import is_sparse
+from spherule.engine.monitor import Listener
 from spherule.engine.sharded.shards import per_row, sample_of
 from spherule.formats import Documents
 from spherule.service import membership
 from spherule.service.options import ModelOptions
 
-Listener = Callable[[engine.Progress], None]
 Names = Sequence[str] | None
 """What each column counts, where that is known."""
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,11 +36,8 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     fitter: Fitter = fitters.afresh
     if job.parent:
         fitter = partial(fitters.from_ancestor, _ancestor(store, store.get(Model, job.parent)))
-    if sizing.is_sharded(store.settings, corpus, options):
-        clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
-    else:
-        documents = snapshot.live_documents(vectors)
-        clustering = cluster_documents(documents, options, attempt.listener, fitter)
+    sharded = sizing.is_sharded(store.settings, corpus, options)
+    clustering = _cluster(attempt, job, snapshot, vectors, options, fitter, sharded=sharded)
     if vocabulary := clustering.vocabulary:
         # Fits of the same texts in the same language make the same rows.
         key = f"tfidf-{job.revision}-{options.language}"
@@ -66,20 +63,31 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
         raise TooFewRowsError("The documents of this update were erased before it ran.")
     batch = snapshot.documents_at(added, vectors)
     fitter = partial(fitters.by_update, Ancestor(fitted.centroids, fitted.lineage), batch)
+    sharded = sizing.is_large(store.settings, corpus, options)
     try:
-        if sizing.is_large(store.settings, corpus, options):
-            clustering = sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
-        else:
-            documents, is_tfidf = snapshot.live_documents(vectors), options.features == "tfidf"
-            clustering = cluster_documents(
-                documents, options, attempt.listener, fitter, learned_columns=is_tfidf
-            )
+        clustering = _cluster(attempt, job, snapshot, vectors, options, fitter, sharded=sharded)
     except TooFewRowsError:
         raise TooFewRowsError(
             "No document of this update has a known term or a direction, so none moves a centroid. "
             "They are in the corpus, and a refit takes them in."
         ) from None
     _commit(attempt, job, snapshot, clustering, parent.features, FeatureSet())
+
+
+def _cluster(
+    attempt: jobs.Attempt,
+    job: Job,
+    snapshot: Snapshot,
+    vectors: Sequence[Block],
+    options: ModelOptions,
+    fitter: Fitter,
+    *,
+    sharded: bool,
+) -> Clustering:
+    if sharded:
+        return sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
+    documents, is_tfidf = snapshot.live_documents(vectors), options.features == "tfidf"
+    return cluster_documents(documents, options, attempt.listener, fitter, learned_columns=is_tfidf)
 
 
 def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> str:
@@ -91,9 +99,7 @@ def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> st
 
 
 def write_block(store: Store, corpus_id: str, parts: Iterable[Block], snapshot: Snapshot) -> str:
-    def write(folder: Path) -> None:
-        disk.write_manifest(folder, n_columns=blocks.write_live(folder, parts, snapshot.live))
-
+    write = partial(blocks.save, blocks=parts, live=snapshot.live)
     return catalog.write_folder(store, corpus_id, "rows", write)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spherule import engine
 from spherule.engine import insights
+from spherule.engine.monitor import Listener
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.service import blocks, duplicates, ids, overviews, results, segments, tables
@@ -16,7 +17,6 @@ from spherule.service.blocks import NO_ROWS, Block, RowNumbers
 from spherule.service.clustering import cluster_documents
 from spherule.service.features import Features, encoder_named
 from spherule.service.fitted import Fitted, new_record
-from spherule.service.fitters import Listener
 from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
 from spherule.service.records import Comparison, FeatureSet

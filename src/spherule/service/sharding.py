@@ -106,8 +106,7 @@ def _kept(block: Block, home: Path, folder: Path, live: Mask) -> Block:
             shutil.copytree(home / block.name, folder, copy_function=disk.adopt)
             return Block.load(folder)
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    disk.write_manifest(folder, n_columns=blocks.write_live(folder, [block], live))
+    blocks.save(folder, [block], live)
     return Block.load(folder)
 
 
@@ -136,18 +135,14 @@ def _vectorise(
 ) -> text.Vocabulary:
     """Learn the vocabulary and write the rows, with one batch of texts in memory at a time."""
 
-    def batches() -> Iterator[Any]:
-        for texts in snapshot.live_texts():
+    def batches() -> Iterator[tuple[RowNumbers, Any]]:
+        for rows, _ in snapshot.live_batches(snapshot.texts_per_batch):
             attempt.report("features", 0)
-            yield texts
+            yield rows, snapshot.texts_at(rows)
 
-    vocabulary = text.Vocabulary.learn(batches, language)
-    folder.mkdir()
-    for texts in batches():
-        disk.append_rows(folder, vocabulary.transform(texts))
-    for rows, _ in snapshot.live_batches():
-        disk.append_array(folder / "numbers.npy", rows)
-    disk.write_manifest(folder, n_columns=len(vocabulary.stems))
+    vocabulary = text.Vocabulary.learn(lambda: (texts for _, texts in batches()), language)
+    made = (Block(rows, vocabulary.transform(texts)) for rows, texts in batches())
+    blocks.save(folder, made, snapshot.live)
     return vocabulary
 
 

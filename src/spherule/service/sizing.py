@@ -3,7 +3,7 @@
 import math
 
 from spherule.engine.matrices import is_sparse
-from spherule.engine.plan import BYTES_PER_CENTROID_VALUE
+from spherule.engine.plan import BYTES_PER_CENTROID_VALUE, SHARDED_INITS
 from spherule.engine.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
 from spherule.service.blocks import Block
 from spherule.service.limits import require_within
@@ -33,7 +33,7 @@ def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> boo
     """Whether the corpus is large, and nothing that was asked for needs all of its rows at once."""
     samples = options.algorithm in ("auto", "coreset")
     streams = options.algorithm in ("lloyd", "minibatch")
-    streams &= options.init in ("auto", "mcmc", "random")
+    streams &= options.init in ("auto", *SHARDED_INITS)
     can_be = (samples or streams) and not options.max_cluster_size
     return can_be and is_large(settings, corpus, options)
 

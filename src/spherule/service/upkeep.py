@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from spherule.formats import Documents
 from spherule.service import catalog, compaction, indexes, jobs, membership, sizing
 from spherule.service.blocks import Block
 from spherule.service.catalog import UNTENDED
@@ -167,7 +166,7 @@ def _sample_queries(store: Store, corpus: Corpus, features: Features, block: Blo
         return None
     given = Segment.load(store.corpus_folder(corpus.id) / name)
     if given.vectors is None:
-        rows = features.rows_for(Documents(given.ids, given.table["text"].combine_chunks()))
+        rows = features.rows_for_texts(given.table["text"].combine_chunks())
     else:
         rows = membership.within(given.vectors.rows, block.rows.shape[1])
     has_direction = np.flatnonzero(abs(rows).sum(axis=1))

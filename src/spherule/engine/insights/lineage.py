@@ -1,6 +1,5 @@
 """Refits that keep the ids of the clusters that persist."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,7 +14,7 @@ from spherule.engine.insights.hierarchy import require_few_clusters
 from spherule.engine.labelling import Labelling
 from spherule.engine.matrices import Array, Matrix, of_same_kind, row_products, stack
 from spherule.engine.merging import merge_all, separations
-from spherule.engine.monitor import Monitor, Progress
+from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.sampling import weigh_clusters
 from spherule.engine.sharded.shards import sample_of, tidy_or_sharded
@@ -59,7 +58,7 @@ def refit(
     columns: NDArray[np.integer[Any]] | Literal["same"] | None = None,
     weights: Any = None,
     n_threads: int | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: Listener | None = None,
 ) -> tuple[Fit, Lineage]:
     """Fit from the previous centroids, and give each cluster that persists its previous id.
 

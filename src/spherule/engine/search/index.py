@@ -2,7 +2,6 @@
 
 import numbers
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -16,7 +15,7 @@ from spherule.engine.dense.codes import Panels
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import require_finite, rows_of, tidy
 from spherule.engine.matrices import Matrix
-from spherule.engine.monitor import Monitor, Progress
+from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.search import folder
 from spherule.engine.search.calibration import Tuning
@@ -66,7 +65,7 @@ class Index:
         sample_queries: Any = None,
         random_state: int | None = 0,
         n_threads: int | None = None,
-        on_progress: Callable[[Progress], None] | None = None,
+        on_progress: Listener | None = None,
     ) -> Self:
         """Index a dense or sparse matrix, and measure the work that each recall takes.
 

@@ -7,7 +7,6 @@ gives the same hits alone and in any batch.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
 
 from spherule.engine.dense.codes import encode_row
@@ -21,6 +20,7 @@ from spherule.engine.lanes import (
     fill,
     load,
     load_tail,
+    lowest_bit,
     padded,
     prefetch,
     store,
@@ -30,8 +30,6 @@ from spherule.engine.search.coded import Coded, multiply, stretch_of
 from spherule.engine.search.ranks import VACANT, keep_if_better, number_of, rank_of, score_of
 from spherule.engine.search.request import Request, competes
 from spherule.engine.search.shortlist import Shortlists, blank_shortlists, settle
-
-trailing_zeros: Any = numbers.trailing_zeros
 
 GROUP, STRETCH = 6 * TILE_ROWS, 128  # Queries and slots whose bounds stay in the first cache.
 FETCH_BYTES = 1024
@@ -127,7 +125,7 @@ def _sift(
             ceilings = ceilings * load(coded.lengths, at)
         passed = at_least(ceilings, lists.bars[query])
         while passed:
-            slot = at + trailing_zeros(passed)
+            slot = at + lowest_bit(passed)
             passed &= passed - 1
             length = np.float32(1) if request.cosine else coded.lengths[slot]
             ceiling, number = bounds[slot - first] + offset, coded.numbers[slot]
@@ -175,7 +173,7 @@ def _scan_marked(
             n_members = 0
             while word < n_words and n_members < GROUP:
                 if marks[word]:
-                    _join_group(work, n_members, 64 * word + trailing_zeros(marks[word]))
+                    _join_group(work, n_members, 64 * word + lowest_bit(marks[word]))
                     marks[word] &= marks[word] - 1
                     n_members += 1
                 else:
@@ -202,7 +200,7 @@ def _mark_first_cells(router: Router, query: int, n_first: int, work: Workspace)
         hopes = lanes + fill(scores, FIRST_REACH) * load(router.spreads, at)
         passed = at_least(hopes, score_of(best[0]))
         while passed:
-            cell = at + trailing_zeros(passed)
+            cell = at + lowest_bit(passed)
             passed &= passed - 1
             if cell < len(work.marks):
                 hope = scores[cell] + FIRST_REACH * router.spreads[cell]
@@ -221,7 +219,7 @@ def _mark_promising_cells(router: Router, query: int, reach: float, work: Worksp
         store(promise, at, lanes)
         passed = at_least(lanes, np.float32(-reach))
         while passed:
-            cell = at + trailing_zeros(passed)
+            cell = at + lowest_bit(passed)
             passed &= passed - 1
             if cell < len(work.marks) and not np.isnan(promise[cell]):
                 _mark(work, cell, query)

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 import orjson
-from fastapi import Request
-from fastapi.responses import JSONResponse
+import pyarrow as pa
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
 
+from spherule import formats
 from spherule.service.records import Record
 
 JSON = "application/json"
 NPY = "application/x-npy"
+PARQUET = "application/vnd.apache.parquet"
 
 
 class Json(JSONResponse):
@@ -27,8 +30,18 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
-def page(items: Sequence[Any], cursor: str | None) -> Json:
-    return Json({"items": items, "next": cursor})
+def page(items: Sequence[Any], cursor: str | None, **about: str) -> Json:
+    return Json(about | {"items": items, "next": cursor})
+
+
+def model_file(model_id: str, content: bytes | pa.Table, media_type: str) -> Response:
+    """A download. A header names its model, since not every format has room for that."""
+    headers = {"Spherule-Model": model_id}
+    if isinstance(content, bytes):
+        return Response(content, headers=headers, media_type=media_type)
+    table = content.replace_schema_metadata((content.schema.metadata or {}) | {"model": model_id})
+    pieces = formats.write_table(table, media_type)
+    return StreamingResponse(pieces, headers=headers, media_type=media_type)
 
 
 def preferred(request: Request, offered: Sequence[str]) -> str:

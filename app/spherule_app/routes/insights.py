@@ -4,44 +4,42 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 
-from spherule import formats
 from spherule.engine.insights import Duplicates
 from spherule.service import comparing, duplicates, models, overviews, results
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.loaded import LoadedModel
 from spherule.service.records import Comparison, Job
 from spherule_app.bodies import read_json, takes
-from spherule_app.replies import Json, also_as, page, preferred
+from spherule_app.replies import PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted
 from spherule_app.schemas import insights as schemas
 from spherule_app.schemas.requests import PositionQuery
-from spherule_app.schemas.responses import Cluster, Member, Page
+from spherule_app.schemas.responses import Cluster, Member, ModelPage, OneCluster
 from spherule_app.state import ModelDep, Service, ServiceDep
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["insights"])
 
-TABLES = ("text/csv", "application/x-ndjson", "application/vnd.apache.parquet")
+TABLES = ("text/csv", "application/x-ndjson", PARQUET)
 QUEUED: dict[int | str, dict[str, Any]] = {
     202: {"model": Job, "description": "The duplicates are not known yet. Ask again when it ends."}
 }
 
 
-@router.get("/clusters", response_model=Page[Cluster])
+@router.get("/clusters", response_model=ModelPage[Cluster])
 def list_clusters(loaded: ModelDep, query: Annotated[PositionQuery, Query()]) -> Json:
     """What each cluster is about, and how large it is in the corpus as it stands."""
-    return page(*results.clusters(loaded, query.cursor, query.limit))
+    return page(*results.clusters(loaded, query.cursor, query.limit), model=loaded.id)
 
 
-@router.get("/clusters/{cluster}", response_model=Cluster)
+@router.get("/clusters/{cluster}", response_model=OneCluster)
 def get_cluster(loaded: ModelDep, cluster: int) -> Json:
     [item], _ = results.clusters(loaded, loaded.position_of(cluster), 1)
-    return Json(item)
+    return Json({"model": loaded.id} | item)
 
 
 @router.patch(
-    "/clusters/{cluster}", response_model=Cluster, openapi_extra=takes(schemas.RenameRequest)
+    "/clusters/{cluster}", response_model=OneCluster, openapi_extra=takes(schemas.RenameRequest)
 )
 async def rename_cluster(
     loaded: ModelDep, cluster: int, request: Request, service: ServiceDep
@@ -52,7 +50,7 @@ async def rename_cluster(
     return await run_in_threadpool(get_cluster, await service.models.get(loaded.id), cluster)
 
 
-@router.get("/assignments", response_model=Page[Member], responses=also_as(TABLES) | QUEUED)
+@router.get("/assignments", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
 def list_assignments(
     loaded: ModelDep,
     query: Annotated[schemas.AssignmentsQuery, Query()],
@@ -65,7 +63,7 @@ def list_assignments(
     return _members(loaded, results.listed_rows(loaded, query.cluster, dropped), query, request)
 
 
-@router.get("/sample", response_model=Page[Member], responses=also_as(TABLES) | QUEUED)
+@router.get("/sample", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
 def draw_sample(
     loaded: ModelDep,
     query: Annotated[schemas.SampleQuery, Query()],
@@ -94,11 +92,12 @@ def _members(
 ) -> Response:
     if (media_type := preferred(request, TABLES)) in TABLES:
         table = results.assignments_table(loaded, rows, query.include)
-        return StreamingResponse(formats.write_table(table, media_type), media_type=media_type)
-    return page(*results.assignments(loaded, rows, query.include, query.cursor, query.limit))
+        return model_file(loaded.id, table, media_type)
+    listed = results.assignments(loaded, rows, query.include, query.cursor, query.limit)
+    return page(*listed, model=loaded.id)
 
 
-@router.get("/duplicates", response_model=Page[schemas.Group | schemas.Pair], responses=QUEUED)
+@router.get("/duplicates", response_model=ModelPage[schemas.Group | schemas.Pair], responses=QUEUED)
 def list_duplicates(
     loaded: ModelDep, query: Annotated[schemas.DuplicatesQuery, Query()], service: ServiceDep
 ) -> Json:
@@ -107,9 +106,8 @@ def list_duplicates(
     found = comparing.found_or_queued(service.store, loaded, asked, query.revision)
     if isinstance(found, Job):
         return accepted(found)
-    return page(
-        *duplicates.listed(loaded.snapshot, found, query.include, query.cursor, query.limit)
-    )
+    listed = duplicates.listed(loaded.snapshot, found, query.include, query.cursor, query.limit)
+    return page(*listed, model=loaded.id)
 
 
 @router.get("/drift", response_model=schemas.Drift)

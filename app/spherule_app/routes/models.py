@@ -7,7 +7,7 @@ from spherule import formats
 from spherule.service import catalog, models, results, submitting
 from spherule.service.records import Job, Model
 from spherule_app.bodies import read_batch, takes
-from spherule_app.replies import NPY, Json, also_as, page, preferred
+from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted
 from spherule_app.schemas.requests import (
     CascadeQuery,
@@ -20,6 +20,7 @@ from spherule_app.state import ModelDep, ModelName, ServiceDep
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
 NPZ = "application/x-npz"
+CENTROID_FILES = NPY, NPZ, PARQUET
 
 
 @router.get("", response_model=Page[ModelState])
@@ -51,12 +52,17 @@ async def submit_update(loaded: ModelDep, request: Request, service: ServiceDep)
     return accepted(await run_in_threadpool(submitting.submit_update, *arguments))
 
 
-@router.get("/{model}/centroids", response_model=Centroids, responses=also_as((NPY, NPZ)))
+@router.get("/{model}/centroids", response_model=Centroids, responses=also_as(CENTROID_FILES))
 def get_centroids(loaded: ModelDep, request: Request, service: ServiceDep) -> Response:
-    """One unit vector for each cluster, as JSON or, by `Accept`, as `.npy` or `.npz`."""
-    media_type, limit = preferred(request, (NPY, NPZ)), service.settings.max_reply_values
+    """One unit vector for each cluster, as JSON or, by `Accept`, as `.npy`, `.npz` or Parquet.
+
+    All but `.npy` have the clusters' ids.
+    """
+    media_type, limit = preferred(request, CENTROID_FILES), service.settings.max_reply_values
     if media_type == NPY:
-        return Response(results.centroids_npy(loaded, limit), media_type=NPY)
+        return model_file(loaded.id, results.centroids_npy(loaded, limit), NPY)
     if media_type == NPZ:
-        return Response(results.centroids_npz(loaded), media_type=NPZ)
+        return model_file(loaded.id, results.centroids_npz(loaded), NPZ)
+    if media_type == PARQUET:
+        return model_file(loaded.id, results.centroids_table(loaded), PARQUET)
     return Json(results.centroids_json(loaded, limit))

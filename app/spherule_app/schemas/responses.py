@@ -14,6 +14,11 @@ class Page(Described, Generic[T]):
     """The `cursor` of the next page, if there is one."""
 
 
+class ModelPage(Page[T], Generic[T]):
+    model: str
+    """Ask this id for the next page, since an alias may move."""
+
+
 class Added(Described):
     ids: list[str]
     n_added: int
@@ -82,6 +87,10 @@ class Cluster(Described):
     """The mean of its fitted documents."""
     nearest: list[Near]
     """The clusters that are most like it."""
+
+
+class OneCluster(Cluster):
+    model: str
 
 
 class Member(Details):

@@ -12,7 +12,7 @@ from spherule.client.connection import Connection, path_of, raw, to_json
 from spherule.client.corpora import Corpus
 from spherule.client.jobs import Job
 from spherule.client.models import Model
-from spherule.client.uploads import Columns, Documents, Layout, send_documents
+from spherule.client.uploads import Columns, Documents, Layout, checked, send_documents
 from spherule.errors import InputError, InvalidOptionError, SpheruleError
 
 __all__ = ["Client", "Corpus", "Job", "Model"]
@@ -85,7 +85,8 @@ class Client:
     ) -> Corpus:
         """Make a corpus of Parquet or `.npy` shards that lie under the service's import roots."""
         body = raw(to_json({"source": source}))
-        reply = self._connection.call("POST", path_of("corpora"), body, name=name, **columns)
+        query = checked(columns) | {"name": name}
+        reply = self._connection.call("POST", path_of("corpora"), body, **query)
         return self.corpus(reply["id"])
 
     def corpus(self, id: str) -> Corpus:

@@ -1,7 +1,7 @@
 """Documents and queries for the routes that take a batch in the request, not a file."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,37 @@ from scipy import sparse
 
 from spherule import formats
 from spherule.client.connection import Connection, given, raw, to_json
-from spherule.client.uploads import Columns, Documents, as_rows, as_upload, is_frame, is_path
+from spherule.client.uploads import (
+    Columns,
+    Documents,
+    as_rows,
+    as_upload,
+    checked,
+    is_frame,
+    is_path,
+    refuse_columns,
+)
 
 BATCH_SIZE = 2_000
 
 
 def batches_of(documents: Documents, columns: Columns) -> Iterator[Any]:
     """Matrices or lists, each small enough for a request. A lone string is one text."""
-    if isinstance(documents, str):
-        parts = iter([[documents]])
-    elif is_path(documents) or is_frame(documents):
+    fields, documents = checked(columns), [documents] if isinstance(documents, str) else documents
+    parts: Iterable[Any]
+    if is_path(documents) or is_frame(documents):
         parts = map(content_of, read(documents, columns))
     else:
-        parts = iter([as_rows(documents)])
+        refuse_columns(fields)
+        parts = [as_rows(documents)]
     for rows in parts:
         for start in range(0, len(rows) if isinstance(rows, list) else rows.shape[0], BATCH_SIZE):
             yield rows[start : start + BATCH_SIZE]
+
+
+def items_of(documents: Documents, columns: Columns) -> Iterator[object]:
+    """One by one, as JSON can hold them."""
+    return (item for rows in batches_of(documents, columns) for item in as_items(rows))
 
 
 def read(documents: Documents, columns: Columns) -> Iterator[formats.Documents]:

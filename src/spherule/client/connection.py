@@ -2,24 +2,38 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
 from urllib.parse import quote
 
 import httpx
 import orjson
 
-from spherule.errors import InternalError, InvalidDocumentError, SpheruleError, UnavailableError
+from spherule.errors import (
+    InternalError,
+    InvalidDocumentError,
+    InvalidOptionError,
+    SpheruleError,
+    UnavailableError,
+)
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 10
 PASSING_STATUSES = {429, 502, 503, 504}
 PAGE_SIZE = 10_000
 
+T = TypeVar("T")
+
 Body = Callable[[], dict[str, Any]]
 """Gives httpx's keywords for a body, anew for each attempt."""
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: str | None
+    model: NotRequired[str]
 
 
 def path_of(*parts: str | int) -> str:
@@ -30,6 +44,12 @@ def path_of(*parts: str | int) -> str:
 def given(**options: Any) -> dict[str, Any]:
     """Leave out what is None, so that the service's own defaults hold."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def require_known(options: Iterable[str], known: Iterable[str]) -> None:
+    """The service cannot refuse what it is not sent, such as a misspelt option that is None."""
+    if unknown := set(options).difference(known):
+        raise InvalidOptionError(f"{min(unknown)!r} is not an option here.")
 
 
 def to_json(content: Any) -> bytes:
@@ -46,11 +66,10 @@ def raw(content: bytes, media_type: str = "application/json") -> Body:
     return lambda: {"content": content, "headers": {"Content-Type": media_type}}
 
 
-def paged(get_page: Callable[..., Any]) -> Iterator[Any]:
+def pages(get_page: Callable[..., Page[T]]) -> Iterator[Page[T]]:
     cursor = None
     while True:
-        page = get_page(limit=PAGE_SIZE, cursor=cursor)
-        yield from page["items"]
+        yield (page := get_page(limit=PAGE_SIZE, cursor=cursor))
         if (cursor := page["next"]) is None:
             return
 
@@ -79,7 +98,7 @@ class Connection:
         return orjson.loads(self.request(method, path, body, query).content or b"null")
 
     def items(self, path: str, **query: Any) -> Iterator[Any]:
-        return paged(partial(self.get, path, **query))
+        return (item for page in pages(partial(self.get, path, **query)) for item in page["items"])
 
     def request(
         self,

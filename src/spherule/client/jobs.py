@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from spherule.client.batches import as_items
-from spherule.client.connection import Connection, error_from, given, path_of
+from spherule.client.batches import items_of
+from spherule.client.connection import Connection, error_from, path_of
 from spherule.client.replies import JobInfo
-from spherule.client.uploads import as_rows
 from spherule.errors import CanceledError
 from spherule.progress import progress_bar
+from spherule.service.options import ModelOptions
 
 POLL_SECONDS = 0.25  # The service replies sooner if the job ends.
 
@@ -54,7 +54,13 @@ class Job:
 
 
 def submit_fit(connection: Connection, **request: Any) -> Job:
-    request = given(**request)
-    if "sample_queries" in request:
-        request["sample_queries"] = as_items(as_rows(request["sample_queries"]))
+    """None asks for an option's default. Where that is null, it also clears what a refit inherits.
+
+    Under an unknown name it is sent too, for the service to refuse.
+    """
+    for name, option in ModelOptions.model_fields.items():
+        if request.get(name) is None and option.default is not None:
+            request.pop(name, None)
+    if request.get("sample_queries") is not None:
+        request["sample_queries"] = list(items_of(request["sample_queries"], {}))
     return Job(connection, connection.send("POST", path_of("jobs"), **request)["id"])

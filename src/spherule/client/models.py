@@ -1,30 +1,47 @@
 """A model on a service."""
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import orjson
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyarrow import parquet
-from scipy import sparse
 
 from spherule.client import replies
-from spherule.client.batches import as_objects, batches_of, post_batch, read
-from spherule.client.connection import Connection, paged, path_of
+from spherule.client.answers import (
+    Answers,
+    Array,
+    DenseCentroids,
+    Items,
+    SparseCentroids,
+    centroids_from,
+)
+from spherule.client.batches import as_objects, batches_of, items_of, post_batch, read
+from spherule.client.connection import Connection, Page, pages, path_of
+from spherule.client.exclusions import Exclude, excluding
 from spherule.client.jobs import Job, submit_fit
-from spherule.client.uploads import Columns, Documents, as_rows, is_frame, is_path
+from spherule.client.uploads import (
+    Columns,
+    Documents,
+    as_rows,
+    checked,
+    is_frame,
+    is_path,
+    refuse_columns,
+)
 
 Include = Sequence[Literal["text", "metadata"]]
 
 
 @dataclass(frozen=True)
 class Model:
-    """It holds only a name, so each call sees the service as it stands, and follows an alias."""
+    """It holds only a name, so each call sees the service as it stands, and follows an alias.
+
+    One model answers all of a call, even if the alias moves, and the answer has its id as `model`.
+    """
 
     connection: Connection = field(repr=False)
     id: str
@@ -36,19 +53,19 @@ class Model:
         """Its corpus stays. While an alias or a job uses it, this takes `cascade`."""
         self.connection.call("DELETE", self._path(), cascade=cascade)
 
-    def clusters(self) -> list[replies.Cluster]:
-        return list(self.connection.items(self._path("clusters")))
+    def clusters(self) -> Answers[replies.Cluster]:
+        return self._items("clusters").to_list()
 
-    def cluster(self, cluster: int) -> replies.Cluster:
+    def cluster(self, cluster: int) -> replies.OneCluster:
         return self.connection.get(self._path("clusters", cluster))
 
-    def rename(self, cluster: int, label: str | None) -> replies.Cluster:
+    def rename(self, cluster: int, label: str | None) -> replies.OneCluster:
         """The label lasts through refits. None brings back the one made from its terms."""
         return self.connection.send("PATCH", self._path("clusters", cluster), label=label)
 
     def assignments(
         self, cluster: int | None = None, *, include: Include = (), dedup: float | None = None
-    ) -> Iterator[replies.Member]:
+    ) -> Items[replies.Member]:
         """Each document's cluster, in the corpus's order. `dedup` leaves out near-duplicates."""
         return self._items("assignments", cluster=cluster, include=include, dedup=dedup)
 
@@ -68,19 +85,19 @@ class Model:
         include: Include = (),
         dedup: float | None = None,
         random_state: int | None = None,
-    ) -> list[replies.Member]:
+    ) -> Answers[replies.Member]:
         query = {"n": n, "balance": balance, "include": include, "dedup": dedup}
-        return list(self._items("sample", **query, random_state=random_state))
+        return self._items("sample", **query, random_state=random_state).to_list()
 
     def duplicates(
         self, threshold: float | None = None, *, include: Include = ()
-    ) -> list[replies.Group]:
+    ) -> Answers[replies.Group]:
         """Groups of near-duplicates, each around its earliest document."""
-        return list(self._items("duplicates", threshold=threshold, include=include))
+        return self._items("duplicates", threshold=threshold, include=include).to_list()
 
-    def pairs(self, threshold: float | None = None) -> list[replies.Pair]:
+    def pairs(self, threshold: float | None = None) -> Answers[replies.Pair]:
         """Every two documents that are within this cosine."""
-        return list(self._items("duplicates", threshold=threshold, pairs=True))
+        return self._items("duplicates", threshold=threshold, pairs=True).to_list()
 
     def drift(self, last: int | None = None) -> replies.Drift:
         """Whether the documents added since the fit, or the `last` of them, look like the rest."""
@@ -98,13 +115,9 @@ class Model:
         """2-d positions of the clusters, and of `n` documents."""
         return self.connection.get(self._path("map"), n=n, include=include)
 
-    def centroids(self) -> NDArray[np.float32] | sparse.csr_array:
-        """A row for each cluster: sparse if the documents' rows are."""
-        content = self._download("centroids", {}, "application/x-npz")
-        with np.load(io.BytesIO(content)) as arrays:
-            if "centroids" in arrays:
-                return arrays["centroids"]
-        return sparse.load_npz(io.BytesIO(content))
+    def centroids(self) -> DenseCentroids | SparseCentroids:
+        """A row for each of its `clusters`, whose ids may have gaps. Sparse if the rows are."""
+        return centroids_from(self._download("centroids", {}, "application/x-npz"))
 
     def assign(
         self,
@@ -113,7 +126,7 @@ class Model:
         n_nearest: int | None = None,
         outlier_rate: float | None = None,
         **columns: Unpack[Columns],
-    ) -> list[replies.Assignment]:
+    ) -> Answers[replies.Assignment]:
         """The cluster of each new document. None is stored."""
         options = {"n_nearest": n_nearest, "outlier_rate": outlier_rate}
         batches = batches_of(documents, columns)
@@ -128,32 +141,46 @@ class Model:
         recall: float | None = None,
         n_probes: int | None = None,
         filter: Mapping[str, Any] | None = None,
+        exclude: Exclude | None = None,
         include: Include | None = None,
         **columns: Unpack[Columns],
-    ) -> list[list[replies.Hit]]:
-        """Each query's hits, best first."""
+    ) -> Answers[list[replies.Hit]]:
+        """Each query's hits, best first. `exclude` is ids for every query, or a list for each."""
         options = {"top_k": top_k, "score": score, "recall": recall, "n_probes": n_probes}
-        batches = batches_of(queries, columns)
+        batches = _batches(queries, columns, exclude)
         return self._ask(
             "search", "queries", batches, "results", **options, filter=filter, include=include
         )
 
-    def candidates(self, queries: Documents, n_probes: int = 1) -> list[replies.Candidates]:
+    def candidates(
+        self,
+        queries: Documents,
+        n_probes: int = 1,
+        *,
+        exclude: Exclude | None = None,
+        **columns: Unpack[Columns],
+    ) -> Answers[replies.Candidates]:
         """The documents of each query's nearest clusters, unranked."""
-        batches = batches_of(queries, {})
+        batches = _batches(queries, columns, exclude)
         return self._ask("candidates", "queries", batches, "results", n_probes=n_probes)
 
-    def transform(self, documents: Documents, **columns: Unpack[Columns]) -> NDArray[np.float64]:
+    def transform(self, documents: Documents, **columns: Unpack[Columns]) -> Array:
         """Each document's least-squares coordinates in the centroids."""
         batches = batches_of(documents, columns)
-        return np.array(self._ask("transform", "documents", batches, "coordinates"))
+        rows = self._ask("transform", "documents", batches, "coordinates")
+        coordinates = np.array(rows).view(Array)
+        coordinates.model = rows.model
+        return coordinates
 
     def update(
         self, documents: Documents, *, decay: float | None = None, **columns: Unpack[Columns]
     ) -> "Model":
         """Add documents to the corpus, and wait for the successor that has moved towards them."""
+        fields = checked(columns)
         if is_path(documents) or is_frame(documents):
             documents = [item for batch in read(documents, columns) for item in as_objects(batch)]
+        else:
+            refuse_columns(fields)
         path, rows = self._path("updates"), as_rows(documents)
         job = post_batch(self.connection, path, "documents", rows, decay=decay)
         return Model(self.connection, Job(self.connection, job["id"]).model_id())
@@ -166,28 +193,40 @@ class Model:
     def _path(self, *parts: str | int) -> str:
         return path_of("models", self.id, *parts)
 
-    def _items(self, route: str, **query: Any) -> Iterator[Any]:
-        def get_page(**position: Any) -> Any:
-            query.update(position)
-            return orjson.loads(self._download(route, query, "application/json"))
+    def _items(self, route: str, **query: Any) -> Items[Any]:
+        model = self
 
-        return paged(get_page)
+        def get_page(**position: Any) -> Page[Any]:
+            nonlocal model
+            query.update(position)
+            page = orjson.loads(model._download(route, query, "application/json"))
+            model = replace(self, id=page["model"])
+            return page
+
+        return Items(pages(get_page))
 
     def _download(self, route: str, query: dict[str, Any], media_type: str) -> bytes:
         """Wait for any job that the answer needs. `query` then keeps to that job's revision."""
-        while True:
-            response = self.connection.request("GET", self._path(route), dict, query, media_type)
-            if response.status_code != HTTPStatus.ACCEPTED:
-                return response.content
-            query["revision"] = Job(self.connection, response.json()["id"]).wait()["revision"]
+        response = self.connection.request("GET", self._path(route), dict, query, media_type)
+        if response.status_code != HTTPStatus.ACCEPTED:
+            return response.content
+        job = Job(self.connection, response.json()["id"]).wait()
+        query["revision"] = job["revision"]
+        return replace(self, id=str(job["parent"]))._download(route, query, media_type)
 
     def _ask(
         self, route: str, key: str, batches: Iterator[Any], answer: str, **options: Any
-    ) -> list[Any]:
-        model, answers = self, []
+    ) -> Answers[Any]:
+        answers: Answers[Any] = Answers()
         for rows in batches:
-            reply = post_batch(self.connection, model._path(route), key, rows, **options)
+            path = path_of("models", answers.model or self.id, route)
+            reply = post_batch(self.connection, path, key, rows, **options)
             answers += reply[answer]
-            if "model" in reply:  # An alias may move meanwhile, and one model must answer all.
-                model = Model(self.connection, reply["model"])
+            answers.model = reply["model"]
         return answers
+
+
+def _batches(queries: Documents, columns: Columns, exclude: Exclude | None) -> Iterator[Any]:
+    if exclude is None:
+        return batches_of(queries, columns)
+    return excluding(items_of(queries, columns), exclude)

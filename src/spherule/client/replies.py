@@ -92,6 +92,10 @@ class Cluster(TypedDict):
     exemplars: list[Exemplar]
 
 
+class OneCluster(Cluster):
+    model: str
+
+
 class Details(TypedDict):
     id: str
     text: NotRequired[str | None]

@@ -15,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from spherule.client.connection import Connection, given, to_json
+from spherule.client.connection import Connection, given, require_known, to_json
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats.packing import vocabulary_beside
 from spherule.formats.text_files import list_folder
+from spherule.formats.vector_columns import vector_column
 from spherule.progress import progress_bar
 
 Documents: TypeAlias = "str | os.PathLike[str] | Iterable[Any] | sparse.sparray | pa.Table"
@@ -111,13 +112,27 @@ class _WatchedFile(io.FileIO):
         return super().read(size)
 
 
-@contextmanager
-def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
-    fields = given(**layout)
-    if unknown := fields.keys() - Layout.__annotations__:
-        raise InvalidOptionError(f"{min(unknown)!r} is not an option here.")
+def checked(options: Columns, kind: type = Columns) -> dict[str, Any]:
+    """The options that were given, for a query string. Each must be one of this `kind`."""
+    require_known(options, kind.__annotations__)
+    fields = given(**options)
     if fields.get("metadata_fields") in ([], ()):
         fields["metadata_fields"] = ""  # A query string cannot hold an empty list.
+    return fields
+
+
+def refuse_columns(fields: Mapping[str, object]) -> None:
+    """For documents that have no columns to name."""
+    if fields:
+        raise InvalidOptionError(
+            f"{min(fields)} is for the columns of a file or a data frame, and these documents "
+            "have none. Leave it out, or give a file as a pathlib.Path."
+        )
+
+
+@contextmanager
+def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
+    fields = checked(layout, Layout)
     beside = {BESIDE[name]: fields.pop(name) for name in BESIDE if name in fields}
     if beside and (is_path(documents) or is_frame(documents)):
         raise InvalidOptionError(
@@ -132,7 +147,10 @@ def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
             elif is_frame(documents):
                 upload = _from_table(_frame_table(documents), scratch)
             else:
-                upload = _from_rows(as_rows(documents), beside, scratch)
+                rows = as_rows(documents)
+                if not (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
+                    refuse_columns(fields)  # The keys of dictionaries are columns.
+                upload = _from_rows(rows, beside, scratch)
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise InvalidDocumentError(f"A column must hold one type of value. {error}") from None
         yield Upload(upload.path, upload.media_type, upload.fields | fields)
@@ -205,10 +223,9 @@ def _listed(values: Any) -> list[Any]:
 
 def _content_column(rows: Any) -> tuple[str, pa.Array]:
     if sparse.issparse(rows):
-        parts = (pa.LargeListArray.from_arrays(rows.indptr, x) for x in (rows.indices, rows.data))
-        return "sparse", pa.StructArray.from_arrays(list(parts), ["indices", "values"])
+        return "sparse", vector_column(rows)
     if isinstance(rows, np.ndarray):
-        return "vector", pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+        return "vector", vector_column(rows)
     if rows and isinstance(rows[0], Mapping):
         raise InvalidOptionError("A document that is an object holds its own id and metadata.")
     if rows and isinstance(rows[0], list | np.ndarray):

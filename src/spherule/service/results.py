@@ -1,6 +1,7 @@
 """What a model says about its own corpus: clusters, assignments and centroids."""
 
 import io
+import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from spherule.engine import insights
+from spherule.formats.vector_columns import vector_column
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.limits import require_small_reply
 from spherule.service.loaded import LoadedModel
@@ -123,10 +125,22 @@ def centroids_npy(model: LoadedModel, limit: int) -> bytes:
 
 
 def centroids_npz(model: LoadedModel) -> bytes:
-    """For `scipy.sparse.load_npz` if the centroids are sparse, and `numpy.load` if not."""
+    """For `scipy.sparse.load_npz` if the centroids are sparse, and `numpy.load` if not.
+
+    Either way, `numpy.load` finds the ids of the `clusters` and the `model`.
+    """
     vectors, buffer = model.fitted.centroids.vectors, io.BytesIO()
     if sparse.issparse(vectors):
         sparse.save_npz(buffer, vectors)
     else:
         np.savez(buffer, centroids=vectors)
+    with zipfile.ZipFile(buffer, "a") as archive:
+        for name, values in (("clusters", model.fitted.lineage.ids), ("model", model.id)):
+            with archive.open(f"{name}.npy", "w") as file:
+                np.save(file, values)
     return buffer.getvalue()
+
+
+def centroids_table(model: LoadedModel) -> pa.Table:
+    vectors = vector_column(model.fitted.centroids.vectors)
+    return pa.table({"cluster": model.fitted.lineage.ids, "vector": vectors})

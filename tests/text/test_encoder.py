@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from spherule.errors import InstallationError
 from spherule.text import SentenceEncoder
+from spherule.text.encoder import Recipe, basic_recipe
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 TEXTS = ["My card was stolen", "A thief took my Visa", "It rains in Oslo", " ", "word " * 5000]
@@ -28,11 +29,15 @@ def test_meaning_decides_and_a_blank_text_has_no_direction(encoder):
     assert fractions[-1] == 1
 
 
+def test_the_default_keeps_its_originals_limit_and_the_recipe_of_stored_rows(encoder):
+    assert encoder.recipe == basic_recipe(MODEL) == Recipe(max_tokens=256)
+
+
 def test_a_folder_gives_a_lone_text_the_row_that_the_hub_gave_it_in_a_batch(encoder):
     folder = hf_hub_download(MODEL, "tokenizer.json").removesuffix("tokenizer.json")
-    assert_allclose(
-        SentenceEncoder(folder).encode(TEXTS[:1])[0], encoder.encode(TEXTS)[0], atol=1e-6
-    )
+    copy = SentenceEncoder(folder)
+    assert copy.recipe == encoder.recipe
+    assert_allclose(copy.encode(TEXTS[:1])[0], encoder.encode(TEXTS)[0], atol=1e-6)
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):

@@ -1,9 +1,8 @@
 """A corpus's rows under one feature set: its vectors, or its texts' tf-idf rows or embeddings."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 from spherule import text
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents
-from spherule.service import blocks, filters, indexes
+from spherule.service import blocks, encoders, filters, indexes
 from spherule.service.blocks import Block, Mask
 from spherule.service.records import Corpus, FeatureSet
 from spherule.service.segments import Shape
@@ -25,14 +24,6 @@ MAX_MADE_ROWS = 1 << 16  # At once: 100 MB of the default encoder's.
 
 Selection = list[tuple[Block, Mask | None]]
 """The blocks that have wanted rows, each with a mask unless all of its rows are wanted."""
-
-_loading_encoder = threading.Lock()
-_encoders = cache(text.SentenceEncoder)
-
-
-def encoder_named(name: str) -> text.SentenceEncoder:
-    with _loading_encoder:
-        return _encoders(name)
 
 
 def needs_index(record: FeatureSet, n_rows: int) -> bool:
@@ -128,7 +119,7 @@ class Features:
     ) -> Any:
         if self.vocabulary:
             return self.vocabulary.transform(texts)
-        return encoder_named(self.record.encoder or "").encode(texts, on_progress)
+        return encoders.encoder_of(self.record).encode(texts, on_progress)
 
     def select(self, *conditions: filters.Filter) -> Selection:
         """The live rows that pass some filters. The latest answers are kept."""

@@ -1,6 +1,5 @@
 """The jobs that make a model, from reading the corpus to the transaction that shows the model."""
 
-import hashlib
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,7 +8,17 @@ from pathlib import Path
 
 from spherule import engine
 from spherule.errors import TooFewRowsError
-from spherule.service import blocks, catalog, disk, fitters, jobs, model_files, sharding, sizing
+from spherule.service import (
+    blocks,
+    catalog,
+    disk,
+    encoders,
+    fitters,
+    jobs,
+    model_files,
+    sharding,
+    sizing,
+)
 from spherule.service.blocks import Block
 from spherule.service.clustering import Clustering, cluster_documents
 from spherule.service.corpora import load_snapshot
@@ -29,9 +38,11 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     engine.check_fit(snapshot.n_live, 1, options.for_engine())  # It may have shrunk meanwhile.
     key, record, vectors, timings = "vectors", FeatureSet(), snapshot.vectors, {}
     if options.features == "embedding":
-        started, encoder = time.perf_counter(), store.settings.encoder
-        key = f"embedding-{hashlib.sha256(encoder.encode()).hexdigest()[:16]}"
-        vectors = _embed(attempt, job, key, FeatureSet(encoder=encoder), snapshot)
+        started, empty = time.perf_counter(), encoders.new_embeddings(store.settings.encoder)
+        if job.parent:
+            encoders.require_same_space(store, store.get(Model, job.parent), empty)
+        key = encoders.key_in(corpus, empty)
+        vectors = _embed(attempt, job, key, empty, snapshot)
         timings["embedding"] = time.perf_counter() - started
     fitter: Fitter = fitters.afresh
     if job.parent:

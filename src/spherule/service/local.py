@@ -15,7 +15,8 @@ from spherule.formats import Documents
 from spherule.service import blocks, duplicates, ids, overviews, results, segments, tables
 from spherule.service.blocks import NO_ROWS, Block, RowNumbers
 from spherule.service.clustering import cluster_documents
-from spherule.service.features import Features, encoder_named
+from spherule.service.encoders import encoder_of, new_embeddings
+from spherule.service.features import Features
 from spherule.service.fitted import Fitted, new_record
 from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
@@ -51,8 +52,8 @@ class LocalModel:
         snapshot, shape = _snapshot([batch for batch in batches if len(batch)])
         options, record, vectors = options.for_corpus(shape.kind), FeatureSet(), snapshot.vectors
         if options.features == "embedding":
-            record, rows = FeatureSet(encoder=Settings().encoder), snapshot.live_from(0)
-            embeddings = encoder_named(record.encoder or "").encode(
+            record, rows = new_embeddings(Settings().encoder), snapshot.live_from(0)
+            embeddings = encoder_of(record).encode(
                 snapshot.texts_at(rows),
                 lambda fraction: on_progress(engine.Progress("embedding", fraction, 0, None)),
             )

@@ -15,7 +15,8 @@ from spherule.errors import SpheruleError
 from spherule.service import blocks, catalog, model_files, neighbours
 from spherule.service.cache import Cache
 from spherule.service.corpora import Corpora
-from spherule.service.features import Features, encoder_named, needs_index
+from spherule.service.encoders import encoder_of
+from spherule.service.features import Features, needs_index
 from spherule.service.loaded import LoadedModel
 from spherule.service.records import Corpus, Model
 from spherule.service.snapshot import Snapshot
@@ -163,6 +164,6 @@ class Models:
         features = Features.stored(folder, corpus, record, snapshot, earlier).completed(earlier)
         features = replace(features, blocks=blocks.extended((), features.blocks))
         if record.encoder:
-            encoder_named(record.encoder)
+            encoder_of(record)
         neighbours.warm_up(features)
         return features

@@ -72,6 +72,8 @@ class FeatureSet(Changeable):
     """One way of making a corpus's rows, which its models share. Each name is a folder's."""
 
     encoder: str | None = None
+    recipe: str | None = None
+    """How the encoder made the rows, as JSON. Without one, it was the basic recipe."""
     vocabulary: str | None = None
     blocks: list[str] = []
     """Rows made from texts. Vectors are in the segments."""

@@ -27,7 +27,7 @@ from spherule.service.limits import require_within
 from spherule_app import spooling
 from spherule_app.npy import from_npy
 from spherule_app.problems import Problem, invalid
-from spherule_app.replies import JSON, NPY
+from spherule_app.replies import JSON, NPY, PARQUET
 from spherule_app.schemas.requests import SourceRequest, UploadOptions
 
 S = TypeVar("S", bound=BaseModel)
@@ -35,6 +35,14 @@ T = TypeVar("T")
 U = TypeVar("U", bound=UploadOptions)
 
 FORM = "multipart/form-data"
+FILES = (
+    FORM,
+    "text/csv",
+    "application/x-ndjson",
+    "application/zip",
+    "application/vnd.apache.arrow.stream",
+    PARQUET,
+)
 SMALL_BODY_BYTES = 64 << 10  # Parsed in less time than a hop to a thread and back takes.
 SMALL_NPY_BYTES = 2 << 20
 MAX_SOURCE_BYTES = 1 << 20
@@ -104,8 +112,10 @@ async def read_batch(
 
 
 @asynccontextmanager
-async def read_upload(request: Request, options: U) -> AsyncIterator[Upload[U]]:
-    """Save a file sent as the body or in a form, and lend it."""
+async def read_upload(
+    request: Request, options: U, known: formats.Schema | None = None
+) -> AsyncIterator[Upload[U]]:
+    """Save a file sent as the body or in a form, and lend it. `known` is its corpus's schema."""
     settings, media_type = request.app.state.service.settings, _media_type(request)
     schema, name = type(options), None
     stream = _while_room(_stream(request, "max_upload_bytes"), settings.data_dir)
@@ -122,10 +132,19 @@ async def read_upload(request: Request, options: U) -> AsyncIterator[Upload[U]]:
             media_type or None,
             name,
             options.to_fields(),
+            schema=known,
             scratch=folder,
             max_unpacked_bytes=settings.max_unpacked_bytes,
         )
         yield Upload(path, options, batches)
+
+
+def holds_file(request: Request) -> bool:
+    return _media_type(request) in FILES
+
+
+def read_query(request: Request, schema: type[S]) -> S:
+    return _validate(_options(request.query_params.multi_items(), schema), schema)
 
 
 def named_source(upload: Upload[Any]) -> SourceRequest | None:

@@ -34,13 +34,15 @@ def page(items: Sequence[Any], cursor: str | None, **about: str) -> Json:
     return Json(about | {"items": items, "next": cursor})
 
 
-def model_file(model_id: str, content: bytes | pa.Table, media_type: str) -> Response:
+def model_file(
+    model_id: str, content: bytes | pa.Table, media_type: str, style: formats.Style | None = None
+) -> Response:
     """A download. A header names its model, since not every format has room for that."""
     headers = {"Spherule-Model": model_id}
     if isinstance(content, bytes):
         return Response(content, headers=headers, media_type=media_type)
     table = content.replace_schema_metadata((content.schema.metadata or {}) | {"model": model_id})
-    pieces = formats.write_table(table, media_type)
+    pieces = formats.write_table(table, media_type, style)
     return StreamingResponse(pieces, headers=headers, media_type=media_type)
 
 

@@ -40,8 +40,8 @@ def test_the_output_is_the_input_with_its_clusters(cluster):
     labels = {str(one["cluster"]): one["label"] for one in json.loads(result.out)["clusters"]}
     rows = read_csv("out.csv")
     assert ",".join(rows[0]) == "key,metadata.label,message,subject,cluster,label,similarity"
-    assert [row["key"] for row in rows] == [*table["key"], "T101"]
-    assert [row["message"] for row in rows[:24]] == list(table["message"])
+    assert [row["key"] for row in rows] == list(table["key"])
+    assert [row["message"] for row in rows] == list(table["message"])
     assert [row["label"] for row in rows] == [labels.get(row["cluster"], "") for row in rows]
     assert [row["key"] for row in rows if not row["cluster"]] == ["T106"]
     assert rows[0]["subject"] == "'=1+1"

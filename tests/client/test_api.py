@@ -60,7 +60,7 @@ def test_a_corpus_changes_and_its_model_follows(client, tickets):
 
 def test_updates_refits_and_aliases(client, tickets):
     live = client.set_alias("client-tickets", tickets)
-    frame = pd.DataFrame({"id": ["new"], "text": ["my parcel is lost"], "channel": ["phone"]})
+    frame = pd.DataFrame({"id": ["new"], "message": ["my parcel is lost"], "channel": ["phone"]})
     updated = live.update(frame, decay=0.5)
     assert client.corpus("client-tickets").document("new")["metadata"] == {"channel": "phone"}
     refitted = updated.refit()

@@ -26,6 +26,7 @@ def read(tmp_path):
             weights=joined("weights", list),
             metadata=joined("metadata", lambda table: table.to_pylist()),
             warnings=" ".join(joined("warnings", list)),
+            columns=batches[-1].columns,
             terms=batches[0].terms,
             n_batches=len(batches),
         )

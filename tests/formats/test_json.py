@@ -73,9 +73,6 @@ def test_sparse_entries_are_sorted_and_summed():
                 '"id": 1.5',
                 '"id": true',
                 '"id": 123456789012345678901234',
-                '"weight": -1',
-                '"weight": NaN',
-                '"weight": "2"',
                 '"metadata": 3',
                 r'"note": "\ud800"',
             )
@@ -90,6 +87,15 @@ def test_a_bad_document_is_refused_by_row(good, bad, read):
         from_objects(parse_json(content.encode()))
     with pytest.raises(InputError, match=r"row 2 \(line 4\)"):
         read(f"{good}\n\n{good}\n{bad}", "a.jsonl")
+
+
+@pytest.mark.parametrize("weight", ["-1", "NaN", '"2"'])
+def test_a_bad_weight_is_refused_by_row(weight, read):
+    items = f'[{{"text": "a", "weight": 1}}, "b", {{"text": "c", "weight": {weight}}}]'
+    with pytest.raises(InputError, match="row 2"):
+        read(f'{{"documents": {items}}}')
+    with pytest.raises(InputError, match="row 2"):
+        read(items, weight_field="weight")
 
 
 @settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -119,7 +125,10 @@ def test_faults_in_later_batches_are_placed_in_the_whole_file(read, small_batche
 
 
 def test_fields_that_first_appear_late_are_kept(read, small_batches):
-    found = read(lines(*[{"text": "a b"}] * 9, {"id": "z", "text": "c", "weight": 3, "n": 1}))
+    items = [{"text": "a b"}] * 19 + [{"id": "z", "text": "c", "weight": 3, "n": 1}]
+    assert read(lines(*items)).metadata[-1] == {"weight": 3, "n": 1}
+    found = read(json.dumps({"documents": items}))
+    assert found.n_batches > 1
     assert (found.ids[-1], found.weights[-1], found.metadata[-1]) == ("z", 3, {"n": 1})
 
 
@@ -139,7 +148,7 @@ def test_evident_columns_are_found_and_the_rest_is_metadata(read):
 
 def test_columns_in_doubt_are_listed_with_the_option_to_set(read):
     content = lines(*[{"question": "Where is it?", "answer": "Over there"}] * 2)
-    with pytest.raises(InvalidOptionError, match=r"'question', 'answer'.*text_field"):
+    with pytest.raises(InvalidOptionError, match=r"'question'.*line 1.*'answer'.*text_field"):
         read(content)
     assert read(content, text_field=["question", "answer"]).texts[0] == "Where is it?\nOver there"
     for option in ("id_field", "vector_field", "metadata_fields"):

@@ -83,9 +83,9 @@ def test_a_column_has_one_type_throughout_and_codes_stay_as_typed(read, small_ba
     ]
 
 
-def test_numbers_that_read_two_ways_are_named(read):
+def test_numbers_that_read_two_ways_stay_as_typed_and_are_named(read):
     found = read("text;price\nsome text;1,234\n", "a.csv")
-    assert found.metadata == [{"price": 1.234}]
+    assert found.metadata == [{"price": "1,234"}]
     assert "'price'" in found.warnings
 
 

@@ -134,7 +134,7 @@ def test_patched_metadata_is_merged_and_decides_what_a_filter_finds_and_deletes(
 
 
 def test_a_bound_on_dates_refuses_those_that_do_not_sort_as_texts(service):
-    days = ["2024-03-15", "2023-12-01T09:30", "15/03/2023"]
+    days = ["2024-03-15", "2023-12-01T09:30", "last March"]
     documents = [{"text": "card", "metadata": {"day": day}} for day in days]
     corpus = f"/v1/corpora/{service.post('/v1/corpora', documents=documents)['id']}"
     old = {"filter": {"day": {"lt": "2024-01-01"}}}

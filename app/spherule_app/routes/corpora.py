@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from spherule.service import catalog
 from spherule.service.importing import register
 from spherule.service.records import Corpus
-from spherule_app.bodies import FORM, named_source, read_json, read_upload, takes
+from spherule_app.bodies import FILES, named_source, read_json, read_upload, takes
 from spherule_app.replies import NPY, Json, page
 from spherule_app.schemas.requests import (
     CascadeQuery,
@@ -24,9 +24,8 @@ from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
 
-FILES = "application/x-ndjson", "text/csv", NPY, FORM
-UPLOAD = takes(DocumentsRequest, *FILES)
-UPLOAD_OR_SOURCE = takes(DocumentsRequest, *FILES, or_else=SourceRequest)
+UPLOAD = takes(DocumentsRequest, NPY, *FILES)
+UPLOAD_OR_SOURCE = takes(DocumentsRequest, NPY, *FILES, or_else=SourceRequest)
 
 
 @router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD_OR_SOURCE)
@@ -73,8 +72,9 @@ async def add_documents(
     service: ServiceDep,
 ) -> Json:
     """Add documents, or replace them by id. The corpus's models take them in at once."""
-    async with read_upload(request, query) as upload:
-        added = await run_in_threadpool(service.corpora.add, corpus, upload.batches)
+    found = await run_in_threadpool(catalog.find_corpus, service.store, corpus)
+    async with read_upload(request, query, found.to_schema()) as upload:
+        added = await run_in_threadpool(service.corpora.add, found.id, upload.batches)
     return await run_in_threadpool(Json, added)
 
 

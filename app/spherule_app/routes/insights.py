@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from spherule.engine.insights import Duplicates
-from spherule.service import comparing, duplicates, models, overviews, results
+from spherule.service import comparing, duplicates, exports, models, overviews, results
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.loaded import LoadedModel
 from spherule.service.records import Comparison, Job
@@ -91,9 +91,9 @@ def _members(
     loaded: LoadedModel, rows: RowNumbers, query: schemas.MembersQuery, request: Request
 ) -> Response:
     if (media_type := preferred(request, TABLES)) in TABLES:
-        table = results.assignments_table(loaded, rows, query.include)
-        return model_file(loaded.id, table, media_type)
-    listed = results.assignments(loaded, rows, query.include, query.cursor, query.limit)
+        table = exports.table(loaded, rows, query.include)
+        return model_file(loaded.id, table, media_type, exports.style(loaded))
+    listed = exports.page(loaded, rows, query.include, query.cursor, query.limit)
     return page(*listed, model=loaded.id)
 
 

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -6,15 +7,16 @@ from fastapi.concurrency import run_in_threadpool
 from spherule import formats
 from spherule.service import catalog, models, results, submitting
 from spherule.service.records import Job, Model
-from spherule_app.bodies import read_batch, takes
+from spherule_app.bodies import FILES, holds_file, read_batch, read_query, read_upload, takes
 from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted
 from spherule_app.schemas.requests import (
     CascadeQuery,
     ListQuery,
+    UpdateOptions,
     UpdateRequest,
 )
-from spherule_app.schemas.responses import Centroids, ModelState, Page
+from spherule_app.schemas.responses import Centroids, ModelColumns, ModelState, Page
 from spherule_app.state import ModelDep, ModelName, ServiceDep
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
@@ -43,13 +45,27 @@ def delete_model(
 
 
 @router.post(
-    "/{model}/updates", status_code=202, response_model=Job, openapi_extra=takes(UpdateRequest, NPY)
+    "/{model}/updates",
+    status_code=202,
+    response_model=Job,
+    openapi_extra=takes(UpdateRequest, NPY, *FILES),
 )
 async def submit_update(loaded: ModelDep, request: Request, service: ServiceDep) -> Json:
     """Add documents to the corpus, and queue a successor whose centroids have moved to them."""
+    submit = partial(submitting.submit_update, service.store, service.corpora, loaded)
+    if holds_file(request):
+        options = read_query(request, UpdateOptions)
+        async with read_upload(request, options, loaded.snapshot.schema) as upload:
+            return accepted(await run_in_threadpool(submit, upload.batches, upload.options.decay))
     body, documents = await read_batch(request, UpdateRequest, "documents", formats.from_objects)
-    arguments = service.store, service.corpora, loaded, documents, body.decay
-    return accepted(await run_in_threadpool(submitting.submit_update, *arguments))
+    return accepted(await run_in_threadpool(submit, [documents], body.decay))
+
+
+@router.get("/{model}/columns", response_model=ModelColumns)
+def get_columns(loaded: ModelDep) -> Json:
+    """The columns by which its corpus reads a table, for a client that asks about a file."""
+    schema = loaded.snapshot.schema
+    return Json({"model": loaded.id, "columns": schema.columns if schema.layout else None})
 
 
 @router.get("/{model}/centroids", response_model=Centroids, responses=also_as(CENTROID_FILES))

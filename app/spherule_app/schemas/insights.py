@@ -78,6 +78,7 @@ class Group(Described):
     keep: str
     text: str | None = None
     metadata: dict[str, Any] | None = None
+    columns: dict[str, Any] | None = None
     duplicates: list[Copy]
 
 

@@ -22,7 +22,7 @@ def _parse_text(value: Any) -> Any:
 
 
 Commas = BeforeValidator(_split_commas)
-Include = Annotated[list[Literal["text", "metadata"]], Commas]
+Include = Annotated[list[Literal["text", "metadata", "columns"]], Commas]
 Id = Annotated[str, Field(coerce_numbers_to_str=True)]
 Filter = Annotated[dict[str, Any], BeforeValidator(_parse_text)]  # A query string holds it as JSON.
 Limit = Annotated[int, Field(ge=1, le=10_000)]
@@ -77,10 +77,16 @@ class UploadOptions(Strict):
     vector_field: str | None = None
     metadata_fields: Annotated[list[str] | None, Commas] = None
     """The columns to keep as metadata. By default, all the others."""
+    weight_field: str | None = None
+    """The column that says how much each document counts in a fit. It is never guessed."""
 
     def to_fields(self) -> formats.Fields:
         return formats.Fields(
-            self.text_field or None, self.id_field, self.vector_field, self.metadata_fields
+            self.text_field or None,
+            self.id_field,
+            self.vector_field,
+            self.metadata_fields,
+            self.weight_field,
         )
 
 
@@ -141,9 +147,17 @@ class FitRequest(ModelOptions):
         return ModelOptions(**{name: getattr(self, name) for name in given})
 
 
-class UpdateRequest(DocumentsRequest):
+class Decay(Strict):
     decay: float | None = Field(None, ge=0, le=1)
     """How much all earlier documents still count. By default the model's `decay`, or else 1."""
+
+
+class UpdateRequest(Decay, DocumentsRequest):
+    pass
+
+
+class UpdateOptions(Decay, UploadOptions):
+    pass
 
 
 class AliasRequest(Strict):

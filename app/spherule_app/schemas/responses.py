@@ -2,6 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeVar
 
+from spherule.formats import Columns
 from spherule.service.records import Described, Job, Model
 from spherule_app.schemas.requests import SparseVector
 
@@ -39,6 +40,12 @@ class ModelState(Model):
     """The recall that the index measured. Null or empty where every search is exact."""
 
 
+class ModelColumns(Described):
+    model: str
+    columns: Columns | None
+    """Null until the corpus has been given a table."""
+
+
 class Coordinates(Described):
     model: str
     coordinates: list[list[float]]
@@ -56,6 +63,8 @@ class Details(Described):
     id: str
     text: str | None = None
     metadata: dict[str, Any] | None = None
+    columns: dict[str, Any] | None = None
+    """Its row of the input, under the input's own names."""
 
 
 class Exemplar(Described):

@@ -68,5 +68,7 @@ def _trim_overheads() -> None:
 def _with_flags(message: str) -> str:
     """Spell options as they are typed here. What is in quotes is the user's, and stays."""
     names = "|".join(name for name in ModelOptions.model_fields if "_" in name)
-    option = rf"(?<![\w'/.-])({names}|(text|id|vector)_field|metadata_fields|top_k|n_probes)\b"
+    option = (
+        rf"(?<![\w'/.-])({names}|(text|id|vector|weight)_field|metadata_fields|top_k|n_probes)\b"
+    )
     return re.sub(option, lambda found: flag(found[0]), message)

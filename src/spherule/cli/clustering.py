@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spherule.cli import options
-from spherule.cli.display import print_json, print_table, remark
+from spherule.cli.display import describe_columns, print_json, print_table, remark
 from spherule.errors import InvalidOptionError
 from spherule.service.options import ModelOptions
 
@@ -43,6 +43,7 @@ def cluster(
     id_field: options.IdField = None,
     vector_field: options.VectorField = None,
     metadata_fields: options.MetadataFields = None,
+    weight_field: options.WeightField = None,
     **keywords: Any,
 ) -> None:
     """Group a file's documents, and name each group. It needs no server."""
@@ -50,7 +51,7 @@ def cluster(
     from spherule.cli import outputs
 
     fit_options = options.given_fit_options(keywords)
-    fields = formats.Fields(text_field, id_field, vector_field, metadata_fields)
+    fields = formats.Fields(text_field, id_field, vector_field, metadata_fields, weight_field)
     if not (file.is_file() or file.is_dir()):
         raise InvalidOptionError(f"{file} is a pipe or a device. Save it as a file first.")
     if dedup is not None and not 0 < dedup <= 1:
@@ -59,16 +60,15 @@ def cluster(
 
     model = _fit(file, fields, fit_options, url)
     summary, clusters = model.summary(), model.clusters()
-    summary["warnings"] = [*model.warnings, *summary["warnings"]]
+    summary |= {"columns": model.columns(), "warnings": [*model.warnings, *summary["warnings"]]}
 
     # The files come first, as a reader such as `head` may end the process by closing the pipe.
     notes = []
-    if (is_chosen := bool(sample or dedup)) or output:
+    if sample or dedup or output:
         chosen = model.sample(sample, dedup=dedup) if sample else model.assignments(dedup=dedup)
         if output:
-            table = outputs.labelled_rows(file, fields, chosen, clusters, once=is_chosen)
-            outputs.write_table(table, output)
-            notes.append(f"Wrote {len(table):,} rows to {output}.")
+            model.export(output, sample=sample, dedup=dedup)
+            notes.append(f"Wrote {len(chosen):,} rows to {output}.")
         else:
             notes.append(f"That leaves {len(chosen):,} documents. Add --output to write them.")
     if report:
@@ -120,6 +120,8 @@ def _print_clusters(clusters: list[dict[str, Any]]) -> None:
 
 
 def _remark_on(summary: dict[str, Any], clusters: list[dict[str, Any]], *, is_kept: bool) -> None:
+    if used := describe_columns(summary["columns"]):
+        remark(used)
     for warning in summary["warnings"]:
         remark(f"Warning: {warning}")
     n_documents = sum(one["size"] for one in clusters)

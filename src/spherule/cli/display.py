@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -11,6 +11,7 @@ import orjson
 NOT_PRINTED = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 PIPED_WIDTH = 160
 GAP = "  "
+MOST_LISTED = 8
 
 
 def one_line(text: str) -> str:
@@ -19,6 +20,20 @@ def one_line(text: str) -> str:
 
 def remark(text: str) -> None:
     print(one_line(text), file=sys.stderr)
+
+
+def describe_columns(columns: Mapping[str, Any]) -> str:
+    """Which columns of the input played which role, if it had any."""
+
+    def listed(names: str | Sequence[str]) -> str:
+        quoted = [repr(name) for name in ([names] if isinstance(names, str) else names)]
+        return (
+            " and ".join(quoted) if len(quoted) <= MOST_LISTED else f"{quoted[0]} to {quoted[-1]}"
+        )
+
+    roles = [f"{role} from {listed(names)}" for role, names in columns.items() if names]
+    numbered = "" if columns["id"] else " Rows are numbered from 0, as there is no id column."
+    return f"Columns used: {'; '.join(roles)}.{numbered}" if roles else ""
 
 
 def print_json(content: Any) -> None:

@@ -18,6 +18,9 @@ TextField = Annotated[
 ]
 IdField = Annotated[str | None, typer.Option(metavar="COLUMN", help="The ids.")]
 VectorField = Annotated[str | None, typer.Option(metavar="COLUMN", help="The vectors.")]
+WeightField = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="How much each row counts in the fit.")
+]
 MetadataFields = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMNS", help="What to keep as metadata.", show_default="the others"),

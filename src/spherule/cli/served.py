@@ -16,13 +16,18 @@ class ServedModel:
     model: Model
     warnings: list[str]
     """What the documents' reader warned of."""
+    _columns: dict[str, Any]
 
     @classmethod
     def fit(cls, url: str, file: Path, fields: Fields, options: dict[str, Any]) -> Self:
         client = Client(url)
-        columns = {name: value for name, value in vars(fields).items() if value}
+        columns = {name: value for name, value in vars(fields).items() if value is not None}
         model = client.cluster(file, name=file.resolve().name[:200], **columns, **options)
-        return cls(model, client.corpus(model.info()["corpus"]).info()["warnings"])
+        corpus = client.corpus(model.info()["corpus"]).info()
+        return cls(model, corpus["warnings"], corpus["columns"])
+
+    def columns(self) -> dict[str, Any]:
+        return self._columns
 
     def summary(self) -> dict[str, Any]:
         return dict(self.model.info())
@@ -38,3 +43,6 @@ class ServedModel:
 
     def sample(self, n: int, dedup: float | None = None) -> pa.Table:
         return pa.Table.from_pylist(self.model.sample(n, dedup=dedup))
+
+    def export(self, path: Path, *, sample: int | None, dedup: float | None) -> None:
+        self.model.export(path, sample=sample, dedup=dedup)

@@ -1,7 +1,7 @@
 """Documents and queries for the routes that take a batch in the request, not a file."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,22 @@ from spherule.client.uploads import (
     is_path,
     refuse_columns,
 )
+from spherule.formats.schema import Layout
 
 BATCH_SIZE = 2_000
 
+KnownColumns = Callable[[], dict[str, Any] | None]
+"""Fetches the columns by which a model's corpus reads a table, once it has seen one."""
 
-def batches_of(documents: Documents, columns: Columns) -> Iterator[Any]:
+
+def batches_of(
+    documents: Documents, columns: Columns, known: KnownColumns = lambda: None
+) -> Iterator[Any]:
     """Matrices or lists, each small enough for a request. A lone string is one text."""
     fields, documents = checked(columns), [documents] if isinstance(documents, str) else documents
     parts: Iterable[Any]
     if is_path(documents) or is_frame(documents):
-        parts = map(content_of, read(documents, columns))
+        parts = _read(documents, fields, known)
     else:
         refuse_columns(fields)
         parts = [as_rows(documents)]
@@ -37,32 +43,32 @@ def batches_of(documents: Documents, columns: Columns) -> Iterator[Any]:
             yield rows[start : start + BATCH_SIZE]
 
 
-def items_of(documents: Documents, columns: Columns) -> Iterator[object]:
+def items_of(
+    documents: Documents, columns: Columns, known: KnownColumns = lambda: None
+) -> Iterator[object]:
     """One by one, as JSON can hold them."""
-    return (item for rows in batches_of(documents, columns) for item in as_items(rows))
+    return (item for rows in batches_of(documents, columns, known) for item in as_items(rows))
 
 
-def read(documents: Documents, columns: Columns) -> Iterator[formats.Documents]:
-    """The documents that the service would find in an upload of these."""
-    with as_upload(documents, columns) as upload:
-        fields = formats.Fields(**upload.fields)
-        yield from formats.read(upload.path, upload.media_type, fields=fields)
+def _read(documents: Documents, fields: dict[str, Any], known: KnownColumns) -> Iterator[Any]:
+    """The texts or vectors that the service would find in an upload of these."""
+    schema = None
+    if columns := known():
+        # Where there are vectors, they alone are asked about.
+        vector = (
+            tuple(columns["vector"]) if isinstance(columns["vector"], list) else columns["vector"]
+        )
+        content = formats.Columns(() if vector else tuple(columns["text"]), vector=vector)
+        schema = formats.Schema(content, Layout(header=()))
+    with as_upload(documents, {}) as upload:
+        options = formats.Fields(**{"metadata_fields": ""} | fields)
+        yield from map(
+            _content, formats.read(upload.path, upload.media_type, None, options, schema=schema)
+        )
 
 
-def content_of(batch: formats.Documents) -> Any:
+def _content(batch: formats.Documents) -> Any:
     return batch.texts.to_pylist() if batch.vectors is None and batch.texts else batch.vectors
-
-
-def as_objects(batch: formats.Documents) -> list[dict[str, Any]]:
-    """Whole documents, with their ids and metadata."""
-    columns = given(id=batch.ids, text=batch.texts, metadata=batch.metadata)
-    columns = {name: column.to_pylist() for name, column in columns.items()}
-    if batch.kind == "sparse":
-        columns["sparse"] = [item["sparse"] for item in as_items(batch.vectors)]
-    else:
-        columns |= given(vector=batch.vectors)
-    columns |= given(weight=batch.weights)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def as_items(rows: Any) -> Any:

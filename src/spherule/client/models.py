@@ -1,8 +1,10 @@
 """A model on a service."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -19,7 +21,7 @@ from spherule.client.answers import (
     SparseCentroids,
     centroids_from,
 )
-from spherule.client.batches import as_objects, batches_of, items_of, post_batch, read
+from spherule.client.batches import batches_of, items_of, post_batch
 from spherule.client.connection import Connection, Page, pages, path_of
 from spherule.client.exclusions import Exclude, excluding
 from spherule.client.jobs import Job, submit_fit
@@ -31,9 +33,11 @@ from spherule.client.uploads import (
     is_frame,
     is_path,
     refuse_columns,
+    send_documents,
 )
+from spherule.formats.exports import media_type_of, save
 
-Include = Sequence[Literal["text", "metadata"]]
+Include = Sequence[Literal["text", "metadata", "columns"]]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,20 @@ class Model:
         query = {"cluster": cluster, "include": include, "dedup": dedup}
         content = self._download("assignments", query, "application/vnd.apache.parquet")
         return parquet.read_table(pa.BufferReader(content))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        sample: int | None = None,
+        dedup: float | None = None,
+    ) -> str:
+        """Write the input's rows with their clusters: .csv, .jsonl or .parquet. Gives the model."""
+        media_type, model = media_type_of(Path(path)), replace(self, id=self.info()["id"])
+        query = {"include": "columns", "n": sample, "dedup": dedup}
+        route = "assignments" if sample is None else "sample"
+        save([model._download(route, query, media_type)], Path(path))
+        return model.id
 
     def sample(
         self,
@@ -129,7 +147,7 @@ class Model:
     ) -> Answers[replies.Assignment]:
         """The cluster of each new document. None is stored."""
         options = {"n_nearest": n_nearest, "outlier_rate": outlier_rate}
-        batches = batches_of(documents, columns)
+        batches = batches_of(documents, columns, self._columns)
         return self._ask("assign", "documents", batches, "assignments", **options)
 
     def search(
@@ -147,7 +165,7 @@ class Model:
     ) -> Answers[list[replies.Hit]]:
         """Each query's hits, best first. `exclude` is ids for every query, or a list for each."""
         options = {"top_k": top_k, "score": score, "recall": recall, "n_probes": n_probes}
-        batches = _batches(queries, columns, exclude)
+        batches = self._batches(queries, columns, exclude)
         return self._ask(
             "search", "queries", batches, "results", **options, filter=filter, include=include
         )
@@ -161,12 +179,12 @@ class Model:
         **columns: Unpack[Columns],
     ) -> Answers[replies.Candidates]:
         """The documents of each query's nearest clusters, unranked."""
-        batches = _batches(queries, columns, exclude)
+        batches = self._batches(queries, columns, exclude)
         return self._ask("candidates", "queries", batches, "results", n_probes=n_probes)
 
     def transform(self, documents: Documents, **columns: Unpack[Columns]) -> Array:
         """Each document's least-squares coordinates in the centroids."""
-        batches = batches_of(documents, columns)
+        batches = batches_of(documents, columns, self._columns)
         rows = self._ask("transform", "documents", batches, "coordinates")
         coordinates = np.array(rows).view(Array)
         coordinates.model = rows.model
@@ -176,13 +194,12 @@ class Model:
         self, documents: Documents, *, decay: float | None = None, **columns: Unpack[Columns]
     ) -> "Model":
         """Add documents to the corpus, and wait for the successor that has moved towards them."""
-        fields = checked(columns)
+        fields, path = checked(columns), self._path("updates")
         if is_path(documents) or is_frame(documents):
-            documents = [item for batch in read(documents, columns) for item in as_objects(batch)]
+            job = send_documents(self.connection, path, documents, columns, decay=decay)
         else:
             refuse_columns(fields)
-        path, rows = self._path("updates"), as_rows(documents)
-        job = post_batch(self.connection, path, "documents", rows, decay=decay)
+            job = post_batch(self.connection, path, "documents", as_rows(documents), decay=decay)
         return Model(self.connection, Job(self.connection, job["id"]).model_id())
 
     def refit(self, n_clusters: int | str | None = None, **options: Any) -> "Model":
@@ -192,6 +209,16 @@ class Model:
 
     def _path(self, *parts: str | int) -> str:
         return path_of("models", self.id, *parts)
+
+    def _columns(self) -> dict[str, Any] | None:
+        return self.connection.get(self._path("columns"))["columns"]
+
+    def _batches(
+        self, queries: Documents, columns: Columns, exclude: Exclude | None
+    ) -> Iterator[Any]:
+        if exclude is None:
+            return batches_of(queries, columns, self._columns)
+        return excluding(items_of(queries, columns, self._columns), exclude)
 
     def _items(self, route: str, **query: Any) -> Items[Any]:
         model = self
@@ -224,9 +251,3 @@ class Model:
             answers += reply[answer]
             answers.model = reply["model"]
         return answers
-
-
-def _batches(queries: Documents, columns: Columns, exclude: Exclude | None) -> Iterator[Any]:
-    if exclude is None:
-        return batches_of(queries, columns)
-    return excluding(items_of(queries, columns), exclude)

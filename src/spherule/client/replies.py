@@ -10,6 +10,7 @@ class CorpusInfo(TypedDict):
     kind: Literal["text", "dense", "sparse"]
     n_documents: int
     n_columns: int | None
+    columns: dict[str, Any]
     fields: dict[str, str]
     warnings: list[str]
     revision: int
@@ -100,6 +101,7 @@ class Details(TypedDict):
     id: str
     text: NotRequired[str | None]
     metadata: NotRequired[dict[str, Any]]
+    columns: NotRequired[dict[str, Any]]
 
 
 class Member(Details):
@@ -132,6 +134,7 @@ class Group(TypedDict):
     keep: str
     text: NotRequired[str | None]
     metadata: NotRequired[dict[str, Any]]
+    columns: NotRequired[dict[str, Any]]
     duplicates: list[Copy]
 
 

@@ -17,8 +17,10 @@ from scipy import sparse
 
 from spherule.client.connection import Connection, given, require_known, to_json
 from spherule.errors import InvalidDocumentError, InvalidOptionError
+from spherule.formats.folders import list_folder
+from spherule.formats.objects import RESERVED, SHADOWED
 from spherule.formats.packing import vocabulary_beside
-from spherule.formats.text_files import list_folder
+from spherule.formats.tables import REQUEST_MARK
 from spherule.formats.vector_columns import vector_column
 from spherule.progress import progress_bar
 
@@ -33,6 +35,7 @@ class Columns(TypedDict, total=False):
     id_field: str | None
     vector_field: str | None
     metadata_fields: str | Sequence[str] | None
+    weight_field: str | None
 
 
 class Layout(Columns, total=False):
@@ -85,7 +88,7 @@ def as_rows(documents: Any) -> Any:
 
 
 def send_documents(
-    connection: Connection, path: str, documents: Documents, layout: Layout, **query: Any
+    connection: Connection, path: str, documents: Documents, layout: Columns, **query: Any
 ) -> Any:
     with (
         progress_bar("uploading", is_wanted=connection.shows_progress) as show,
@@ -137,7 +140,7 @@ def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
     if beside and (is_path(documents) or is_frame(documents)):
         raise InvalidOptionError(
             "ids, texts, weights and metadata go beside texts or a matrix. For a file or a data "
-            "frame, name its columns with id_field, text_field and metadata_fields."
+            "frame, name its columns with id_field, text_field, weight_field and metadata_fields."
         )
     with TemporaryDirectory(prefix="spherule-") as folder:
         scratch = Path(folder, "upload")
@@ -153,7 +156,7 @@ def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
                 upload = _from_rows(rows, beside, scratch)
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise InvalidDocumentError(f"A column must hold one type of value. {error}") from None
-        yield Upload(upload.path, upload.media_type, upload.fields | fields)
+        yield Upload(upload.path, upload.media_type, fields)
 
 
 def _from_path(path: Path, scratch: Path) -> Upload:
@@ -177,10 +180,10 @@ def _frame_table(frame: Any) -> pa.Table:
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
-def _from_table(table: pa.Table, scratch: Path, **fields: Any) -> Upload:
+def _from_table(table: pa.Table, scratch: Path) -> Upload:
     with pa.ipc.new_stream(str(scratch), table.schema) as writer:
         writer.write_table(table)
-    return Upload(scratch, "application/vnd.apache.arrow.stream", fields)
+    return Upload(scratch, "application/vnd.apache.arrow.stream")
 
 
 def _from_rows(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
@@ -204,17 +207,16 @@ def _with_columns(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
         raise InvalidOptionError("texts go beside vectors, but these documents are texts already.")
     if "id" in beside:
         beside["id"] = [id_ if id_ is None else str(id_) for id_ in _listed(beside["id"])]
-    columns = {"id": pa.nulls(len(content)), role: content}
+    columns = {role: content}
     columns |= {name: pa.array(_listed(values)) for name, values in beside.items()}
-    kept = [f"metadata.{name}" if name in columns else name for name in metadata.column_names]
+    kept = [SHADOWED + name if name in RESERVED else name for name in metadata.column_names]
     columns |= dict(zip(kept, metadata.columns, strict=True))
     for name, column in columns.items():
         if len(column) != len(content):
             raise InvalidDocumentError(
                 f"There are {len(content)} documents, but {len(column)} values of {name!r}."
             )
-    # Naming the metadata keeps the service from taking one of its fields for the text.
-    return _from_table(pa.table(columns), scratch, **given(metadata_fields=kept or None))
+    return _from_table(pa.table(columns, metadata=REQUEST_MARK), scratch)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spherule.errors import InvalidRowsError, UnreadableFileError
+from spherule.formats.documents import Documents
 from spherule.formats.places import Places
-from spherule.formats.source import BATCH_BYTES, Batch, Source
+from spherule.formats.source import BATCH_BYTES, Source
 from spherule.formats.vectors import dense_from_array, ragged
 
 
-def read_npy(source: Source) -> Iterator[Batch]:
+def read_npy(source: Source) -> Iterator[Documents]:
     shape = np.lib.format.open_memmap(source.path, "r").shape
     if len(shape) not in (1, 2):
         raise InvalidRowsError(f"Expected an array of documents x columns, not of shape {shape}.")
@@ -24,8 +25,7 @@ def read_npy(source: Source) -> Iterator[Batch]:
     for block in _blocks(n_rows, width):
         # A mapping of its own for each batch, or the pages read so far would stay resident.
         values = np.atleast_2d(np.lib.format.open_memmap(source.path, "r"))[block]
-        documents, places = _batch(values, source)
-        yield replace(documents, file=file), places
+        yield replace(_batch(values, source), file=file)
 
 
 def holds_plain_rows(path: Path) -> bool:
@@ -39,7 +39,7 @@ def holds_plain_rows(path: Path) -> bool:
     return bool(is_whole and is_laid_out and rows.dtype == np.float32)
 
 
-def read_fvecs(source: Source) -> Iterator[Batch]:
+def read_fvecs(source: Source) -> Iterator[Documents]:
     """Each row is its length as an int32, then that many float32."""
     width = int(np.fromfile(source.path, "<i4", count=1)[0])
     size = source.path.stat().st_size
@@ -62,5 +62,5 @@ def _blocks(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-def _batch(values: NDArray[Any], source: Source) -> Batch:
+def _batch(values: NDArray[Any], source: Source) -> Documents:
     return source.from_vectors(dense_from_array(np.asarray(values), Places(source.n_rows)))

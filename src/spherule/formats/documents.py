@@ -1,6 +1,6 @@
 """The batch of documents that every reader produces."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -10,15 +10,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from spherule.formats.places import Places
+from spherule.formats.schema import Columns, Layout
+
 Kind = Literal["text", "dense", "sparse"]
 Vectors: TypeAlias = NDArray[np.float32] | csr_array
 Column: TypeAlias = list[Any] | pa.Array
 """Parsed JSON values, or a typed column of a table."""
+Table: TypeAlias = Mapping[str, Column]
 
 
 @dataclass(frozen=True)
 class Fields:
-    """Which columns of a file mean what. Any left unset is found where it is evident."""
+    """Which columns of a file mean what. Any left unset is the corpus's, or else guessed."""
 
     text_field: str | Sequence[str] | None = None
     """The column of texts, or several to join."""
@@ -26,8 +30,8 @@ class Fields:
     vector_field: str | None = None
     metadata_fields: str | Sequence[str] | None = None
     """The columns to keep as metadata. Unset keeps all the others."""
-    keeps_columns: bool = False
-    """Whether the ids, texts and weights are metadata too, for writing the table back."""
+    weight_field: str | None = None
+    """The column of weights. It is never guessed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,14 @@ class Documents:
     warnings: Sequence[str] = ()
     file: Path | None = None
     """A `.npy` file that is the vectors of this and the other batches, just as they are."""
+    places: Places = Places()  # noqa: RUF009
+    columns: Columns = Columns()  # noqa: RUF009
+    layout: Layout | None = None
+    """Of the table that they came from, if they did."""
+    text_lengths: pa.ListArray | None = None
+    """Where several columns make up the text: how many bytes each gave."""
+    has_guessed_ids: bool = False
+    """Whether the ids are from a table's column that no option named."""
 
     def __len__(self) -> int:
         return len(self.ids)

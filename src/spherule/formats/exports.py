@@ -1,26 +1,64 @@
 """Write a table as a file, piece by piece."""
 
+import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from spherule.errors import UnsupportedFormatError
+from spherule.errors import InvalidOptionError, UnsupportedFormatError
+from spherule.formats import times
+from spherule.formats.schema import Dialect
 
+MEDIA_TYPES = {
+    ".csv": "text/csv",
+    ".jsonl": "application/x-ndjson",
+    ".ndjson": "application/x-ndjson",
+    ".parquet": "application/vnd.apache.parquet",
+}
 ROWS_PER_PIECE = 1 << 16
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
-PLAIN_NUMBER = r"^-\d+(\.\d+)?$"
+# Nothing runs in a negative number or a phone number, and as ids they must stay as they are.
+PLAIN_NUMBER = r"^(-\d+([.,]\d+)?|\+\d[\d ]{5,})$"
 
 
-def write_table(table: pa.Table, media_type: str) -> Iterator[bytes]:
+@dataclass(frozen=True)
+class Style:
+    dialect: Dialect = field(default_factory=Dialect)
+    """A CSV file is saved as the input was, so that it opens in the same spreadsheet program."""
+    timestamps: Mapping[str, times.DateOrder] = field(default_factory=dict)
+    """The columns of text that Parquet stores as timestamps."""
+
+
+def media_type_of(path: Path) -> str:
+    if path.suffix.lower() not in MEDIA_TYPES:
+        raise InvalidOptionError(f"{path.name} must end in one of {', '.join(MEDIA_TYPES)}.")
+    return MEDIA_TYPES[path.suffix.lower()]
+
+
+def save(pieces: Iterable[bytes], path: Path) -> None:
+    """An earlier file stays as it was unless the new one is whole."""
+    path = path.resolve()
+    with TemporaryDirectory(prefix=".spherule-", dir=path.parent) as folder:
+        with (staged := Path(folder, path.name)).open("wb") as file:
+            file.writelines(pieces)
+        if path.exists():
+            staged.chmod(path.stat().st_mode)
+        staged.replace(path)
+
+
+def write_table(table: pa.Table, media_type: str, style: Style | None = None) -> Iterator[bytes]:
     if media_type not in WRITERS:
         raise UnsupportedFormatError(
             f"A table cannot be written as {media_type}. Ask for one of {', '.join(WRITERS)}."
         )
-    return WRITERS[media_type](table)
+    return WRITERS[media_type](table, style or Style())
 
 
 def _pieces(table: pa.Table) -> Iterator[pa.Table]:
@@ -28,13 +66,25 @@ def _pieces(table: pa.Table) -> Iterator[pa.Table]:
         yield table.slice(start, ROWS_PER_PIECE)
 
 
-def _write_csv(table: pa.Table) -> Iterator[bytes]:
+def _write_csv(table: pa.Table, style: Style) -> Iterator[bytes]:
+    dialect = style.dialect
+    delimiter = ";" if dialect.delimiter == ";" else ","
+    has_decimal_comma = delimiter == ";" and dialect.decimal_mark != "."
+    if delimiter == ";" or not dialect.is_plain_utf8:
+        yield codecs.BOM_UTF8  # Without it, Excel reads the file in a code page.
     names = _as_cells(pa.chunked_array([table.column_names], pa.string())).to_pylist()
     for number, piece in enumerate(_pieces(table)):
-        sink = io.BytesIO()
-        cells = pa.table([_as_cells(column) for column in piece.columns], names)
-        csv.write_csv(cells, sink, csv.WriteOptions(include_header=number == 0))
+        sink, columns = io.BytesIO(), list(map(_as_cells, piece.columns))
+        cells = pa.table(list(map(_with_comma, columns)) if has_decimal_comma else columns, names)
+        options = csv.WriteOptions(include_header=number == 0, delimiter=delimiter)
+        csv.write_csv(cells, sink, options)
         yield sink.getvalue()
+
+
+def _with_comma(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not pa.types.is_floating(column.type):
+        return column
+    return pc.replace_substring(column.cast(pa.string()), ".", ",")
 
 
 def _as_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -49,7 +99,7 @@ def _as_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(texts, PLAIN_NUMBER), texts, defused)
 
 
-def _write_json_lines(table: pa.Table) -> Iterator[bytes]:
+def _write_json_lines(table: pa.Table, style: Style) -> Iterator[bytes]:
     for piece in _pieces(table):
         yield b"".join(
             orjson.dumps(record, default=str, option=orjson.OPT_APPEND_NEWLINE)
@@ -57,8 +107,13 @@ def _write_json_lines(table: pa.Table) -> Iterator[bytes]:
         )
 
 
-def _write_parquet(table: pa.Table) -> Iterator[bytes]:
+def _write_parquet(table: pa.Table, style: Style) -> Iterator[bytes]:
     sink = io.BytesIO()
+    for place, name in enumerate(table.column_names):
+        if order := style.timestamps.get(name):
+            found = times.instants(table.column(place), order)
+            kind = pa.timestamp("us", "UTC" if found.has_zones else None)
+            table = table.set_column(place, name, pa.array(found.utc, kind))
 
     def drain() -> bytes:
         written = sink.getvalue()
@@ -73,7 +128,7 @@ def _write_parquet(table: pa.Table) -> Iterator[bytes]:
     yield drain()
 
 
-WRITERS: dict[str, Callable[[pa.Table], Iterator[bytes]]] = {
+WRITERS: dict[str, Callable[[pa.Table, Style], Iterator[bytes]]] = {
     "text/csv": _write_csv,
     "application/x-ndjson": _write_json_lines,
     "application/vnd.apache.parquet": _write_parquet,

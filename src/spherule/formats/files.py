@@ -20,9 +20,9 @@ from spherule.errors import SpheruleError, UnreadableFileError
 from spherule.formats.columns import note_empty
 from spherule.formats.documents import Documents, Fields
 from spherule.formats.packing import unpack, unpacked_limit
-from spherule.formats.places import Places
 from spherule.formats.recognition import FORMATS, recognise
-from spherule.formats.source import Batch, Source
+from spherule.formats.schema import Schema
+from spherule.formats.source import Source
 from spherule.formats.vectors import ragged
 
 # What the libraries that we read with raise for a damaged file.
@@ -50,17 +50,19 @@ def read(
     name: str | None = None,
     fields: Fields | None = None,
     *,
+    schema: Schema | None = None,
     scratch: Path | None = None,
     max_unpacked_bytes: int = sys.maxsize,
 ) -> Iterator[Documents]:
     """Read the documents of a file or a folder. The last batch carries all the warnings.
 
+    `schema` is that of the corpus that they are for.
     A fault may be found after some batches were given, so keep none until the last has come.
     """
     path = Path(path)
     limit = min(unpacked_limit(path), max_unpacked_bytes)
     with TemporaryDirectory(prefix="spherule-", dir=scratch) as folder:
-        source = Source(path, fields or Fields(), Path(folder), limit)
+        source = Source(path, fields or Fields(), schema or Schema(), Path(folder), limit)
         label = "a packed file"
         try:
             name = unpack(source, name or path.name)
@@ -83,13 +85,13 @@ def is_empty_shard(path: Path) -> bool:
     return False
 
 
-def _documents(batches: Iterator[Batch], source: Source) -> Iterator[Documents]:
+def _documents(batches: Iterator[Documents], source: Source) -> Iterator[Documents]:
     held = None
-    for documents, places in batches:
+    for documents in batches:
         if held is not None:
-            _check_alike(documents, held, places)
+            _check_alike(documents, held)
             yield held
-        note_empty(documents, places, source.warnings)
+        note_empty(documents, source.warnings)
         source.n_rows += len(documents)
         held = documents
     if held is None:
@@ -98,7 +100,8 @@ def _documents(batches: Iterator[Batch], source: Source) -> Iterator[Documents]:
     yield replace(held, warnings=source.warnings.messages())
 
 
-def _check_alike(documents: Documents, earlier: Documents, places: Places) -> None:
+def _check_alike(documents: Documents, earlier: Documents) -> None:
+    places = documents.places
     if documents.kind != earlier.kind:
         raise places.refuse(0, f"is {documents.kind}, but those before it are {earlier.kind}.")
     rows, earlier_rows = documents.vectors, earlier.vectors

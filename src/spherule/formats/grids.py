@@ -1,119 +1,118 @@
 """Make a table of a grid of cells as people lay it out: a title, a header, rows and gaps."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import pyarrow as pa
 
 from spherule.errors import UnreadableFileError
-from spherule.formats.cells import CellTypes
-from spherule.formats.roles import verbatim_columns
-from spherule.formats.source import BATCH_BYTES, Batch, Source
+from spherule.formats.cells import CellTypes, without_errors
+from spherule.formats.documents import Documents
+from spherule.formats.guesses import id_candidates
+from spherule.formats.headings import VALUE, Row, extent, find_headings
+from spherule.formats.places import Places
+from spherule.formats.source import BATCH_BYTES, Source
 
-Line = tuple[int, list[str]]
+Line = tuple[int, Row]
 """A row's line number and its cells."""
 
 N_HEAD_ROWS = 100
 BYTES_PER_CELL = 16
 MAX_HEADING_WORDS = 4
-TOTALS = frozenset({"Total", "TOTAL", "Grand Total", "Sum", "Summe", "Gesamt"})
-NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
+TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum", "Summe", "Gesamt"})
 
 
-def read_grid(lines: Iterator[Line], source: Source, delimiter: str | None) -> Iterator[Batch]:
+def read_grid(lines: Iterator[Line], source: Source) -> Iterator[Documents]:
     """Without a delimiter the grid is a sheet, whose rows leave out their empty last cells."""
     lines = _filled(lines, source)
     head = list(islice(lines, N_HEAD_ROWS))
     if not head:
         return
-    start = _find_header(head, source)
-    titles = [number for number, _ in head[:start]]
-    source.warnings.add("Lines skipped above the header", titles, "line {}".format)
-    header = head[start][1]
-    if _is_data(header):
-        names = [f"column_{column}" for column in range(_extent(header))]
-    else:
-        names = _name_columns(header, source)
-        if any(len(name.split()) > MAX_HEADING_WORDS for name in names):
-            source.warnings.note(f"Line {head[start][0]} was taken as the header.")
-        start += 1
-    rows = _rectangular(chain(head[start:], lines), header, len(names), source, delimiter)
+    names, start = _read_header(head, source)
+    headings = [cells for _, cells in head[:start]]
+    rows = _rectangular(chain(head[start:], lines), headings, len(names), source)
 
     # A column's type depends on all of its cells, so they wait on disk until the last is seen.
-    types = CellTypes(names, verbatim_columns(names, source.fields), delimiter)
+    types, n_rows = CellTypes(names, source.known.fields), 0
     schema = pa.schema([("", pa.int64()), *((name, pa.string()) for name in names)])
     spilled = str(source.scratch / "cells")
     with pa.ipc.new_stream(spilled, schema) as writer:
         for numbers, cells in _batches(rows):
-            columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
-            types.observe(columns)
+            places = Places.on_lines(n_rows, numbers)
+            columns = [
+                without_errors(pa.array(column, pa.string()), name, places, source.warnings)
+                for name, column in zip(names, zip(*cells, strict=True), strict=True)
+            ]
+            types.observe(columns, places)
             writer.write_batch(pa.record_batch([numbers, *columns], schema))
-    mark = "comma" if delimiter == ";" else "point"
-    source.warnings.add(f"Ambiguous numbers read with a decimal {mark}", types.settle(), repr)
+            n_rows += len(numbers)
+    _settle_numbers(types, source)
     with pa.OSFile(spilled) as file:
         for batch in pa.ipc.open_stream(file):
-            places = source.on_lines(batch[0].to_pylist())
-            yield source.from_columns(types.convert(batch.columns[1:]), places)
+            numbers, *columns = batch.columns
+            places = Places.on_lines(source.n_rows, numbers.to_numpy())
+            if source.columns is None:
+                source.give_roles(types.convert(columns, {*id_candidates(names)}), places)
+            assert source.columns
+            verbatim = {*source.columns.text, source.columns.id or ""}
+            yield source.from_table(types.convert(columns, verbatim), places)
 
 
 def _filled(lines: Iterable[Line], source: Source) -> Iterator[Line]:
-    for number, cells in lines:
-        if any(map(str.strip, cells)):
-            yield number, cells
+    for line in lines:
+        if any(map(str.strip, line[1])):
+            yield line
         else:
-            source.warnings.add("Blank lines skipped", [number], "line {}".format)
+            source.warnings.add("Blank lines skipped", [line[0]], "line {}".format)
 
 
-def _extent(cells: list[str]) -> int:
-    """How many cells there are up to the last that is filled."""
-    return next(count for count in range(len(cells), 0, -1) if cells[count - 1].strip())
+def _read_header(head: list[Line], source: Source) -> tuple[list[str], int]:
+    """The columns' names, and where in `head` the data starts."""
+    numbers, rows = zip(*head, strict=True)
+    header, start = find_headings(list(rows), source.role_names)
+    titles = numbers[: start if header is None else header]
+    source.warnings.add("Lines skipped above the header", titles, "line {}".format)
+    if header is None:
+        return [f"column_{column}" for column in range(extent(rows[start]))], start
+    source.warnings.add("Further headings skipped", numbers[header + 1 : start], "line {}".format)
+    names = _name_columns(rows[header], max(map(extent, rows[header:start])), source)
+    if any(len(name.split()) > MAX_HEADING_WORDS for name in names):
+        source.warnings.note(f"Line {numbers[header]} was taken as the header.")
+    return source.known.respelled(names), start
 
 
-def _usual(counts: Iterable[int]) -> int:
-    return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
-
-
-def _find_header(head: list[Line], source: Source) -> int:
-    """The header is the first row that names the texts or ids, or is as wide as most rows."""
-    rows = [cells for _, cells in head]
-    width = max(_usual(map(_extent, rows)), min(_usual(map(len, rows)), 2))
-    is_header = (_extent(row) >= width or verbatim_columns(row, source.fields) for row in rows)
-    return next((index for index, found in enumerate(is_header) if found), 0)
-
-
-def _is_data(cells: list[str]) -> bool:
-    """Headings are not numbers, except for the 0, 1, 2 that pandas gives an array's columns."""
-    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    if len(numbers) > 1 and numbers == [str(count) for count in range(len(numbers))]:
-        return False
-    return cells[0] in numbers or not all(map(str.isdigit, numbers))
-
-
-def _name_columns(header: list[str], source: Source) -> list[str]:
+def _name_columns(header: Row, width: int, source: Source) -> list[str]:
     names: dict[str, None] = {}
-    for column, heading in enumerate(header):
+    for column, heading in enumerate((header + [""] * width)[:width]):
         name = heading.strip() or ("index" if column == 0 else f"column_{column}")
         while name in names:
             name = f"{name}_{column}"
             source.warnings.add("Repeated headings renamed", [name], repr)
         names[name] = None
-    return list(names)[: _extent(header)]
+    return list(names)
 
 
 def _rectangular(
-    lines: Iterable[Line], header: list[str], width: int, source: Source, delimiter: str | None
+    lines: Iterable[Line], headings: list[Row], width: int, source: Source
 ) -> Iterator[Line]:
-    repeats_header = not _is_data(header) and width > 1
-    for number, cells in lines:
-        if cells[0] in TOTALS:
-            source.warnings.add("Rows kept that look like totals", [number], "line {}".format)
-        if repeats_header and cells == header:
-            source.warnings.add("Repeated headers skipped", [number], "line {}".format)
-        elif len(cells) == width:
-            yield number, cells
-        elif _extent(cells) <= width and (len(cells) > width or delimiter is None):
+    delimiter, warn = source.dialect.delimiter, source.warnings.add
+    headings = headings if width > 1 else []
+    unusual = TOTALS.union(cells[0] for cells in headings)
+    for line in lines:
+        number, cells = line
+        if cells[0] in unusual:
+            if cells in headings:
+                warn("Repeated headers skipped", [number], "line {}".format)
+                continue
+            if cells[0] in TOTALS and _holds_only_figures(cells[1:]):
+                warn("Rows of totals skipped", [number], "line {}".format)
+                continue
+            if cells[0] in TOTALS:
+                warn("Rows kept that look like totals", [number], "line {}".format)
+        if len(cells) == width:
+            yield line
+        elif extent(cells) <= width and (len(cells) > width or delimiter is None):
             yield number, (cells + [""] * width)[:width]
         else:
             advice = (
@@ -125,7 +124,12 @@ def _rectangular(
             )
 
 
-def _batches(lines: Iterable[Line]) -> Iterator[tuple[list[int], list[list[str]]]]:
+def _holds_only_figures(cells: Row) -> bool:
+    figures = [cell for cell in cells if cell.strip()]
+    return bool(cells) and all(VALUE.fullmatch(cell) for cell in figures)
+
+
+def _batches(lines: Iterable[Line]) -> Iterator[tuple[list[int], list[Row]]]:
     numbers, rows, n_bytes = [], [], 0
     for number, cells in lines:
         numbers.append(number)
@@ -136,3 +140,21 @@ def _batches(lines: Iterable[Line]) -> Iterator[tuple[list[int], list[list[str]]
             numbers, rows, n_bytes = [], [], 0
     if rows:
         yield numbers, rows
+
+
+def _settle_numbers(types: CellTypes, source: Source) -> None:
+    """Numbers like 1.234 are read as the file's other decimals are, or else as the corpus's."""
+    delimiter, known = source.dialect.delimiter, source.known.layout
+    mark = types.decimal_mark() if delimiter else "."  # A sheet's numbers come with a point.
+    if mark is None and known and known.dialect.delimiter == delimiter:
+        mark = known.dialect.decimal_mark
+    source.dialect = replace(source.dialect, decimal_mark=mark)
+    doubtful = list(types.settle(mark or ("." if delimiter == "," else None)))
+    for name in doubtful:
+        if source.known.fields.get(name, "null") != "null":
+            raise UnreadableFileError(
+                f"The numbers in {name!r} are ambiguous: the mark in 1.234 may part decimals or "
+                "thousands. Save them without thousands separators, or with two decimals."
+            )
+    kind = "Columns kept as text, since a number like 1.234 is ambiguous"
+    source.warnings.add(kind, doubtful, repr)

@@ -10,14 +10,17 @@ import numpy as np
 import orjson
 
 from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.documents import Documents
 from spherule.formats.metadata import TOO_DEEP
 from spherule.formats.objects import to_columns, unshadow
 from spherule.formats.places import Places
-from spherule.formats.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, Batch, Source
+from spherule.formats.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, Source
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
 BETWEEN_ITEMS = {b"[": re.compile(rb"\],\s*\["), b"{": re.compile(rb"\},\s*\{")}
 GUESSED_BYTES, COUNTED_BYTES = 1 << 17, 1 << 20
+CONTENTS = frozenset({"text", "vector", "sparse"})
+N_PROBED = 200
 ESCAPE = re.compile(rb"\\.", re.DOTALL)
 NESTING = np.zeros(256, np.int8)
 NESTING[list(b"[{")], NESTING[list(b"]}")] = 1, -1
@@ -41,18 +44,20 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
     raise UnreadableFileError(f"The JSON is broken on line {first_line + line - 1}: {reason}.")
 
 
-def read_json_lines(source: Source) -> Iterator[Batch]:
+def read_json_lines(source: Source) -> Iterator[Documents]:
     if re.match(rb"\s*\[\s*(\n|\{)", source.head()):  # One JSON list, by the wrong name.
         return read_json(source)
     return _read_lines(source)
 
 
-def _read_lines(source: Source) -> Iterator[Batch]:
+def _read_lines(source: Source) -> Iterator[Documents]:
     for lines, numbers in source.line_batches():
-        yield _batch(list(map(parse_json, lines, numbers)), source, source.on_lines(numbers))
+        yield _batch(
+            list(map(parse_json, lines, numbers)), source, Places.on_lines(source.n_rows, numbers)
+        )
 
 
-def read_json(source: Source) -> Iterator[Batch]:
+def read_json(source: Source) -> Iterator[Documents]:
     """Read a list of documents, bare or under "documents", a run of whole items at a time."""
     with source.path.open("rb") as file:
         pending = file.read(BATCH_BYTES)
@@ -65,7 +70,7 @@ def read_json(source: Source) -> Iterator[Batch]:
         while chunk := file.read(BATCH_BYTES):
             items, cut = _whole_items(pending, line)
             if items:
-                yield _batch(items, source, Places(source.n_rows))
+                yield _batch(items, source, Places(source.n_rows), is_request=bool(start[1]))
                 line += pending.count(b"\n", 0, cut)
                 pending = pending[cut + 1 :]
             elif len(pending) > MAX_RECORD_BYTES:
@@ -75,10 +80,10 @@ def read_json(source: Source) -> Iterator[Batch]:
             pending += chunk
     rest = parse_json(start[0].replace(b"\n", b"") + pending, line)
     if items := rest["documents"] if start[1] else rest:
-        yield _batch(items, source, Places(source.n_rows))
+        yield _batch(items, source, Places(source.n_rows), is_request=bool(start[1]))
 
 
-def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
+def _read_other_json(source: Source, head: bytes) -> Iterator[Documents]:
     """JSON Lines by the wrong name, or an object with the list of documents somewhere in it."""
     if _is_json_lines(head):
         yield from _read_lines(source)
@@ -88,6 +93,7 @@ def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
             f'JSON over {MAX_RECORD_BYTES:,} bytes must be a list, or start with "documents".'
         )
     found = parse_json(source.path.read_bytes())
+    is_request = isinstance(found, dict) and "documents" in found
     if isinstance(found, dict):
         lists = [value for value in found.values() if isinstance(value, list)]
         found = found.get(
@@ -96,7 +102,7 @@ def _read_other_json(source: Source, head: bytes) -> Iterator[Batch]:
     if not isinstance(found, list):
         raise UnreadableFileError('Expected a JSON list of documents, or {"documents": [...]}.')
     if found:
-        yield _batch(found, source, Places())
+        yield _batch(found, source, Places(), is_request=is_request)
 
 
 def _is_json_lines(head: bytes) -> bool:
@@ -161,7 +167,16 @@ def _structure(text: bytes) -> tuple[Any, Any, Any, bool]:
     return offsets, (marks == ord(",")) & ~in_string, depths, bool(in_string[-1:].any())
 
 
-def _batch(items: list[Any], source: Source, places: Places) -> Batch:
-    columns = to_columns(items, places) or {"text": [None] * len(items)}
-    documents, _ = source.from_columns(columns, places)
-    return unshadow(documents), places
+def _batch(
+    items: list[Any], source: Source, places: Places, *, is_request: bool = False
+) -> Documents:
+    known = source.known
+    table = to_columns(items, places, {*known.columns.text, known.columns.weight or ""} - CONTENTS)
+    table = table or {"text": [None] * len(items)}
+    if source.columns is None and not CONTENTS.isdisjoint(table):
+        keys = {key for item in items[:N_PROBED] if type(item) is dict for key in item}
+        if is_request and not CONTENTS.isdisjoint(keys or CONTENTS):
+            source.form = "request"
+        elif keys <= {"id", "metadata", *CONTENTS}:
+            source.form = "documents"
+    return unshadow(source.from_table(table, places))

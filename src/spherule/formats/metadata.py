@@ -43,7 +43,8 @@ def nesting_of(columns: Iterable[Column]) -> int:
 def _plain(column: pa.Array) -> pa.Array:
     """Give a table's column the type that the same values would have in JSON."""
     if pa.types.is_floating(column.type):
-        column = column.cast(pa.float64())
+        # By way of text, a float32 of 0.1 stays 0.1, and a filter on that finds it.
+        column = (column.cast(pa.string()) if column.type == pa.float32() else column).cast("f8")
         return pc.if_else(pc.is_finite(column), column, None)
     if column.type in (pa.bool_(), pa.int64(), pa.string(), pa.null()):
         return column

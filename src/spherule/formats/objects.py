@@ -1,5 +1,6 @@
 """Turn parsed JSON into documents."""
 
+from collections.abc import Container
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from spherule.errors import InvalidDocumentError
-from spherule.formats.columns import Roles, assemble, note_empty
-from spherule.formats.documents import Column, Documents
+from spherule.formats.columns import assemble, note_empty
+from spherule.formats.documents import Column, Documents, Fields
 from spherule.formats.metadata import check_field_count
 from spherule.formats.places import Places, Warnings
+from spherule.formats.roles import document_roles
 from spherule.formats.vectors import as_vectors
 
 BARE: dict[type, str] = {str: "text", list: "vector"}
@@ -24,14 +26,14 @@ def from_objects(items: list[Any]) -> Documents:
     if not isinstance(items, list) or not items:
         raise InvalidDocumentError("Expected a list of one or more documents.")
     places, warnings = Places(), Warnings()
-    columns = to_columns(items, places)
-    roles = Roles(vector="sparse" if "sparse" in columns else "vector")
-    if roles.vector not in columns:
-        texts = columns.get("text", [None])
+    table = to_columns(items, places)
+    columns = document_roles(table, Fields(), has_weights=True)
+    if not columns.vector:
+        texts = table.get("text", [None])
         if None in texts:
             raise places.refuse(texts.index(None), 'has no "text", "vector" or "sparse".')
-    documents = unshadow(assemble(columns, roles, places))
-    note_empty(documents, places, warnings)
+    documents = unshadow(assemble(table, columns, places))
+    note_empty(documents, warnings)
     return replace(documents, warnings=warnings.messages())
 
 
@@ -42,12 +44,12 @@ def from_queries(items: list[Any]) -> Documents:
     return from_objects(items)
 
 
-def to_columns(items: list[Any], places: Places) -> dict[str, Column]:
-    """Give each key a column, and each key of "metadata" too. One that is all null has none."""
+def to_columns(items: list[Any], places: Places, needed: Container[str] = ()) -> dict[str, Column]:
+    """Give each key a column, and each key of "metadata" too, unless all null and not `needed`."""
     records = [
         item if type(item) is dict else _bare(item, row, places) for row, item in enumerate(items)
     ]
-    columns = _transpose(records)
+    columns = _transpose(records, needed)
     if "vector" in columns and "sparse" in columns:
         row = max(_first_given(columns["vector"]), _first_given(columns["sparse"]))
         raise places.refuse(row, 'mixes "vector" with "sparse". Use one of them throughout.')
@@ -75,14 +77,14 @@ def _bare(item: Any, row: int, places: Places) -> dict[str, Any]:
     return {BARE[type(item)]: item}
 
 
-def _transpose(records: list[dict[str, Any]]) -> dict[str, Column]:
+def _transpose(records: list[dict[str, Any]], needed: Container[str] = ()) -> dict[str, Column]:
     names = dict.fromkeys(chain.from_iterable(records))
     check_field_count(len(names))
     columns = {name: [record.get(name) for record in records] for name in names}
     return {
         name.encode(errors="replace").decode(): values
         for name, values in columns.items()
-        if _first_given(values) >= 0
+        if _first_given(values) >= 0 or name in needed
     }
 
 

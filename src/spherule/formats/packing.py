@@ -1,17 +1,15 @@
-"""Take off what is wrapped around a file: compression, or a zip with one data file in it."""
+"""Take off what is wrapped around a file: compression, or a zip or folder that holds only it."""
 
 import bz2
 import gzip
 import lzma
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from spherule.errors import UnreadableFileError
+from spherule.formats.folders import list_members, open_members
 from spherule.formats.source import BATCH_BYTES, MAX_RECORD_BYTES, Source
-from spherule.formats.text_files import list_archive
 
 # Prose packs 3 to 10 times and repetitive logs 50 times; a bomb packs 1,000 times or more.
 MAX_UNPACKED_RATIO = 200
@@ -35,7 +33,7 @@ def unpacked_limit(path: Path) -> int:
 def unpack(source: Source, name: str) -> str:
     """Point the source at the file inside, and give that file's name."""
     if source.path.is_dir():
-        return name
+        return COMPRESSED_NAME.sub("", _extract_lone_file(source) or name)
     if name == source.path.name and (vocabulary := vocabulary_beside(source.path)):
         with vocabulary.open("rb") as file:
             source.terms = _read_terms(file)
@@ -63,23 +61,29 @@ def spill(stream: IO[bytes], source: Source) -> Path:
 
 
 def _extract_lone_file(source: Source) -> str | None:
-    """Take out a zip's one file, or a matrix and its vocabulary. Leave a zip of many as it is."""
-    names = [member.filename for member in list_archive(source)]
+    """Take out the one file of a zip or the one table of a folder, with any vocabulary."""
+    names = list_members(source)
     vocabularies = [name for name in names if VOCABULARY_NAME.search(name)]
     others = [name for name in names if name not in vocabularies]
-    if len(others) != 1 or len(vocabularies) > 1:
-        tables = [name for name in names if DATA_NAME.search(name)]
-        if len(tables) > 1 and tables == names and not names[0].lower().endswith(".json"):
-            raise UnreadableFileError(f"The zip holds {len(tables)} tables. Send one at a time.")
+    if len(others) != 1 or len(vocabularies) > 1 or parquet_shards(names):
         return None
-    with zipfile.ZipFile(source.path) as archive:
-        for name in vocabularies:
-            with archive.open(name) as file:
-                source.terms = _read_terms(file)
-        with archive.open(others[0]) as file:
-            source.path = spill(file, source)
+    if source.path.is_dir() and not DATA_NAME.search(others[0]):
+        return None
+    for name, file in open_members(source):
+        if name in vocabularies:
+            source.terms = _read_terms(file)
+        else:
+            extracted = spill(file, source)
+    source.path = extracted
     _decompress(source)
     return PurePosixPath(others[0]).name
+
+
+def parquet_shards(names: list[str]) -> list[str]:
+    """The names, if they are those of one table's Parquet files and of what their writer left."""
+    paths = {name: PurePosixPath(name) for name in names}
+    data = [name for name in names if not any(part[0] == "_" for part in paths[name].parts)]
+    return data if all(paths[name].suffix.lower() == ".parquet" for name in data) else []
 
 
 def vocabulary_beside(path: Path) -> Path | None:

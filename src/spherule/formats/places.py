@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from spherule.errors import InputError, InvalidDocumentError
@@ -19,6 +20,11 @@ class Places:
     first_row: int = 0
     origin: Callable[[int], str] | None = None
     """Gives the line or the file that a row of the batch was read from."""
+
+    @classmethod
+    def on_lines(cls, first_row: int, numbers: Sequence[int] | NDArray[np.int64]) -> Self:
+        lines = np.asarray(numbers)  # An upload keeps these to its end, and a list is larger.
+        return cls(first_row, lambda row: f"line {lines[row]}")
 
     def name(self, row: int) -> str:
         return f"row {self.first_row + row}" + (f" ({self.origin(row)})" if self.origin else "")

@@ -1,22 +1,27 @@
 """The formats that can be read, and how each is told from the others."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
 from pathlib import PurePosixPath
 
-from spherule.errors import UnsupportedFormatError
+from spherule.errors import UnreadableFileError, UnsupportedFormatError
 from spherule.formats import dense_files, json_files, sparse_files, spreadsheets, tables, text_files
-from spherule.formats.packing import ZIP
-from spherule.formats.source import Batch, Source
+from spherule.formats.documents import Documents
+from spherule.formats.folders import list_members
+from spherule.formats.packing import DATA_NAME, ZIP, parquet_shards
+from spherule.formats.source import Source
 
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"  # Old Office files, and encrypted new ones.
 # What tools send when they know nothing of a file, or only that it is packed.
 VAGUE_MEDIA_TYPE = re.compile(r"|text/plain|.*(octet-stream|form-urlencoded|zip|-xz|-compressed)2?")
 
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[Source], Iterator[Batch]]
+    read: Callable[[Source], Iterator[Documents]]
     suffixes: tuple[str, ...] = ()
     media_types: tuple[str, ...] = ()
     signatures: tuple[bytes, ...] = ()
@@ -26,18 +31,18 @@ class Format:
     is_text: bool = True
 
 
-def _binary(read: Callable[[Source], Iterator[Batch]], *signatures: bytes) -> Format:
+def _binary(read: Callable[[Source], Iterator[Documents]], *signatures: bytes) -> Format:
     return Format(read, signatures=signatures, is_text=False)
 
 
 FORMATS = {
     "NumPy .npy": _binary(dense_files.read_npy, b"\x93NUMPY"),
     "Parquet": _binary(tables.read_parquet, b"PAR1"),
+    "Parquet shards": _binary(tables.read_shards),
     "Arrow": _binary(tables.read_arrow, b"ARROW1", b"\xff\xff\xff\xff"),
     "xlsx": _binary(spreadsheets.read_xlsx),
     "SciPy .npz": _binary(sparse_files.read_npz),
-    "a zip of texts": _binary(text_files.read_zip),
-    "a folder of texts": _binary(text_files.read_folder),
+    "a folder or zip of texts": _binary(text_files.read_texts),
     "fvecs": Format(dense_files.read_fvecs, (".fvecs",), ("application/x-fvecs",), is_text=False),
     "JSON": Format(
         json_files.read_json, (".json",), ("application/json",), opening=rb'\s*(\[\s*[\[{"]|\{\s*")'
@@ -62,7 +67,12 @@ FORMATS = {
         opening=rb'(?i)([^\n,;]{0,40}[,;])*"?(id|text)"?[,;]|([^\n,;]{0,40}[,;])+"?text"?\r?\n'
         rb"|([^\t\n]*\t.*\n){2}",
     ),
-    "plain text": Format(text_files.read_lines, opening=b""),
+    "plain text": Format(
+        text_files.read_lines,
+        (".md", ".markdown"),
+        ("text/markdown", "text/x-markdown"),
+        opening=b"",
+    ),
 }
 
 
@@ -72,11 +82,14 @@ def recognise(source: Source, name: str, media_type: str | None) -> str:
     A text file is left recoded as UTF-8.
     """
     if source.path.is_dir():
-        return "a folder of texts"
-    head = source.head()
+        return _recognise_members(list_members(source))
+    if not (head := source.head()):
+        raise UnreadableFileError("The file is empty: it has 0 bytes. Export or download it again.")
     if head.startswith(ZIP):
-        return _recognise_zip(source)
-    suffix = PurePosixPath(name).suffix.lower()
+        names = list_members(source)
+        is_npz = names and all(name.endswith(".npy") for name in names)
+        return "SciPy .npz" if is_npz else _recognise_members(names)
+    _refuse_workbook(source, suffix := PurePosixPath(name).suffix.lower())
     media_type = (media_type or "").partition(";")[0].strip().lower()
     label = (
         _first(lambda format: head.startswith(format.signatures))
@@ -107,10 +120,35 @@ def _is_fvecs(head: bytes, size: int) -> bool:
     return 0 < width < 1 << 16 and size % (4 * width + 4) == 0
 
 
-def _recognise_zip(source: Source) -> str:
-    names = [member.filename for member in text_files.list_archive(source)]
+def _recognise_members(names: list[str]) -> str:
     if "xl/workbook.xml" in names:
         return "xlsx"
     if {"[Content_Types].xml", "META-INF/manifest.xml"} & set(names):
         raise UnsupportedFormatError("Of office files only xlsx is read. Save it as that or CSV.")
-    return "SciPy .npz" if all(name.endswith(".npy") for name in names) else "a zip of texts"
+    if parquet_shards(names):
+        return "Parquet shards"
+    tables = [name for name in names if DATA_NAME.search(name) and not name.endswith(".json")]
+    if tables and 2 * len(tables) >= len(names):
+        raise UnreadableFileError(
+            f"{tables[0]!r} is a table among {len(names)} files. Send one table at a time."
+        )
+    return "a folder or zip of texts"
+
+
+def _refuse_workbook(source: Source, suffix: str) -> None:
+    """Say what is wrong with a workbook that is no zip, as every sound xlsx file is."""
+    if source.head().startswith(COMPOUND_FILE):
+        with source.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            is_encrypted = content.find("EncryptedPackage".encode("utf-16-le")) >= 0
+        if is_encrypted or suffix == ".xlsx":
+            raise UnreadableFileError(
+                "The workbook is encrypted, or an old .xls by another name. Save it as xlsx "
+                "without a password, or as CSV."
+            )
+        raise UnsupportedFormatError(
+            "This is an old .xls workbook, or another old Office file. Save it as xlsx or CSV."
+        )
+    if suffix in (".xls", ".xlsx") and source.head().lstrip(BOM_UTF8 + b" \r\n").startswith(b"<"):
+        raise UnsupportedFormatError(
+            f"This {suffix} file holds HTML or XML. Open it in Excel, and save it as xlsx or CSV."
+        )

@@ -1,64 +1,107 @@
-"""What every reader is given, and what it gives back."""
+"""What every reader is given, and what it has learnt so far."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 
 from spherule.errors import LimitExceededError
-from spherule.formats.columns import Roles, assemble
-from spherule.formats.documents import Column, Documents, Fields, Vectors
+from spherule.formats import roles
+from spherule.formats.columns import assemble
+from spherule.formats.documents import Documents, Fields, Table, Vectors
+from spherule.formats.guesses import ID_NAMES, sample
 from spherule.formats.places import Places, Warnings
-from spherule.formats.roles import check_all_found, find_roles
+from spherule.formats.schema import Columns, Dialect, Layout, Schema
 
 BATCH_BYTES = 1 << 23
 BATCH_ROWS = 1 << 16
 HEAD_BYTES = 1 << 12
 MAX_RECORD_BYTES = 1 << 26
 
-Batch = tuple[Documents, Places]
+Form = Literal["table", "documents", "request"]
+"""`documents` have the API's own names. Only those of a `request` bring a weight unasked."""
 
 
 @dataclass
 class Source:
-    """One unpacked file, and what has been learnt about it so far."""
+    """One unpacked file."""
 
     path: Path
     fields: Fields
+    known: Schema
+    """That of the corpus that the file is for."""
     scratch: Path
     """A folder that lasts until the reading ends."""
     max_unpacked_bytes: int
     terms: list[str] | None = None
     """The vocabulary that came with a matrix of counts."""
+    form: Form = "table"
+    dialect: Dialect = field(default_factory=Dialect)
+    columns: Columns | None = None
     warnings: Warnings = field(default_factory=Warnings)
     n_rows: int = 0
     """How many rows came before the batch that is being read."""
-    _roles: Roles | None = None
     _seen: dict[str, None] = field(default_factory=dict)
 
-    def from_columns(self, columns: Mapping[str, Column], places: Places) -> Batch:
-        """The first batch settles which column is which."""
-        self._roles = find_roles(columns, self.fields, self._roles)
-        self._seen |= dict.fromkeys(columns)
-        n_rows = len(next(iter(columns.values())))
-        needed = [*self._roles.texts, *filter(None, [self._roles.vector])]
-        complete = {**dict.fromkeys(needed, [None] * n_rows), **columns}
-        roles = self._roles
-        if self.fields.keeps_columns:
-            kept = {roles.id, *roles.texts, roles.weight, *(roles.metadata or columns)}
-            kept -= {roles.vector, *roles.spread_vector}
-            roles = replace(roles, metadata=[name for name in columns if name in kept])
-        return assemble(complete, roles, places), places
+    @property
+    def role_names(self) -> list[str]:
+        """Names that, in a row of a grid, show it to be the header."""
+        given = [*roles.listed(self.fields.text_field, []), self.fields.id_field or ""]
+        return list(filter(None, [*given, *self.known.columns.names, *ID_NAMES, "text"]))
 
-    def from_vectors(self, vectors: Vectors) -> Batch:
+    def give_roles(self, table: Table, places: Places) -> None:
+        """The first batch settles which column is which."""
+        if self.form != "table":
+            has_weights = self.form == "request"
+            self.columns = roles.document_roles(table, self.fields, has_weights=has_weights)
+        else:
+            self.columns = roles.find_roles(table, self.fields, self.known, places, self.warnings)
+        self._seen = dict.fromkeys(table)
+
+    def from_table(self, table: Table, places: Places) -> Documents:
+        if self.form == "table":
+            table = dict(zip(self.known.respelled(table), table.values(), strict=True))
+        if self.columns is None:
+            self.give_roles(table, places)
+        assert self.columns
+        if late := {name: column for name, column in table.items() if name not in self._seen}:
+            self.columns = roles.with_late_roles(self.columns, late, self.fields)
+            if self.form != "table":
+                own = roles.document_roles(late, Fields(), has_weights=self.form == "request")
+                self.columns = self.columns.or_else(replace(own, vector=None))
+            self._seen |= dict.fromkeys(late)
+        kept = self._metadata_fields()
+        documents = assemble(table, self.columns, places, kept)
+        if self.form != "table":
+            return documents
+        stored = {*self.columns.names, *(self._seen if kept is None else kept)}
+        stored.difference_update(self.columns.vector_names)
+        ids = sample(table.get(self.columns.id or "", []), 1)
+        layout = Layout(
+            header=tuple(name for name in self._seen if name in stored),
+            metadata_fields=kept,
+            has_integer_ids=any(type(id_) in (int, float) for id_ in ids),
+            dialect=self.dialect,
+        )
+        return replace(documents, layout=layout, has_guessed_ids=not self.fields.id_field)
+
+    def from_vectors(self, vectors: Vectors) -> Documents:
         ids = pa.nulls(vectors.shape[0], pa.string())
-        return Documents(ids, vectors=vectors, terms=self.terms), Places(self.n_rows)
+        return Documents(ids, vectors=vectors, terms=self.terms, places=Places(self.n_rows))
 
     def finish(self) -> None:
-        if self._seen:
-            check_all_found(list(self._seen), self.fields)
+        names = list(self._seen)
+        for name in roles.listed(self.fields.metadata_fields, names) if names else ():
+            roles.require(name, names, "metadata_fields")
+
+    def _metadata_fields(self) -> tuple[str, ...] | None:
+        if self.fields.metadata_fields is not None:
+            return tuple(roles.listed(self.fields.metadata_fields, list(self._seen)))
+        layout = self.known.layout
+        return layout.metadata_fields if layout and self.form == "table" else None
 
     def check_unpacked(self, n_bytes: int) -> None:
         if n_bytes > self.max_unpacked_bytes:
@@ -91,9 +134,6 @@ class Source:
             self.warnings.add("Blank lines skipped", blank, "line {}".format)
             if filled:
                 yield list(filled.values()), list(filled)
-
-    def on_lines(self, numbers: list[int]) -> Places:
-        return Places(self.n_rows, lambda row: f"line {numbers[row]}")
 
 
 def rest_of_line(file: io.BufferedReader) -> bytes:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from scipy import io, sparse
 
 from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.documents import Documents
 from spherule.formats.packing import spill
 from spherule.formats.places import Places
-from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, Batch, Source
+from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, Source
 from spherule.formats.vectors import MAX_SPARSE_COLUMNS, dense_from_array, sparse_from_matrix
 
 # A matrix that is not stored row by row has to be loaded whole before its first row is known.
@@ -22,7 +23,7 @@ BYTES_PER_ROW = 64
 BYTES_PER_ENTRY = 16
 
 
-def read_npz(source: Source) -> Iterator[Batch]:
+def read_npz(source: Source) -> Iterator[Documents]:
     with zipfile.ZipFile(source.path) as archive:
         arrays = {
             name.removesuffix(".npy"): np.load(spill(archive.open(name), source), mmap_mode="r")
@@ -46,7 +47,7 @@ def read_npz(source: Source) -> Iterator[Batch]:
     return _read_matrix(sparse.csr_array(matrix), source)
 
 
-def read_matrix_market(source: Source) -> Iterator[Batch]:
+def read_matrix_market(source: Source) -> Iterator[Documents]:
     """Documents are the rows, unless it is the rows that a vocabulary names."""
     n_rows, width, n_entries, layout, _, symmetry = io.mminfo(source.path)
     if not n_rows * width or (symmetry != "general" and (layout == "array" or n_rows != width)):
@@ -84,7 +85,7 @@ def _with_whole_lines(source: Source) -> Path:
     return path
 
 
-def read_uci(source: Source) -> Iterator[Batch]:
+def read_uci(source: Source) -> Iterator[Documents]:
     """Three lines count the documents, words and entries; the rest are `document word count`."""
     with source.path.open("rb") as file:
         n_rows, width, n_declared = (int(file.readline()) for _ in range(3))
@@ -106,15 +107,16 @@ def read_uci(source: Source) -> Iterator[Batch]:
     yield from _read_entries(pending, n_rows, width, source)
 
 
-def read_svmlight(source: Source) -> Iterator[Batch]:
+def read_svmlight(source: Source) -> Iterator[Documents]:
     """Each line is `label index:value ...`. Indices stay as written, and the label is metadata."""
+    source.form = "documents"
     for lines, numbers in source.line_batches():
         content = {n: line.partition(b"#")[0] for n, line in zip(numbers, lines, strict=True)}
         numbers = [number for number in numbers if content[number]]
         if numbers:
             labels, vectors = zip(*(_parse_svmlight(content[n], n) for n in numbers), strict=True)
             columns = {"sparse": list(vectors), "label": list(labels)}
-            yield source.from_columns(columns, source.on_lines(numbers))
+            yield source.from_table(columns, Places.on_lines(source.n_rows, numbers))
 
 
 def _parse_svmlight(line: bytes, number: int) -> tuple[str, dict[str, list[Any]]]:
@@ -148,14 +150,16 @@ def _parse_entries(lines: list[bytes], numbers: list[int], shape: tuple[int, int
     return entries
 
 
-def _read_entries(entries: NDArray[Any], stop: int, width: int, source: Source) -> Iterator[Batch]:
+def _read_entries(
+    entries: NDArray[Any], stop: int, width: int, source: Source
+) -> Iterator[Documents]:
     """Give the documents from the next one up to `stop`, those without entries included."""
     rows, columns, counts = entries.T
     shape = stop - source.n_rows, width
     return _read_matrix(sparse.csr_array((counts, (rows - source.n_rows, columns)), shape), source)
 
 
-def _read_matrix(matrix: sparse.csr_array, source: Source) -> Iterator[Batch]:
+def _read_matrix(matrix: sparse.csr_array, source: Source) -> Iterator[Documents]:
     n_rows = matrix.shape[0]
     by_entries = np.searchsorted(matrix.indptr, range(0, matrix.nnz, BATCH_BYTES // 8))
     for start, stop in pairwise(

@@ -2,15 +2,19 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import count, islice
 from typing import Any
 
 from spherule.errors import UnreadableFileError
+from spherule.formats.documents import Documents
 from spherule.formats.grids import N_HEAD_ROWS, Line, read_grid
-from spherule.formats.source import MAX_RECORD_BYTES, Batch, Source, rest_of_line
+from spherule.formats.schema import Dialect
+from spherule.formats.source import MAX_RECORD_BYTES, Source, rest_of_line
 from spherule.formats.text_files import decode_line
 
 HEAD_BYTES = 1 << 20
@@ -23,15 +27,17 @@ DIALECTS: list[dict[str, Any]] = [
     {"delimiter": "|"},
 ]
 COMMAS = DIALECTS[3]
+ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How a workbook stores a control character.
 
 
-def read_delimited(source: Source) -> Iterator[Batch]:
+def read_delimited(source: Source) -> Iterator[Documents]:
     csv.field_size_limit(MAX_RECORD_BYTES)
     with source.path.open("rb") as file:
         head = (file.read(HEAD_BYTES) + rest_of_line(file)).decode(errors="replace")
     dialect = max(DIALECTS, key=lambda dialect: regularity(head, dialect))
     dialect = dialect if regularity(head, dialect) else COMMAS
-    return read_grid(_delimited_lines(source, dialect), source, dialect["delimiter"])
+    source.dialect = replace(source.dialect, delimiter=dialect["delimiter"])
+    return read_grid(_delimited_lines(source, dialect), source)
 
 
 def regularity(head: str, dialect: dict[str, Any]) -> float:
@@ -68,8 +74,9 @@ def _delimited_lines(source: Source, dialect: dict[str, Any]) -> Iterator[Line]:
         ) from None
 
 
-def read_xlsx(source: Source) -> Iterator[Batch]:
-    return read_grid(_sheet_lines(source), source, delimiter=None)
+def read_xlsx(source: Source) -> Iterator[Documents]:
+    source.dialect = Dialect(is_plain_utf8=False)
+    return read_grid(_sheet_lines(source), source)
 
 
 def _sheet_lines(source: Source) -> Iterator[Line]:
@@ -83,9 +90,11 @@ def _sheet_lines(source: Source) -> Iterator[Line]:
         for sheet in visible:
             sheet.reset_dimensions()  # What a sheet declares is often wrong, and pads every row.
         filled = [sheet for sheet in visible if any(map(any, islice(sheet.values, N_HEAD_ROWS)))]
+        if not filled:
+            raise UnreadableFileError("The workbook is empty: no visible sheet has a filled cell.")
         source.warnings.add("Further sheets not read", [s.title for s in filled[1:]], repr)
         n_cells = 0
-        for number, row in enumerate(filled[0].rows if filled else (), start=1):
+        for number, row in enumerate(filled[0].rows, start=1):
             n_cells += len(row) + 1
             source.check_unpacked(8 * n_cells)
             yield number, [_as_shown(cell) for cell in row]
@@ -94,6 +103,8 @@ def _sheet_lines(source: Source) -> Iterator[Line]:
 def _as_shown(cell: Any) -> str:
     if cell.value is None:
         return ""
+    if type(cell.value) is str:
+        return ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), cell.value)
     if type(cell.value) is int and not cell.number_format.strip("0"):
         return str(cell.value).zfill(len(cell.number_format))  # The format 000 shows 7 as 007.
     return str(cell.value).removesuffix(" 00:00:00" if cell.is_date else "")

@@ -1,16 +1,17 @@
 """Read plain text: a document on each line, or in each file of a folder or a zip."""
 
 import codecs
-import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
 
 import chardet
 
 from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.documents import Documents
+from spherule.formats.folders import open_members
 from spherule.formats.places import Places
-from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, Batch, Source
+from spherule.formats.source import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, Source
 
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "mac-roman"),
@@ -41,14 +42,15 @@ def recode_as_utf8(source: Source) -> bool:
     with source.path.open("rb") as file, recoded.open("wb") as out:
         chunks = iter(partial(file.read, BATCH_BYTES), b"")
         out.writelines(text.encode() for text in codecs.iterdecode(chunks, encoding))
-    source.path = recoded
+    source.path, source.dialect = recoded, replace(source.dialect, is_plain_utf8=False)
     return True
 
 
-def read_lines(source: Source) -> Iterator[Batch]:
+def read_lines(source: Source) -> Iterator[Documents]:
+    source.form = "documents"
     for lines, numbers in source.line_batches():
         texts = list(map(decode_line, lines, numbers))
-        yield source.from_columns({"text": texts}, source.on_lines(numbers))
+        yield source.from_table({"text": texts}, Places.on_lines(source.n_rows, numbers))
 
 
 def decode_line(line: bytes, number: int) -> str:
@@ -60,57 +62,20 @@ def decode_line(line: bytes, number: int) -> str:
         ) from None
 
 
-def list_archive(source: Source) -> list[zipfile.ZipInfo]:
-    """List a zip's files. zipfile never gives more bytes than a member declares."""
-    with zipfile.ZipFile(source.path) as archive:
-        members = [m for m in archive.infolist() if not m.is_dir() and not _is_litter(m.filename)]
-    source.check_unpacked(sum(member.file_size for member in members))
-    if any(member.flag_bits & 1 for member in members):
-        raise UnreadableFileError("The zip has a password. Send it without one.")
-    return sorted(members, key=lambda member: member.filename)
-
-
-def read_zip(source: Source) -> Iterator[Batch]:
-    def files() -> Iterator[tuple[str, bytes]]:
-        with zipfile.ZipFile(source.path) as archive:
-            for member in list_archive(source):
-                with archive.open(member) as file:
-                    yield member.filename, file.read(MAX_RECORD_BYTES)
-
-    return _read_files(files(), source)
-
-
-def read_folder(source: Source) -> Iterator[Batch]:
-    def files() -> Iterator[tuple[str, bytes]]:
-        for name, path in list_folder(source.path).items():
-            with path.open("rb") as file:
-                yield name, file.read(MAX_RECORD_BYTES)
-
-    return _read_files(files(), source)
-
-
-def list_folder(folder: Path) -> dict[str, Path]:
-    paths = sorted((path.relative_to(folder).as_posix(), path) for path in folder.rglob("*"))
-    return {name: path for name, path in paths if path.is_file() and not _is_litter(name)}
-
-
-def _is_litter(name: str) -> bool:
-    """What operating systems and version control leave among a user's files."""
-    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(name).parts)
-
-
-def _read_files(files: Iterator[tuple[str, bytes]], source: Source) -> Iterator[Batch]:
-    """A file's path is its id, and its folder is metadata."""
+def read_texts(source: Source) -> Iterator[Documents]:
+    """Each file of a folder or a zip is a text. Its path is its id, and its folder is metadata."""
+    source.form = "documents"
     names: list[str] = []
     texts: list[str] = []
     n_bytes = 0
 
-    def batch() -> Batch:
+    def batch() -> Documents:
         folders = [name.rpartition("/")[0] for name in names]
-        columns = {"id": names, "text": texts, "folder": folders}
-        return source.from_columns(columns, Places(source.n_rows))
+        table = {"id": names, "text": texts, "folder": folders}
+        return source.from_table(table, Places(source.n_rows))
 
-    for name, content in files:
+    for name, file in open_members(source):
+        content = file.read(MAX_RECORD_BYTES)
         if (encoding := detect_encoding(content)) is None:
             source.warnings.add("Files skipped because they are not text", [name], repr)
             continue

@@ -1,6 +1,7 @@
 """Turn numbers, however they arrive, into finite float32 rows."""
 
 import math
+import re
 import struct
 from array import array
 from collections.abc import Sequence
@@ -23,6 +24,11 @@ NOT_A_NUMBER = (
     "has a vector with a value that is not a finite number. "
     "Remove NaN, infinity, text and anything beyond 3.4e38 (the limit of float32)."
 )
+CUT_SHORT = (
+    'has a vector that was cut short by "..." when it was printed. Export the vectors again, as '
+    "Parquet or .npy, or each as a whole list."
+)
+PRINTED_TYPE = re.compile(r"(np\.\w+|array|tensor)\(|(,\s*dtype=[\w.]+)?\)")
 NOT_SPARSE = (
     'needs "sparse" as {"indices": [...], "values": [...]}: two lists of equal length, '
     f"of whole numbers from 0 to {MAX_SPARSE_COLUMNS - 1} and of finite numbers."
@@ -150,13 +156,20 @@ def _number(value: Any) -> float:
         return math.nan
 
 
+def bare_numbers(printed: str) -> str:
+    """A printed vector without the names of types, as in [np.float32(0.5), np.float32(1.0)]."""
+    return PRINTED_TYPE.sub("", printed)
+
+
 def _parse_vector(text: str, row: int, places: Places) -> Any:
     """Read a vector that a table holds as text: a JSON list, or numbers apart as NumPy prints."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
+        if "..." in str(text):
+            raise places.refuse(row, CUT_SHORT, InvalidRowsError) from None
         try:
-            numbers = str(text).strip("[]{}() ").replace(",", " ").split()
+            numbers = bare_numbers(str(text)).strip("[]{}() ").replace(",", " ").split()
             return [float(number) for number in numbers]
         except ValueError:
             raise places.refuse(row, NOT_A_NUMBER, InvalidRowsError) from None

@@ -19,6 +19,7 @@ from spherule.errors import InUseError, UnreadableFileError
 from spherule.service import disk
 from spherule.service.keys import KEY_FILE
 from spherule.service.metrics import TOTALS
+from spherule.service.migration import migrate
 from spherule.service.pairing import INSTALLATION
 from spherule.service.store import EPOCH, PREFIX, TRASH, Store, Transaction
 
@@ -137,6 +138,7 @@ def restore(store: Store, path: Path) -> None:
         writes.incr(EPOCH)
 
     store.transact(change)
+    migrate(store)
 
 
 def _require_empty(transaction: Transaction) -> None:

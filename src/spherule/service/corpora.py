@@ -13,14 +13,22 @@ import pyarrow as pa
 
 from spherule import formats
 from spherule.errors import InUseError, InvalidDocumentError, NotFoundError, UnavailableError
-from spherule.formats import Documents
+from spherule.formats import Documents, Schema
 from spherule.service import blocks, catalog, disk, filters, ids, jobs, receipts, segments
 from spherule.service.blocks import NO_ROWS, RowNumbers
 from spherule.service.cache import Cache
 from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
-from spherule.service.segments import NO_DOCUMENTS, NO_IDS, Segment, Shape, Upload
-from spherule.service.snapshot import Snapshot
+from spherule.service.segments import (
+    CONTENT,
+    NO_DOCUMENTS,
+    NO_IDS,
+    Provenance,
+    Segment,
+    Shape,
+    Upload,
+)
+from spherule.service.snapshot import Snapshot, as_details
 from spherule.service.store import Store, Transaction
 
 Rider = Callable[[Transaction, Corpus], object]
@@ -38,7 +46,7 @@ class Added:
 def load_snapshot(store: Store, corpus: Corpus, revision: int, known: Snapshot | None) -> Snapshot:
     """The corpus at a revision that is its latest, or that an unfinished job pins."""
     names = [segment.name for segment in corpus.segments if segment.revision <= revision]
-    return (known or Snapshot()).moved_to(store.corpus_folder(corpus.id), names)
+    return (known or Snapshot()).moved_to(store.corpus_folder(corpus.id), names, corpus.to_schema())
 
 
 @contextmanager
@@ -78,9 +86,7 @@ class Corpora:
     ) -> Corpus:
         with disk.staging(self._store.data_dir) as folder:
             upload = segments.stage(folder, batches, self._store.settings)
-            corpus = Corpus(
-                id=new_id("corpus"), name=name, kind=upload.shape.kind, warnings=upload.warnings
-            )
+            corpus = Corpus(id=new_id("corpus"), name=name, kind=upload.shape.kind)
             with _founding(self._store, corpus):
                 return self._append(corpus, upload, rider)[0]
 
@@ -99,7 +105,9 @@ class Corpora:
         )
         folders = [shard.folder for shard in shards]
         with _founding(self._store, corpus):
-            return self._commit(corpus, folders, _with_staged(Snapshot(), *folders), None)
+            return self._commit(
+                corpus, folders, _with_staged(Snapshot(), Provenance(), *folders), None
+            )
 
     def add(self, name: str, batches: Iterable[Documents], rider: Rider | None = None) -> Added:
         """Add documents. One with the id of a stored document replaces it."""
@@ -110,7 +118,8 @@ class Corpora:
             with writing(self._store, corpus) as latest:
                 corpus, segment, n_replaced = self._append(latest, upload, rider)
         n_added = corpus.n_documents - latest.n_documents
-        return Added(segment.ids.to_pylist(), n_added, n_replaced, upload.warnings)
+        warnings = _warnings(upload.warnings, segment, corpus.to_schema())
+        return Added(segment.ids.to_pylist(), n_added, n_replaced, warnings)
 
     def patch(self, name: str, changes: Iterable[tuple[str, dict[str, Any]]]) -> int:
         """Merge fields into documents' metadata, where None removes one. Counts the documents."""
@@ -122,12 +131,16 @@ class Corpora:
             rows = snapshot.find(list(merged))
             if (rows < 0).any():
                 raise no_document(name, list(merged)[np.argmin(rows)])
-            stored = zip(snapshot.details_at(rows, ["metadata"]), merged.values(), strict=True)
+            stored = zip(
+                as_details(snapshot.entries_at(rows, ["metadata"]), len(rows), ["metadata"]),
+                merged.values(),
+                strict=True,
+            )
             documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in stored]
             require_storable(changed := formats.from_objects(documents), self._store.settings)
             table = segments.to_table(changed)
             # A copy, since Arrow would write a slice with some of the next document's bytes.
-            unchanged = snapshot.table_at(rows, ["text", "weight"]).take(np.arange(len(rows)))
+            unchanged = snapshot.entries_at(rows, CONTENT).take(np.arange(len(rows)))
             for column in unchanged.column_names:
                 table = table.drop_columns(column).append_column(column, unchanged[column])
             self._change(corpus, table, rows, NO_ROWS)
@@ -216,17 +229,20 @@ class Corpora:
         all_ids, next_id = ids.fill_missing(upload.given_ids, before.ids, corpus.next_id)
         repeats, originals = ids.find_repeats(upload.given_ids)
         replaced = before.rows_of(upload.given_ids.drop_null())
+        ids.require_meant(before, upload.given_ids, upload.provenance)
         upload.seal(all_ids, before.n_rows, np.concatenate([replaced, before.n_rows + repeats]))
-        after = _with_staged(before, upload.folder)
+        after = _with_staged(before, upload.provenance, upload.folder)
         segment = after.segments[-1]
         if len(repeats):
-            ids.require_copies(after, repeats, originals)
+            ids.require_copies(after, repeats, originals, upload.provenance)
         if segment.terms and before.terms and not _extends(segment.terms, before.terms):
             raise InvalidDocumentError(
                 "This file's vocabulary is not the corpus's, so its columns count other terms. "
                 "Put it in a corpus of its own."
             )
-        changes = {"next_id": next_id, "n_columns": upload.shape.n_columns}
+        changes: dict[str, Any] = {"next_id": next_id, "n_columns": upload.shape.n_columns}
+        if not corpus.revision:
+            changes["warnings"] = _warnings(upload.warnings, segment, after.schema)
         if upload.shape.kind == "sparse":  # Another writer may have widened it meanwhile.
             changes["n_columns"] = max(corpus.n_columns or 0, upload.shape.n_columns or 0)
         corpus = self._commit(corpus, [upload.folder], after, rider, **changes)
@@ -242,7 +258,8 @@ class Corpora:
     ) -> None:
         with disk.staging(self._store.data_dir) as folder:
             segments.write_change(folder, table, rows, retired)
-            self._commit(corpus, [folder], _with_staged(self.snapshot(corpus), folder), rider)
+            after = _with_staged(self.snapshot(corpus), Provenance(), folder)
+            self._commit(corpus, [folder], after, rider)
 
     def _commit(
         self,
@@ -257,9 +274,9 @@ class Corpora:
         staged = zip(after.segments[-len(folders) :], folders, strict=True)
         stored = [_record_of(segment, folder, revision) for segment, folder in staged]
         changes |= {"segments": [*corpus.segments, *stored], "revision": revision}
-        changes |= {"n_rows": after.n_rows, "n_documents": after.n_live, "fields": after.fields}
-        if after.fields.keys() - corpus.fields.keys():
-            require_few_fields(len(after.fields))
+        changes |= {"n_rows": after.n_rows, "n_documents": after.n_live}
+        if after.schema.fields.keys() - corpus.fields.keys():
+            require_few_fields(len(after.schema.fields))
         self.before_commit(after)
 
         def change(transaction: Transaction) -> Corpus:
@@ -267,7 +284,7 @@ class Corpora:
             # A writer that gave up waiting for Redis has freed the lock, but may yet commit.
             if latest.segments != corpus.segments:
                 raise UnavailableError("Another write overtook this one. Send it again.")
-            changed = latest.but(**changes)
+            changed = latest.with_schema(after.schema).but(**changes)
             if rider:
                 rider(transaction, changed)
             return catalog.put_corpus(self._store, transaction, latest, changed)
@@ -282,8 +299,13 @@ class Corpora:
         return changed
 
 
-def _with_staged(before: Snapshot, *folders: Path) -> Snapshot:
-    return before.extended([replace(Segment.load(one), name=new_id("segment")) for one in folders])
+def _warnings(reader_warnings: list[str], segment: Segment, schema: Schema) -> list[str]:
+    return [*reader_warnings, *schema.warnings(segments.fields_of(segment.table))]
+
+
+def _with_staged(before: Snapshot, provenance: Provenance, *folders: Path) -> Snapshot:
+    staged = [replace(Segment.load(folder), name=new_id("segment")) for folder in folders]
+    return before.written(staged, provenance)
 
 
 def _extends(terms: list[str], known: list[str]) -> bool:

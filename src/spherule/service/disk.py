@@ -19,7 +19,7 @@ from scipy import sparse
 from spherule.errors import DiskFullError, UnknownVersionError
 from spherule.service.records import new_id
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Folders of version 1 read as they are, and migration.py renews its records.
 STAGING_SECONDS = 10  # Far longer than passes between making a folder and locking it.
 # Redis exits when it cannot append to its file, and then nothing could be deleted to make room.
 RESERVED_BYTES = 16 << 20
@@ -32,13 +32,17 @@ def versioned(content: dict[str, Any]) -> bytes:
     return orjson.dumps({"format_version": FORMAT_VERSION, **content})
 
 
+def version_of(stored: bytes) -> int | None:
+    return orjson.loads(stored).get("format_version")
+
+
 def unversioned(stored: bytes, name: object) -> dict[str, Any]:
     content: dict[str, Any] = orjson.loads(stored)
     version = content.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UnknownVersionError(
-            f"{name} has format version {version}, and this spherule reads {FORMAT_VERSION}. "
-            "Run the version of spherule that wrote it."
+            f"{name} has format version {version}, and this spherule reads up to "
+            f"{FORMAT_VERSION}. Run the version of spherule that wrote it."
         )
     return content
 

@@ -6,7 +6,6 @@ from functools import cache
 
 from spherule.errors import InvalidOptionError
 from spherule.service.records import Corpus, FeatureSet, Model
-from spherule.service.store import Store
 from spherule.text.encoder import Recipe, SentenceEncoder, basic_recipe
 
 _loading = threading.Lock()
@@ -29,8 +28,8 @@ def key_in(corpus: Corpus, wanted: FeatureSet) -> str:
     return next(alike, f"embedding-{digest[:16]}")
 
 
-def require_same_space(store: Store, parent: Model, wanted: FeatureSet) -> None:
-    earlier = store.get(Corpus, parent.corpus).features.get(parent.features, FeatureSet())
+def require_same_space(parent: Model, its_corpus: Corpus, wanted: FeatureSet) -> None:
+    earlier = its_corpus.features.get(parent.features, FeatureSet())
     if not _same_space(earlier, wanted):
         raise InvalidOptionError(
             f"A refit keeps its embeddings, but those of {parent.id} do not follow the present "

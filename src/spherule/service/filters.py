@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spherule.errors import InvalidFilterError
+from spherule.formats import times
+from spherule.service import periods
 from spherule.service.blocks import Mask
 from spherule.service.segments import METADATA
 from spherule.service.snapshot import Snapshot
@@ -16,7 +18,7 @@ from spherule.service.snapshot import Snapshot
 Filter = Mapping[str, Any]
 
 BOUNDS = {"gt": pc.greater, "gte": pc.greater_equal, "lt": pc.less, "lte": pc.less_equal}
-ISO_DATE = r"^\d{4}-\d\d"
+NUMBER_OR_MONTH = re.compile(r"[-+$€£]?\d[\d.,]*|\d{4}-\d\d")
 OPERATORS = ("in", "not_in", *BOUNDS)
 
 
@@ -38,37 +40,61 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
 
 def column_of(snapshot: Snapshot, name: str) -> pa.ChunkedArray:
     """A metadata field's value in each entry of the snapshot's table."""
-    if name not in snapshot.fields:
-        known = ", ".join(map(repr, list(snapshot.fields)[:20])) or "none"
+    if name not in snapshot.schema.fields:
+        known = ", ".join(map(repr, list(snapshot.schema.fields)[:20])) or "none"
         raise InvalidFilterError(f"No document has the field {name!r}. The fields are: {known}.")
     return snapshot.table[METADATA + name]
 
 
 def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:
     column = snapshot.table[METADATA + name]
+    order = snapshot.schema.timestamps.get(name)
     if operator in BOUNDS:
         [bound] = _checked([operand], column.type, name)
-        if isinstance(bound, str) and re.match(ISO_DATE, bound):
-            _require_iso_dates(column.take(snapshot.entries[snapshot.live]), name)
+        if isinstance(bound, str) and (order := order or _order_for(snapshot, name, bound)):
+            return periods.matching(snapshot, name, order, operator, [bound])
         return _where(column, lambda values: BOUNDS[operator](*_alike(values, bound)))
     if not isinstance(operand, list):
         raise InvalidFilterError(f"{operator!r} on {name!r} takes a list of values.")
     listed = _checked([value for value in operand if value is not None], column.type, name)
-    found = _where(column, lambda values: pc.is_in(values, _as_set(listed, values.type)))
+    if order:
+        found = periods.matching(snapshot, name, order, "in", listed)
+        column = times.given(column)
+    else:
+        found = _where(column, lambda values: pc.is_in(values, _as_set(listed, values.type)))
     if None in operand:
         found |= column.is_null().to_numpy()
     return found if operator == "in" else ~found
 
 
-def _require_iso_dates(column: pa.ChunkedArray, name: str) -> None:
-    """Dates in any other spelling do not sort as texts, so a bound would pick the wrong ones."""
-    pattern = f"{ISO_DATE}|^$"
-    others = _where(column, lambda values: pc.invert(pc.match_substring_regex(values, pattern)))
-    if others.any():
+def _order_for(snapshot: Snapshot, name: str, bound: str) -> times.DateOrder | None:
+    """A field of text meets a date as times, if it holds nothing else. None compares it as text.
+
+    Numbers and dates sort as text only among those that are written alike.
+    """
+    if not (is_time := times.order_of(bound) is not None) and not NUMBER_OR_MONTH.fullmatch(bound):
+        return None
+    column = snapshot.table[METADATA + name].take(snapshot.entries[snapshot.live])
+    is_list = pa.types.is_list(column.type)
+    texts = times.given((pc.list_flatten(column) if is_list else column).cast(pa.string()))
+    order = None if is_list or texts.null_count == len(texts) else times.column_order(texts)
+    if order == "ambiguous":
         raise InvalidFilterError(
-            f"The field {name!r} holds {column[int(others.argmax())].as_py()!a:.60}, which cannot "
-            "be compared with a date. Store its dates as YYYY-MM-DD."
+            f"The dates in {name!r} are ambiguous, since the day or the month may come first. "
+            "Store them as YYYY-MM-DD."
         )
+    if order:
+        return order
+    is_sorted = not is_time or times.to_iso(bound, "any") == bound
+    shape = re.sub(r"\d", r"\\d", re.escape(bound)) if is_sorted else ""
+    unlike = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^{shape}$"))).to_pylist()
+    # Among dates, the text that is none is the one to name.
+    if unlike := [text for text in unlike if not times.order_of(text)] or unlike:
+        raise InvalidFilterError(
+            f"The field {name!r} is text, and holds {unlike[0]!a:.60}, which cannot be compared "
+            f"with {bound!a}. Store only numbers in it, or only dates as YYYY-MM-DD."
+        )
+    return None
 
 
 def _where(column: pa.ChunkedArray, test: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> Mask:

@@ -40,7 +40,8 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     if options.features == "embedding":
         started, empty = time.perf_counter(), encoders.new_embeddings(store.settings.encoder)
         if job.parent:
-            encoders.require_same_space(store, store.get(Model, job.parent), empty)
+            parent = store.get(Model, job.parent)
+            encoders.require_same_space(parent, store.get(Corpus, parent.corpus), empty)
         key = encoders.key_in(corpus, empty)
         vectors = _embed(attempt, job, key, empty, snapshot)
         timings["embedding"] = time.perf_counter() - started

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from spherule.errors import InvalidDocumentError
 from spherule.service.blocks import RowNumbers
+from spherule.service.segments import Provenance
 from spherule.service.snapshot import Snapshot
 
 
@@ -34,7 +35,9 @@ def find_repeats(given: pa.Array) -> tuple[RowNumbers, RowNumbers]:
     return named[is_repeat], earliest[is_repeat]
 
 
-def require_copies(after: Snapshot, repeats: RowNumbers, originals: RowNumbers) -> None:
+def require_copies(
+    after: Snapshot, repeats: RowNumbers, originals: RowNumbers, provenance: Provenance
+) -> None:
     """Refuse an upload, the last segment, in which one id has two contents."""
     parts, upload = ("text", "weight", "metadata"), after.segments[-1]
     details = (after.details_at(upload.described[rows], parts) for rows in (repeats, originals))
@@ -46,6 +49,22 @@ def require_copies(after: Snapshot, repeats: RowNumbers, originals: RowNumbers) 
     if differs.any():
         repeat, original = repeats[differs][0], originals[differs][0]
         raise InvalidDocumentError(
-            f"Rows {original} and {repeat} both have the id {upload.ids[repeat].as_py()!r}, but "
-            "differ. Give each document its own id."
+            f"The documents in {provenance.name(original)} and {provenance.name(repeat)} both have "
+            f"the id {upload.ids[repeat].as_py()!r}, but differ. Give each document its own id."
+        )
+
+
+def require_meant(before: Snapshot, given: pa.Array, provenance: Provenance) -> None:
+    """Refuse a file whose own ids happen to be numbers that the corpus gave to other documents."""
+    if not provenance.has_guessed_ids or before.table["is_numbered"].type == pa.null():
+        return
+    found = before.find(given.fill_null(""))
+    replacing = np.flatnonzero(found >= 0)
+    is_numbered = before.entries_at(found[replacing], ["is_numbered"])["is_numbered"]
+    if (clash := pc.index(is_numbered, True).as_py()) >= 0:
+        row = int(replacing[clash])
+        raise provenance.refuse(
+            row,
+            f"has the id {given[row].as_py()!r}, which the corpus gave to a document that came "
+            "without one. To replace that document, name the column with id_field.",
         )

@@ -27,12 +27,22 @@ def register(
     with ExitStack() as stack:
         scratch = stack.enter_context(disk.staging(store.data_dir))
 
+        schema = formats.Schema()
+
         def read(origin: Origin) -> Iterator[formats.Documents]:
+            nonlocal schema  # The first shard settles the columns of all.
             path, limit = Path(origin.path), settings.max_unpacked_bytes
             try:  # Under its own name, a vocabulary beside it would be read too.
                 for batch in formats.read(
-                    path, None, "shard", fields, scratch=scratch, max_unpacked_bytes=limit
+                    path,
+                    None,
+                    "shard",
+                    fields,
+                    schema=schema,
+                    scratch=scratch,
+                    max_unpacked_bytes=limit,
                 ):
+                    schema = schema.with_input(batch.columns, batch.layout)
                     yield replace(batch, warnings=[f"{path.name}: {w}" for w in batch.warnings])
             except InputError as error:
                 raise type(error)(f"{path.name}: {error}") from None

@@ -1,18 +1,20 @@
 """A model that lives in this process alone, and gives the JSON of the service's replies."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from spherule import engine
+from spherule import engine, formats
 from spherule.engine import insights
 from spherule.engine.monitor import Listener
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
-from spherule.service import blocks, duplicates, ids, overviews, results, segments, tables
+from spherule.formats.exports import media_type_of, save
+from spherule.service import blocks, duplicates, exports, ids, overviews, results, segments, tables
 from spherule.service.blocks import NO_ROWS, Block, RowNumbers
 from spherule.service.clustering import cluster_documents
 from spherule.service.encoders import encoder_of, new_embeddings
@@ -21,7 +23,7 @@ from spherule.service.fitted import Fitted, new_record
 from spherule.service.loaded import LoadedModel
 from spherule.service.options import ModelOptions
 from spherule.service.records import Comparison, FeatureSet
-from spherule.service.segments import NO_IDS, Segment, Shape
+from spherule.service.segments import NO_IDS, Provenance, Segment, Shape
 from spherule.service.settings import Settings
 from spherule.service.snapshot import Snapshot
 
@@ -67,7 +69,11 @@ class LocalModel:
             Fitted.of(clustering, snapshot),
             Features(record, shape, clustering.vocabulary, snapshot, (block,)),
         )
-        return cls(loaded, [warning for batch in batches for warning in batch.warnings])
+        warnings = [warning for batch in batches for warning in batch.warnings]
+        return cls(loaded, [*warnings, *snapshot.schema.warnings(snapshot.schema.fields)])
+
+    def columns(self) -> dict[str, Any]:
+        return asdict(self.loaded.snapshot.schema.columns)
 
     def summary(self) -> dict[str, Any]:
         """As `GET /v1/models/{id}`. With no index, every search is exact."""
@@ -79,24 +85,17 @@ class LocalModel:
     def map(self, n: int = insights.N_MAPPED_ROWS, include: Sequence[str] = ()) -> dict[str, Any]:
         return overviews.cluster_map(self.loaded, n, include)
 
-    def assignments(
-        self, cluster: int | None = None, include: Sequence[str] = (), dedup: float | None = None
-    ) -> pa.Table:
-        """The whole table, for `formats.write_table`. Its `to_pylist()` has the items."""
-        rows = results.listed_rows(self.loaded, cluster, self._dropped(dedup))
-        return results.assignments_table(self.loaded, rows, include)
+    def assignments(self, include: Sequence[str] = (), dedup: float | None = None) -> pa.Table:
+        """The whole table. Its `to_pylist()` has the items."""
+        return exports.table(self.loaded, self._rows(None, dedup), include)
 
-    def sample(
-        self,
-        n: int,
-        balance: insights.Balance = "equal",
-        include: Sequence[str] = (),
-        dedup: float | None = None,
-        random_state: int = 0,
-    ) -> pa.Table:
-        """In the form of `assignments`."""
-        rows = results.sampled_rows(self.loaded, n, balance, random_state, self._dropped(dedup))
-        return results.assignments_table(self.loaded, rows, include)
+    def sample(self, n: int, dedup: float | None = None) -> pa.Table:
+        return exports.table(self.loaded, self._rows(n, dedup), ())
+
+    def export(self, path: Path, *, sample: int | None, dedup: float | None) -> None:
+        """Write the input's rows with their clusters."""
+        table = exports.table(self.loaded, self._rows(sample, dedup), ["columns"])
+        save(formats.write_table(table, media_type_of(path), exports.style(self.loaded)), path)
 
     def duplicates(
         self,
@@ -107,6 +106,11 @@ class LocalModel:
     ) -> Items:
         found = self._compared(threshold, pairs=pairs)
         return duplicates.listed(self.loaded.snapshot, found, include, *EVERYTHING)[0]
+
+    def _rows(self, n_sampled: int | None, dedup: float | None) -> RowNumbers:
+        if n_sampled is None:
+            return results.listed_rows(self.loaded, None, self._dropped(dedup))
+        return results.sampled_rows(self.loaded, n_sampled, "equal", 0, self._dropped(dedup))
 
     def _dropped(self, dedup: float | None) -> RowNumbers:
         return NO_ROWS if dedup is None else self._compared(dedup, pairs=False).dropped
@@ -122,8 +126,9 @@ def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
     """The corpus that one upload of these documents would make."""
     if not batches:
         raise InvalidDocumentError("There are no documents. Give at least one.")
-    shape, n_rows = Shape.of(batches[0]), 0
+    shape, n_rows, provenance = Shape.of(batches[0]), 0, Provenance()
     for batch in batches:
+        provenance.add(batch, n_rows)
         shape, n_rows = shape.joined(Shape.of(batch), n_rows), n_rows + len(batch)
     given = pa.concat_arrays([batch.ids.cast(NO_IDS.type) for batch in batches])
     numbers, (repeats, originals) = np.arange(n_rows), ids.find_repeats(given)
@@ -137,7 +142,7 @@ def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
         vectors=Block(numbers, blocks.stacked(matrices)) if matrices else None,
         terms=next((list(batch.terms) for batch in batches if batch.terms), None),
     )
-    snapshot = Snapshot().extended([segment])
+    snapshot = Snapshot().written([segment], provenance)
     if len(repeats):
-        ids.require_copies(snapshot, repeats, originals)
+        ids.require_copies(snapshot, repeats, originals, provenance)
     return snapshot, shape

@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from spherule.errors import SpheruleError
-from spherule.formats import Kind
+from spherule.formats import Columns, Kind, Schema
+from spherule.formats.schema import Layout
+from spherule.formats.times import DateOrder
 from spherule.service.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
@@ -107,6 +109,8 @@ class Corpus(Record):
     n_documents: int = 0
     n_columns: int | None = None
     """The length of its vectors."""
+    columns: Columns = Columns()
+    """Which columns of its files play which role."""
     fields: dict[str, str] = {}
     """The type of each metadata field."""
     warnings: list[str] = []
@@ -117,6 +121,14 @@ class Corpus(Record):
     segments: Annotated[list[StoredSegment], PRIVATE] = []
     features: Annotated[dict[str, FeatureSet], PRIVATE] = {}
     next_id: Annotated[int, PRIVATE] = 0
+    layout: Annotated[Layout | None, PRIVATE] = None
+    date_orders: Annotated[dict[str, DateOrder], PRIVATE] = {}
+
+    def to_schema(self) -> Schema:
+        return Schema(self.columns, self.layout, self.fields, self.date_orders)
+
+    def with_schema(self, schema: Schema) -> Self:
+        return self.but(**vars(schema))
 
     @property
     def folders(self) -> set[str]:

@@ -1,8 +1,7 @@
-"""What a model says about its own corpus: clusters, assignments and centroids."""
+"""What a model says about its own corpus: clusters, their members, and centroids."""
 
 import io
 import zipfile
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,10 @@ def number(value: float) -> float | None:
 
 
 def _exemplars(model: LoadedModel, rows: RowNumbers) -> list[dict[str, Any]]:
-    items = _assignments(model, rows).select(["id", "similarity"]).to_pylist()
+    pairs = zip(
+        model.snapshot.ids_at(rows), model.membership.similarities[rows].tolist(), strict=True
+    )
+    items = [{"id": id_, "similarity": similarity} for id_, similarity in pairs]
     items = model.snapshot.with_details(items, rows, ["text"])
     for item in items:
         if item["text"] and len(item["text"]) > EXCERPT_LENGTH:
@@ -71,36 +73,6 @@ def sampled_rows(
     labels = model.membership.labels.copy()
     labels[dropped] = -1
     return insights.draw_sample(labels, n, balance, random_state)
-
-
-def assignments(
-    model: LoadedModel, rows: RowNumbers, include: Sequence[str], cursor: int, limit: int
-) -> Page:
-    """A page in row order. The cursor is a row, so writes in between shift nothing."""
-    rows = rows[np.searchsorted(rows, cursor) :]
-    rows, rest = rows[:limit], rows[limit:]
-    items = model.snapshot.with_details(_assignments(model, rows).to_pylist(), rows, include)
-    return items, str(rest[0]) if len(rest) else None
-
-
-def assignments_table(model: LoadedModel, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
-    table, details = _assignments(model, rows), model.snapshot.table_at(rows, include)
-    for name in details.column_names:
-        table = table.append_column(name, details[name])
-    return table
-
-
-def _assignments(model: LoadedModel, rows: RowNumbers) -> pa.Table:
-    labels, names = model.membership.labels[rows], pa.array(model.cluster_labels, pa.large_string())
-    columns = {
-        "id": model.snapshot.ids.take(rows),
-        "cluster": pa.array(model.fitted.lineage.ids[labels], mask=labels < 0),
-        "label": names.take(pa.array(labels, mask=labels < 0)),
-        "similarity": pa.array(model.membership.similarities[rows], mask=labels < 0),
-    }
-    if model.record.options.max_cluster_size:
-        columns["moved"] = np.isin(rows, model.fitted.moved)
-    return pa.table(columns)
 
 
 def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:

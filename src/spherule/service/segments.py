@@ -1,14 +1,16 @@
 """A segment is one write to a corpus, or several merged: what they add, change and retire."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from spherule.errors import InvalidDocumentError
-from spherule.formats import Documents, Kind
+from spherule.errors import InputError, InvalidDocumentError
+from spherule.formats import Documents, Kind, Schema, times
+from spherule.formats.places import Places
 from spherule.service import disk, tables
 from spherule.service.blocks import Block, RowNumbers
 from spherule.service.limits import require_few_fields, require_storable
@@ -16,7 +18,9 @@ from spherule.service.origins import Origin
 from spherule.service.settings import Settings
 
 METADATA = "metadata."  # Prefixes a user's field, which can then be named like a column of ours.
-NO_DOCUMENTS = pa.table({"text": pa.nulls(0), "weight": pa.nulls(0)})
+CONTENT = ("text", "text_lengths", "weight", "is_numbered")
+"""What an entry has besides metadata. A document is numbered if it came without an id."""
+NO_DOCUMENTS = pa.table(dict.fromkeys(CONTENT, pa.nulls(0)))
 NO_IDS = pa.array([], pa.large_string())
 
 
@@ -61,6 +65,9 @@ class Segment:
     vectors: Block | None
     terms: list[str] | None
     """What each column of the vectors counts."""
+    _instants: dict[tuple[str, times.DateOrder], times.Instants] = field(
+        default_factory=dict, init=False
+    )
 
     @classmethod
     def load(cls, folder: Path) -> "Segment":
@@ -75,6 +82,37 @@ class Segment:
             terms=manifest["terms"],
         )
 
+    def instants(self, name: str, order: times.DateOrder) -> times.Instants:
+        """Of a field, for each entry. They are read once, for the first filter that asks."""
+        if (name, order) not in self._instants:
+            absent = pa.chunked_array([pa.nulls(len(self.table))])
+            texts = fields_of(self.table).get(name, absent)
+            self._instants[name, order] = times.instants(texts, order)
+        return self._instants[name, order]
+
+
+@dataclass
+class Provenance:
+    """Where in their input the documents of one write came from, and under which columns."""
+
+    schema: Schema = field(default_factory=Schema)
+    has_guessed_ids: bool = False
+    _first_rows: list[int] = field(default_factory=list)
+    _places: list[Places] = field(default_factory=list)
+
+    def add(self, batch: Documents, first_row: int) -> None:
+        self.schema = self.schema.with_input(batch.columns, batch.layout)
+        self.has_guessed_ids |= batch.has_guessed_ids
+        self._first_rows.append(first_row)
+        self._places.append(Places(first_row, batch.places.origin))
+
+    def name(self, row: int) -> str:
+        places = self._places[bisect_right(self._first_rows, row) - 1] if self._places else Places()
+        return places.name(row - places.first_row)
+
+    def refuse(self, row: int, fault: str) -> InputError:
+        return InvalidDocumentError(f"The document in {self.name(row)} {fault}")
+
 
 @dataclass(frozen=True)
 class Upload:
@@ -84,6 +122,7 @@ class Upload:
     shape: Shape
     given_ids: pa.Array
     warnings: list[str]
+    provenance: Provenance
 
     def seal(self, ids: pa.Array, first_row: int, retired: RowNumbers) -> None:
         numbers = np.arange(first_row, first_row + len(ids))
@@ -105,6 +144,7 @@ def stage(
     """
     ids, n_rows, terms, fields = [], 0, None, set[str]()
     warnings: list[str] = []
+    provenance = Provenance()
     for batch in batches:
         warnings += batch.warnings
         if not len(batch):
@@ -120,12 +160,13 @@ def stage(
             elif not n_rows:
                 disk.adopt(batch.file, folder / "vectors.npy")
         ids.append(batch.ids.cast(pa.large_string()))
+        provenance.add(batch, n_rows)
         n_rows += len(batch)
         terms = terms or batch.terms
     if not shape or not n_rows:
         raise InvalidDocumentError("There are no documents in this request. Send at least one.")
     disk.write_manifest(folder, n_columns=shape.n_columns, terms=terms, origin=origin and [*origin])
-    return Upload(folder, shape, pa.concat_arrays(ids), warnings)
+    return Upload(folder, shape, pa.concat_arrays(ids), warnings, provenance)
 
 
 def write_change(folder: Path, table: pa.Table, described: RowNumbers, retired: RowNumbers) -> None:
@@ -145,8 +186,16 @@ def size_of(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.iterdir())
 
 
+def fields_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """The metadata of some entries, by field."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    return {name.removeprefix(METADATA): one for name, one in columns if name.startswith(METADATA)}
+
+
 def to_table(batch: Documents) -> pa.Table:
-    columns = {"text": batch.texts, "weight": batch.weights}
+    is_numbered = batch.ids.is_null() if batch.ids.null_count else None
+    content = batch.texts, batch.text_lengths, batch.weights, is_numbered
+    columns = dict(zip(CONTENT, content, strict=True))
     if batch.metadata is not None:
         columns |= {METADATA + name: batch.metadata[name] for name in batch.metadata.column_names}
     absent = pa.nulls(len(batch))

@@ -15,11 +15,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.formats import Documents
-from spherule.service import blocks
+from spherule.formats import Documents, Schema, times
+from spherule.service import blocks, input_columns
 from spherule.service.blocks import NO_ROWS, Block, Mask, RowNumbers
+from spherule.service.input_columns import COLUMNS
 from spherule.service.lookup import IdLookup
-from spherule.service.segments import METADATA, NO_DOCUMENTS, NO_IDS, Segment
+from spherule.service.segments import (
+    CONTENT,
+    METADATA,
+    NO_DOCUMENTS,
+    NO_IDS,
+    Provenance,
+    Segment,
+    fields_of,
+)
 from spherule.service.tables import concatenate
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
@@ -40,6 +49,7 @@ class Snapshot:
     """Where in `table` each live row's latest entry is."""
     live: Mask = field(default_factory=lambda: np.ones(0, bool))
     lookup: IdLookup = field(default_factory=IdLookup)
+    schema: Schema = field(default_factory=Schema)
 
     @property
     def n_rows(self) -> int:
@@ -69,14 +79,6 @@ class Snapshot:
         """What it holds in memory. Large arrays are mapped, and the system can page those out."""
         return 2 * self.ids.nbytes + 25 * self.n_rows
 
-    @property
-    def fields(self) -> dict[str, str]:
-        return {
-            column.name.removeprefix(METADATA): str(column.type).replace("large_", "")
-            for column in self.table.schema
-            if column.name.startswith(METADATA)
-        }
-
     @cached_property
     def has_weights(self) -> bool:
         """Whether a live document was given one."""
@@ -96,10 +98,11 @@ class Snapshot:
     def leads_to(self, names: list[str]) -> bool:
         return names[: len(self.names)] == self.names
 
-    def moved_to(self, folder: Path, names: list[str]) -> "Snapshot":
+    def moved_to(self, folder: Path, names: list[str], schema: Schema) -> "Snapshot":
         """The snapshot of these segments, reading only those that it lacks."""
         loaded = {segment.name: segment for segment in self.segments}
         start = self if self.leads_to(names) else Snapshot(lookup=self.lookup)
+        start = start if start.schema == schema else replace(start, schema=schema)
         later = names[len(start.segments) :]
         return start.extended([loaded.get(name) or Segment.load(folder / name) for name in later])
 
@@ -118,6 +121,18 @@ class Snapshot:
             entries[segment.described] = np.arange(first, n_entries, dtype=dtype)
         segments = (*self.segments, *segments)
         return replace(self, segments=segments, table=table, entries=entries, live=live)
+
+    def written(self, segments: Sequence[Segment], provenance: Provenance) -> "Snapshot":
+        """After a write that is not committed yet. Its values must suit the schema."""
+        after, schema = self.extended(segments), self.schema
+        added = after.table.slice(len(self.table))
+        schema = schema.with_input(provenance.schema.columns, provenance.schema.layout)
+        return replace(after, schema=schema.with_fields(fields_of(added), provenance.refuse))
+
+    def instants(self, name: str, order: times.DateOrder) -> times.Instants:
+        """Of a field, for each entry of the table."""
+        utc, local, zones = zip(*(one.instants(name, order) for one in self.segments), strict=True)
+        return times.Instants(np.concatenate(utc), np.concatenate(local), any(zones))
 
     def find(self, ids: Sequence[str] | pa.Array) -> RowNumbers:
         """The live row of each id, or -1."""
@@ -156,7 +171,21 @@ class Snapshot:
         return self.ids.take(rows).to_pylist()
 
     def table_at(self, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
-        """The "text", "weight" or "metadata" of some rows, the last as a column for each field."""
+        """What a reply includes of some rows, with a column for each field or input column."""
+        table = self.entries_at(rows, include)
+        for name, order in self.schema.timestamps.items() if "metadata" in include else ():
+            if (place := table.schema.get_field_index(METADATA + name)) >= 0:
+                written = times.column_to_iso(table.column(place), order)
+                table = table.set_column(place, METADATA + name, written)
+        if "columns" not in include:
+            return table
+        entries = self.entries_at(rows, [*CONTENT, "metadata"])
+        columns = input_columns.of(self.schema, self.ids.take(rows), entries)
+        names = [*table.column_names, *(COLUMNS + name for name in columns)]
+        return pa.table([*table.columns, *columns.values()], names)
+
+    def entries_at(self, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
+        """The "metadata" or any `CONTENT` of some rows, as it is stored."""
         table = self.table.select(
             [name for name in self.table.column_names if name.partition(".")[0] in include]
         )
@@ -226,7 +255,7 @@ class Snapshot:
 def as_details(table: pa.Table, n_rows: int, include: Sequence[str]) -> list[dict[str, Any]]:
     """What `table_at` gave, as JSON objects."""
     flat = table.to_pylist() or [{} for _ in range(n_rows)]
-    return [_nested(values, "metadata" in include) for values in flat]
+    return [_nested(values, include) for values in flat]
 
 
 def _split(rows: RowNumbers, lengths: Iterator[int]) -> Iterator[tuple[int, RowNumbers]]:
@@ -237,11 +266,12 @@ def _split(rows: RowNumbers, lengths: Iterator[int]) -> Iterator[tuple[int, RowN
         yield int(block), rows[cuts[block] : cuts[block + 1]] - starts[block]
 
 
-def _nested(flat: dict[str, Any], with_metadata: bool) -> dict[str, Any]:
-    nested: dict[str, Any] = {"metadata": {}} if with_metadata else {}
+def _nested(flat: dict[str, Any], include: Sequence[str]) -> dict[str, Any]:
+    nested: dict[str, Any] = {part: {} for part in ("metadata", "columns") if part in include}
     for name, value in flat.items():
-        if not name.startswith(METADATA):
+        part, _, inner = name.partition(".")
+        if part not in ("metadata", "columns"):
             nested[name] = value
-        elif value is not None:
-            nested["metadata"][name.removeprefix(METADATA)] = value
+        elif value is not None or part == "columns":
+            nested[part][inner] = value
     return nested

@@ -9,6 +9,7 @@ from redis import ConnectionError as RedisConnectionError
 
 from spherule.errors import SpheruleError
 from spherule.service.logs import log
+from spherule.service.migration import migrate
 from spherule.service.settings import Settings
 from spherule.service.store import Store
 
@@ -25,6 +26,7 @@ def open_store(settings: Settings) -> Store:
             store = Store(settings)
             store.check_installation()
             _warn_if_forgetful(store)
+            migrate(store)
             return store
         except BusyLoadingError:
             pass

@@ -88,6 +88,13 @@ class Reader:
     def every(self, kind: type[R]) -> list[R]:
         return self.page(kind)[0]
 
+    def ids_at_version(self, kind: type[Record], version: int) -> list[str]:
+        """Of the records that are stored in this format version."""
+        ids = [id_.decode() for id_ in self.redis.zrange(_index(kind), 0, -1)]
+        stored = self.redis.mget([_key(kind, id_) for id_ in ids]) if ids else []
+        versions = (content and disk.version_of(content) for content in stored)
+        return [id_ for id_, found in zip(ids, versions, strict=True) if found == version]
+
     def installation(self) -> str:
         return (self.redis.get(self._reading(INSTALLATION)) or b"").decode()
 

@@ -1,5 +1,6 @@
 """Queueing fits and updates. What cannot work is refused here, before anything is stored."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spherule import engine, formats
@@ -51,13 +52,15 @@ def submit_documents(
 
 
 def submit_update(
-    store: Store, corpora: Corpora, model: LoadedModel, documents: Documents, decay: float | None
+    store: Store,
+    corpora: Corpora,
+    model: LoadedModel,
+    batches: Iterable[Documents],
+    decay: float | None,
 ) -> Job:
     """Add documents to a model's corpus and, in the same step, queue its successor."""
     jobs.require_room(store)
     parent, queued = model.record, []
-    if not model.features.record.is_of_texts:
-        model.rank(model.features.rows_for(documents), 1)  # Its metric may not allow them.
     options = parent.options.model_copy(update={"from_model": None})
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
@@ -67,13 +70,22 @@ def submit_update(
     sizing.require_memory(settings, corpus, options, n_values, sharded=sharded)
     options = options if decay is None else options.model_copy(update={"decay": decay})
 
+    sizes = []
+
+    def checked() -> Iterator[Documents]:
+        for documents in batches:
+            if not model.features.record.is_of_texts:
+                model.rank(model.features.rows_for(documents), 1)  # Its metric may not allow them.
+            sizes.append(len(documents))
+            yield documents
+
     def queue(transaction: Transaction, corpus: Corpus) -> None:
-        details = {"parent": parent.id, "first_row": corpus.n_rows - len(documents)}
+        details = {"parent": parent.id, "first_row": corpus.n_rows - sum(sizes)}
         queued.append(
             jobs.submit(store, transaction, corpus, kind="update", options=options, **details)
         )
 
-    corpora.add(parent.corpus, [documents], queue)
+    corpora.add(parent.corpus, checked(), queue)
     return queued[-1]
 
 

@@ -55,7 +55,7 @@ def concatenate(tables: list[pa.Table]) -> pa.Table:
         return pa.concat_tables([_widened(table, schema) for table in tables])
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise InvalidDocumentError(
-            f"A metadata field must have one type in all the documents of a corpus. {error}"
+            f"A metadata field keeps the type that the corpus's `fields` give it. {error}"
         ) from None
 
 

@@ -29,7 +29,7 @@ def render_report(data: Mapping[str, Any]) -> str:
 
     title        Optional. A name for the page, such as the input file's.
     model        `GET /v1/models/{id}`. Any field may be missing. Shown are `mean_similarity`,
-                 `silhouette`, `history`, `timings` and `warnings`.
+                 `silhouette`, `history`, `timings` and `warnings`, and its corpus's `columns`.
     clusters     The `items` of `GET /clusters`, as one list: `cluster`, `size`, `label`, `terms`,
                  `phrases`, `cohesion`, `nearest`, and `exemplars` with `id`, `similarity`, `text`.
     map          `GET /map`, or None: `{"clusters": [{"cluster", "x", "y", "radius"}],

@@ -26,8 +26,10 @@ export async function modelScreen(idOrAlias) {
   }
 
   async function download() {
-    const options = { accept: "text/csv", query: { include: "text" } };
-    const href = URL.createObjectURL(await request("GET", `${path}/assignments`, options));
+    const options = { accept: "text/csv", query: { include: "columns" } };
+    const csv = await request("GET", `${path}/assignments`, options);
+    // Excel needs a byte order mark to read UTF-8. Reading the reply as text drops any it had.
+    const href = URL.createObjectURL(new Blob(["\ufeff", await csv.text()], { type: csv.type }));
     el("a", { href, download: `${title.split(".")[0]}-labels.csv` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
@@ -35,7 +37,7 @@ export async function modelScreen(idOrAlias) {
   const { metric, features, language } = model.options;
   return explorerView({
     title,
-    model,
+    model: { ...model, columns: corpus.columns },
     clusters,
     warnings: [...new Set([...corpus.warnings, ...model.warnings])],
     membersTitle: "All its documents",

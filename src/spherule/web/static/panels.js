@@ -20,11 +20,19 @@ export function overviewPanel(explorer) {
       Silhouette: decimal(model.silhouette),
       "Fitted in": seconds && `${decimal(seconds)} s`,
     }),
+    columnsUsed(model.columns ?? {}),
     ...warnings.map((warning) => el("p", { class: "warning" }, warning)),
     section("Largest clusters", ranking(largest.map(share), explorer)),
     curve && section("Cost of the fit", curve),
     refit && section("Too coarse or too fine?", refitForm(clusters.length, refit)),
   ];
+}
+
+function columnsUsed({ text = [], id, vector, weight }) {
+  const spread = Array.isArray(vector) && `${vector[0]} to ${vector.at(-1)}`;
+  const roles = { Text: text.join(" + "), Vector: spread || vector, Weight: weight };
+  const isTable = Object.values(roles).some(Boolean);
+  return isTable && section("Columns used", figures({ ...roles, Id: id ?? "Row numbers" }));
 }
 
 export function clusterPanel(cluster, explorer) {

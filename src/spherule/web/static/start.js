@@ -62,6 +62,8 @@ function uploadForm() {
     { class: "row options" },
     field("Number of clusters", { name: "n_clusters", type: "number", min: 1 }),
     field("Text column", { name: "text_field" }),
+    field("Id column", { name: "id_field" }),
+    field("Vector column", { name: "vector_field" }),
     retry,
   );
 
@@ -72,7 +74,7 @@ function uploadForm() {
     node.requestSubmit();
   }
 
-  async function upload({ n_clusters, text_field }) {
+  async function upload({ n_clusters, text_field, id_field, vector_field }) {
     await requireReadable(file);
     const body = new FormData();
     body.append("file", file);
@@ -80,10 +82,15 @@ function uploadForm() {
     retry.hidden = false;
     const corpus = await request("POST", "corpora", {
       body,
-      query: { name: file.name.slice(0, 200), text_field: text_field.value },
+      query: {
+        name: file.name.slice(0, 200),
+        text_field: text_field.value,
+        id_field: id_field.value,
+        vector_field: vector_field.value,
+      },
       // Once it is all sent, the service is reading it, for a time that we cannot tell.
       onProgress: (share) => (share < 1 ? (bar.value = share) : bar.removeAttribute("value")),
-    });
+    }).catch(inPageWords);
     try {
       await startJob({ corpus: corpus.id, n_clusters: n_clusters.valueAsNumber || undefined });
     } catch (error) {
@@ -93,6 +100,13 @@ function uploadForm() {
   }
   const node = form({ class: "stack upload" }, upload, zone, options);
   return node;
+}
+
+/** The service names its options, which are boxes here. What is in quotes is the user's. */
+function inPageWords({ message }) {
+  const boxes = { text: "Text", id: "Id", vector: "Vector" };
+  const box = (_, role) => `the “${boxes[role]} column” box`;
+  throw new Error(message.replace(/(?<!')\b(text|id|vector)_field\b/g, box));
 }
 
 /** Sending such a file would fail as if the service were down. */

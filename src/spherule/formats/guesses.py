@@ -1,0 +1,248 @@
+"""Which columns of a table evidently hold the texts, the vectors and the ids."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import regex
+
+from spherule.errors import InvalidOptionError
+from spherule.formats.documents import Column, Table
+from spherule.formats.places import Places, Warnings
+from spherule.formats.schema import first_named
+from spherule.formats.vectors import bare_numbers
+
+ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
+VECTOR_NAMES = ("vector", "sparse", "embedding", "embeddings")
+
+# Names are matched in lower case, without spaces or punctuation.
+DOCUMENT = (
+    "ticket|case|issue|incident|request|complaint|conversation|chat|call|message|email|mail|post|"
+    "tweet|comment|review|feedback|response|submission|record|doc|document|article|item|vorgangs?"
+)
+KEY = "id|uuid|guid|key|#|no|nr|num|number|nummer|ref|reference"
+DOCUMENT_ID = re.compile(f"({DOCUMENT})({KEY})|id({DOCUMENT})")
+# One person sends many documents, even if the first file has one from each.
+PERSON = re.compile("customer|client|user|account|member|author|agent|requester|phone|kunden")
+SUBJECT = re.compile(
+    f"({DOCUMENT})?(subject(line)?|title|summary|headline|shortdescription|"
+    "betreff|titel|objet|sujet|titre|asunto|assunto|t[ií]tulo|oggetto|onderwerp)"
+)
+BODY = re.compile(
+    f"({DOCUMENT})?(text|body|description|message|content|review|abstract|details|"
+    "beschreibung|nachricht|descripci[oó]n|mensaje|descrizione)(text|body)?"
+)
+
+N_SAMPLED, N_SAMPLED_TEXTS = 200, 1000
+EVIDENT_LEAD = 3
+PHRASE_WORDS, SENTENCE_WORDS, MOST_WORDS = 4, 10, 30
+LEAST_FILLED_IDS = LEAST_DISTINCT_IDS = 0.9
+MOST_CATEGORIES = 30
+MIN_VECTOR_LENGTH = 8
+MIN_EMBEDDING_LENGTH = 32
+PRINTED_VECTOR = re.compile(r"\[\s*-?[\d.][\d\s.,eE+-]*\]")
+# Where a script has no spaces, two characters count as a word.
+WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{1,2}|\p{L}\S*")
+
+
+def guess_texts(table: Table, places: Places, *, has_vector: bool) -> tuple[str, ...]:
+    """The column with the most prose, after its subject if it has one."""
+    samples = {name: texts for name in table if (texts := _some_texts(table[name]))}
+    subject = next((name for name in samples if _is_subject(name, samples[name])), None)
+    subjects = (subject,) if subject else ()
+    if text := first_named(["text"], table):
+        return (*subjects, text)
+    if has_vector:
+        samples = {name: texts for name, texts in samples.items() if _has_phrases(texts)}
+    scores = {name: score for name in samples if (score := _prose(samples[name]))}
+    bodies = _likely_bodies({name: scores[name] for name in scores if name != subject}, samples)
+    if subject and subject in scores and not any(BODY.fullmatch(_plain(name)) for name in bodies):
+        bodies = [name for name in bodies if EVIDENT_LEAD * scores[name] > scores[subject]]
+    if len(bodies) <= 1:
+        return (*subjects, *bodies)
+    if has_vector:  # The texts would only name the clusters.
+        return ()
+    candidates = (_with_example(name, table[name], places) for name in (*subjects, *bodies))
+    raise InvalidOptionError(
+        f"The text could be in {' or '.join(candidates)}. Name its column with text_field. "
+        "To join several, list them with commas."
+    )
+
+
+def _likely_bodies(scores: Mapping[str, float], samples: Mapping[str, list[str]]) -> list[str]:
+    if not scores:
+        return []
+    best = max(scores, key=scores.__getitem__)
+    # A few real answers must not lose to the names or ratings that every row has,
+    n_words = {name: fmean(map(_count_words, samples[name][:N_SAMPLED])) for name in scores}
+    longer = 2 * PHRASE_WORDS if n_words[best] < PHRASE_WORDS else math.inf
+    close = [n for n in scores if EVIDENT_LEAD * scores[n] > scores[best] or n_words[n] > longer]
+    # nor the description that every row has to long notes on a few.
+    usual = [name for name in scores if len(samples[name]) >= 2 * len(samples[best])]
+    named = [name for name in dict.fromkeys(close + usual) if BODY.fullmatch(_plain(name))]
+    return named or close
+
+
+def _prose(texts: list[str]) -> float:
+    """How much a column says. Names, categories and rare remarks all count for little."""
+    counts = ((_count_words(text), n_rows) for text, n_rows in Counter(texts).items())
+    total = sum(n * min(n / SENTENCE_WORDS, 1) * math.sqrt(n_rows) for n, n_rows in counts)
+    return total * math.sqrt(len(texts))
+
+
+def _count_words(text: str) -> int:
+    return min(len(WORD.findall(text[: 10 * MOST_WORDS])), MOST_WORDS)
+
+
+def _is_subject(name: str, texts: list[str]) -> bool:
+    """A `title` of Mr and Mrs, or a `subject` of maths and music, is a category."""
+    return bool(SUBJECT.fullmatch(_plain(name))) and (
+        _has_phrases(texts) or 2 * len(set(texts)) > max(len(texts), 2 * MOST_CATEGORIES)
+    )
+
+
+def _has_phrases(texts: list[str]) -> bool:
+    return 4 * sum(" " in text.strip() or not text.isascii() for text in texts) >= len(texts)
+
+
+def _some_texts(column: Column) -> list[str]:
+    """Those of an even sample of the rows."""
+    if not isinstance(column, list) and column.type not in (pa.string(), pa.large_string()):
+        return []
+    some = as_list(column[:: 1 + len(column) // N_SAMPLED_TEXTS])
+    return [value for value in some if type(value) is str and value.strip()]
+
+
+def _with_example(name: str, column: Column, places: Places) -> str:
+    row, text = next((row, text) for row, text in enumerate(as_list(column)) if text)
+    return f"{name!r:.60}, where {places.name(row)} has {str(text)[:40]!r},"
+
+
+def guess_id(table: Table, free: Collection[str], places: Places, warnings: Warnings) -> str | None:
+    """The first of the `free` columns that is named like an id, and that tells the rows apart."""
+    notes = []
+    for name in filter(free.__contains__, id_candidates(list(table))):
+        values = as_list(table[name])
+        is_plain = first_named(ID_NAMES, [name]) is not None
+        if not {list, dict}.isdisjoint(map(type, values)):
+            continue
+        ids = [value for value in values if value is not None]
+        n_distinct = len(set(ids))
+        # A few repeats in such a column are mistakes, for which the file is refused.
+        if is_plain and n_distinct >= LEAST_DISTINCT_IDS * len(ids):
+            return name
+        if not is_plain and not _could_be_ids(name, ids, len(values)):
+            continue
+        if n_distinct == len(ids) or not (rows := _first_clash(values, table)):
+            return name
+        both = " and ".join(map(places.name, rows))
+        notes.append(f"{name!r} is not the id, since {both} share one. Documents are numbered.")
+    for note in notes[:1]:
+        warnings.note(note)
+    return None
+
+
+def id_candidates(names: list[str]) -> Iterator[str]:
+    """The likeliest first. Any other `order_id` or `No.` must be the table's first column."""
+    yield from filter(None, (first_named([plain], names) for plain in ID_NAMES))
+    yield from (name for name in names if DOCUMENT_ID.fullmatch(_plain(name)))
+    for name in [name for name in names if name != "index"][:1]:
+        last_word = re.findall(r"#|[A-Z]?[a-z]+|[A-Z]+", name)[-1:] or [""]
+        if re.fullmatch(f"{KEY}|sku", last_word[0].lower()) and not PERSON.search(_plain(name)):
+            yield name
+
+
+def _could_be_ids(name: str, ids: list[Any], n_rows: int) -> bool:
+    # A bare `No.` that counts the rows starts again in the next file.
+    is_counter = re.fullmatch(KEY, _plain(name)) and any(
+        list(map(str, ids)) == list(map(str, range(first, first + len(ids)))) for first in (0, 1)
+    )
+    is_exact = all(type(id_) in (str, int, bytes) or _is_whole(id_) for id_ in ids)
+    return is_exact and not is_counter and len(ids) >= min(LEAST_FILLED_IDS * n_rows, n_rows - 1)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+
+
+def _first_clash(ids: list[Any], table: Table) -> tuple[int, int] | None:
+    """Two rows with one id that are not copies of each other."""
+    firsts: dict[Any, int] = {}
+    for row, id_ in enumerate(ids):
+        first = row if id_ is None else firsts.setdefault(id_, row)
+        if first != row and any(column[first] != column[row] for column in table.values()):
+            return first, row
+    return None
+
+
+def guess_vector(table: Table) -> str | None:
+    if named := first_named(VECTOR_NAMES, table):
+        return named
+    # Beside other content, a short list is more likely a position or some tags.
+    shortest = 1 if len(table) == 1 else MIN_VECTOR_LENGTH
+    firsts = {name: value for name in table for value in sample(table[name], 1)}
+    found = [name for name, one in firsts.items() if is_vector(one) and _length(one) >= shortest]
+    if len(found) > 1:
+        raise InvalidOptionError(f"{quoted(found)} all hold vectors. Choose with vector_field.")
+    return found[0] if found else None
+
+
+def is_vector(value: object) -> bool:
+    if isinstance(value, dict):
+        return {"indices", "values"} <= value.keys()
+    if isinstance(value, str):
+        return bool(PRINTED_VECTOR.fullmatch(bare_numbers(value)))
+    return isinstance(value, list) and _all_numbers(value)
+
+
+def _length(vector: Any) -> int:
+    if isinstance(vector, str) and "..." not in vector:
+        return len(bare_numbers(vector).replace(",", " ").split())
+    return len(vector) if isinstance(vector, list) else MIN_VECTOR_LENGTH
+
+
+def guess_series(table: Table) -> tuple[str, ...]:
+    """Find a vector with a number in each column: those named like d0, d1, d2, or else all."""
+    names = [name for name in table if name != "index"]
+    numeric = {name for name in names if _all_numbers(sample(table[name]))}
+    stems = [name.rstrip("0123456789") for name in names]
+    stem = max(stems, key=Counter(stems).__getitem__, default=None)
+    series = [name for name, other in zip(names, stems, strict=True) if other == stem]
+    if "column_0" in series and "column_0" not in numeric:
+        series.remove("column_0")  # Without a header, it holds the rows' names, as GloVe's does.
+    # A column with one broken cell still belongs to the vector, whose check names that cell.
+    if len(series) > 1 and 2 * len(numeric.intersection(series)) >= len(series):
+        return tuple(series)
+    return tuple(names) if len(numeric) == len(names) > 1 else ()
+
+
+def is_embedding(series: tuple[str, ...], table: Table) -> bool:
+    """Beside a text, a few columns of whole numbers are more likely answers or scores."""
+    return len(series) >= MIN_EMBEDDING_LENGTH and float in map(type, sample(table[series[-1]]))
+
+
+def _all_numbers(values: list[Any]) -> bool:
+    return bool(values) and all(type(value) in (int, float) for value in values)
+
+
+def sample(column: Column, n_values: int = N_SAMPLED) -> list[Any]:
+    if isinstance(column, list):
+        return [value for value in column if value is not None][:n_values]
+    return column.drop_null()[:n_values].to_pylist()
+
+
+def as_list(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else column.to_pylist()
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w#]|_", "", name.casefold())
+
+
+def quoted(names: Collection[str]) -> str:
+    listed = ", ".join(f"{name!r:.60}" for name in list(names)[:50])
+    return listed + " and more" * (len(names) > 50)

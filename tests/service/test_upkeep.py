@@ -190,6 +190,17 @@ def test_the_query_key_learns_no_text_or_metadata(strict):
         assert_problem(response, 403, "forbidden")
 
 
+def test_a_model_that_is_first_read_after_an_erasure_does_not_quote_the_erased(strict):
+    documents = [*TICKETS, {"id": "hers", "text": "quokka adoption papers"}]
+    model = strict.fit(documents=documents, n_clusters=3)
+    assert "quokka" in (strict.data_dir / model.removeprefix("/v1/") / "manifest.json").read_text()
+    strict.post(f"{corpus_of(strict, model)}/delete", ids=["hers"])
+    wait_until(lambda: not is_on_disk(strict, b"quokka adoption papers"))
+    for route in ("clusters", "centroids"):
+        reply = str(strict.get(f"{model}/{route}"))
+        assert ("parcel" in reply, "quokka" in reply) == (True, False)
+
+
 def test_the_query_key_gets_only_the_labels_that_users_gave(strict):
     model = strict.fit(documents=TICKETS, n_clusters=2)
     strict.http.patch(f"{model}/clusters/0", json={"label": "ours"}).raise_for_status()

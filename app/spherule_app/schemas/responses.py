@@ -116,7 +116,7 @@ class Centroids(Described):
     """The id of each centroid."""
     centroids: list[list[float]] | list[SparseVector]
     terms: list[str] | None
-    """The term of each column, for a model of texts."""
+    """The term of each column, for a model of texts. Blank if only deleted ones use it."""
 
 
 class Assignment(Near):

@@ -12,16 +12,15 @@ import numpy as np
 
 from spherule import text
 from spherule.errors import NotFoundError
-from spherule.service import clustering, disk, jobs, leftovers, model_files, sizing, upkeep
+from spherule.service import clustering, jobs, leftovers, model_files, terms, upkeep
 from spherule.service.compaction import Purge
 from spherule.service.corpora import load_snapshot, writing
-from spherule.service.features import Features
 from spherule.service.fitting import write_vocabulary
-from spherule.service.loaded import LoadedModel
+from spherule.service.membership import Membership
 from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
-from spherule.text.words import count_words
+from spherule.service.witnesses import LiveTopics
 
 
 def purge(attempt: jobs.Attempt, job: Job) -> None:
@@ -30,14 +29,14 @@ def purge(attempt: jobs.Attempt, job: Job) -> None:
     before = store.get(Corpus, job.corpus)
     snapshot = load_snapshot(store, before, job.revision, None)
     after = upkeep.tended(
-        attempt, before, snapshot, job.revision, purge=Purge(_terms_in_use(snapshot))
+        attempt, before, snapshot, job.revision, purge=Purge(terms.names_in_use(snapshot))
     )
     snapshot = load_snapshot(store, after, job.revision, snapshot)
     after = after.but(features=_with_words_in_use(attempt, after, snapshot))
     for model in store.every(Model):
         if model.corpus == job.corpus and model.features in after.features:
             attempt.report("terms", 1)
-            _describe_again(store, after, snapshot, model)
+            _store_live_topics(store, snapshot, model)
 
     def commit(transaction: Transaction, job: Job) -> Job:
         models = [model for model in transaction.every(Model) if model.corpus == job.corpus]
@@ -68,50 +67,25 @@ def _move_jobs_to_latest(transaction: Transaction, job: Job) -> Job:
     return job.but(revision=revision)
 
 
-def _terms_in_use(snapshot: Snapshot) -> list[str] | None:
-    """A bag of words's names for its columns, blank where no document uses one."""
-    if not snapshot.terms:
-        return None
-    used: set[int] = set()
-    for block in (part for whole in snapshot.vectors for part in whole.in_parts()):
-        is_live = np.repeat(snapshot.live[block.numbers], np.diff(block.rows.indptr))
-        used.update(np.unique(block.rows.indices[is_live]).tolist())
-    return [term if column in used else "" for column, term in enumerate(snapshot.terms)]
-
-
 def _with_words_in_use(
     attempt: jobs.Attempt, corpus: Corpus, snapshot: Snapshot
 ) -> dict[str, FeatureSet]:
     store, features = attempt.store, dict(corpus.features)
     names = {key: record.vocabulary for key, record in features.items() if record.vocabulary}
-    spellings: dict[str, None] = {}
-    for texts in snapshot.live_texts() if names else ():
-        attempt.report("features", 1)
-        spellings |= dict.fromkeys(count_words(texts)[1])
+    heartbeat = partial(attempt.report, "features", 1)
+    spellings = terms.spellings_in_use(snapshot, heartbeat) if names else []
     for key, name in names.items():
         stored = Path(store.corpus_folder(corpus.id), name, "vocabulary").read_bytes()
-        kept = text.Vocabulary.from_bytes(stored).limited_to(list(spellings))
+        kept = text.Vocabulary.from_bytes(stored).limited_to(spellings)
         features[key] = features[key].but(vocabulary=write_vocabulary(store, corpus.id, kept))
     return features
 
 
-def _describe_again(store: Store, corpus: Corpus, snapshot: Snapshot, model: Model) -> None:
-    """Give each cluster the terms, phrases and label of the documents that are in it now."""
-    record = corpus.features[model.features].but(indexes={})
-    features = Features.stored(store.corpus_folder(corpus.id), corpus, record, snapshot).completed()
+def _store_live_topics(store: Store, snapshot: Snapshot, model: Model) -> None:
+    """Keep only the terms, phrases and labels that replies still give."""
     with suppress(NotFoundError), store.reading(model):  # It may be deleted meanwhile.
-        labels = LoadedModel.of(model, model_files.load(store, model), features).membership.labels
-        vectors = snapshot.vectors if snapshot.terms else []
-        seen = snapshot.live_at(snapshot.sample(vectors, sizing.budget(store.settings)))
-        topics = clustering.topics_of(
-            snapshot.documents_at(seen, vectors if len(seen) else []),
-            labels[seen],
-            model.n_clusters,
-            model.options.language,
-        )
-        folder = store.model_folder(model.id)
-        with disk.staging(store.data_dir) as staged:
-            content = disk.read_manifest(folder) | {"topics": [topic._asdict() for topic in topics]}
-            disk.write_manifest(staged, **content)
-            disk.sync(staged / "manifest.json")
-            disk.publish_tree(staged, folder)
+        fitted = model_files.load(store, model)
+        labels = np.where(snapshot.live[: len(fitted.labels)], fitted.labels, -1)
+        members = Membership(labels, fitted.similarities, model.n_clusters)
+        live = LiveTopics.of(fitted.topics, model.options.language).following(snapshot, members)
+        model_files.replace_topics(store, model, live.topics)

@@ -45,6 +45,7 @@ class Fitted:
     """The rows that `max_cluster_size` keeps from their nearest centroid."""
     lineage: insights.Lineage
     topics: list[Topic]
+    """These may quote deleted documents, so replies take `LoadedModel.topics`."""
     silhouettes: NDArray[np.float64]
     baseline: insights.Baseline
     _nearest: dict[int, Neighbours] = field(default_factory=dict, init=False)

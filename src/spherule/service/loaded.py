@@ -9,13 +9,15 @@ import numpy as np
 
 from spherule.engine import insights
 from spherule.errors import NotFoundError
-from spherule.service import blocks, membership
+from spherule.service import blocks, membership, terms
 from spherule.service.blocks import RowNumbers
 from spherule.service.features import Features
 from spherule.service.fitted import Fitted, remembered
 from spherule.service.membership import Membership
 from spherule.service.records import Model
 from spherule.service.snapshot import Snapshot
+from spherule.service.witnesses import LiveTopics
+from spherule.text.topics import Topic
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,14 @@ class LoadedModel:
     fitted: Fitted
     features: Features
     membership: Membership
+    live_topics: LiveTopics
     _exemplars: dict[int, RowNumbers] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, record: Model, fitted: Fitted, features: Features) -> Self:
         as_fitted = Membership(fitted.labels, fitted.similarities, record.n_clusters)
-        return cls(record, fitted, features, as_fitted).following(features)
+        topics = LiveTopics.of(fitted.topics, record.options.language)
+        return cls(record, fitted, features, as_fitted, topics).following(features)
 
     @property
     def id(self) -> str:
@@ -67,11 +71,25 @@ class LoadedModel:
     def cluster_ids(self) -> list[int]:
         return self.fitted.lineage.ids.tolist()
 
+    @property
+    def topics(self) -> list[Topic]:
+        return self.live_topics.topics
+
+    @cached_property
+    def column_terms(self) -> list[str] | None:
+        """Blank where no live document uses one. After a deletion, that takes reading them all."""
+        vocabulary, snapshot = self.features.vocabulary, self.snapshot
+        if snapshot.n_live == snapshot.n_rows:
+            return vocabulary.terms if vocabulary else snapshot.terms
+        if vocabulary:
+            return vocabulary.limited_to(terms.spellings_in_use(snapshot)).terms
+        return terms.names_in_use(snapshot)
+
     @cached_property
     def cluster_labels(self) -> list[str]:
         return [
             self.record.names.get(cluster) or topic.label or f"cluster {cluster}"
-            for cluster, topic in zip(self.cluster_ids, self.fitted.topics, strict=True)
+            for cluster, topic in zip(self.cluster_ids, self.topics, strict=True)
         ]
 
     @cached_property
@@ -112,7 +130,7 @@ class LoadedModel:
         return membership.rank(self.fitted.centroids, rows, n_nearest, queries=queries)
 
     def following(self, features: Features) -> Self:
-        """Assign the documents that were added since, and drop those that were deleted."""
+        """Assign the documents that were added since, and drop the deleted with their words."""
         known, snapshot = self.membership, features.snapshot
         n_later = snapshot.n_rows - len(known.labels)
         labels = np.where(snapshot.live, np.pad(known.labels, (0, n_later)), np.int32(-1))
@@ -121,4 +139,5 @@ class LoadedModel:
             placed = membership.place(self.fitted.centroids, block.rows)
             labels[block.numbers], similarities[block.numbers] = placed
         members = Membership(labels, similarities, known.n_clusters)
-        return replace(self, features=features, membership=members)
+        topics = self.live_topics.following(snapshot, members)
+        return replace(self, features=features, membership=members, live_topics=topics)

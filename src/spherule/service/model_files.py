@@ -40,6 +40,15 @@ def save(store: Store, model: Model, clustering: Clustering, snapshot: Snapshot)
         disk.publish(folder, store.model_folder(model.id))
 
 
+def replace_topics(store: Store, model: Model, topics: list[Topic]) -> None:
+    folder = store.model_folder(model.id)
+    with disk.staging(store.data_dir) as staged:
+        content = disk.read_manifest(folder) | {"topics": [topic._asdict() for topic in topics]}
+        disk.write_manifest(staged, **content)
+        disk.sync(staged / "manifest.json")
+        disk.publish_tree(staged, folder)
+
+
 def load(store: Store, model: Model) -> Fitted:
     folder = store.model_folder(model.id)
     with store.reading(model):

@@ -30,8 +30,8 @@ def clusters(model: LoadedModel, cursor: int, limit: int) -> Page:
             "cluster": model.cluster_ids[at],
             "size": int(membership.sizes[at]),
             "label": model.cluster_labels[at],
-            "terms": fitted.topics[at].terms,
-            "phrases": fitted.topics[at].phrases,
+            "terms": model.topics[at].terms,
+            "phrases": model.topics[at].phrases,
             "exemplars": [next(described) for _ in rows],
             "cohesion": number(membership.cohesions[at]),
             "silhouette": number(fitted.silhouettes[at]),
@@ -82,8 +82,7 @@ def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:
         cuts = vectors.indptr[1:-1]
         rows = zip(np.split(vectors.indices, cuts), np.split(vectors.data, cuts), strict=True)
         vectors = [{"indices": indices, "values": values} for indices, values in rows]
-    vocabulary = model.features.vocabulary
-    terms = model.snapshot.terms if vocabulary is None else vocabulary.terms
+    terms = model.column_terms
     return {"model": model.id, "clusters": model.cluster_ids, "centroids": vectors, "terms": terms}
 
 

@@ -1,7 +1,7 @@
 """Choose the terms, phrases and label that say what each cluster is about."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -29,6 +29,32 @@ class Topic(NamedTuple):
     label: str  # Empty if the cluster has no term.
     terms: list[str]
     phrases: list[str]
+
+    @property
+    def label_parts(self) -> list[str]:
+        leading = self.terms[:N_LABEL_PARTS]  # A bag of words may have commas within its terms.
+        return leading if self.label == ", ".join(leading) else self.label.split(", ")
+
+    @property
+    def expressions(self) -> list[str]:
+        """Every term and phrase. The label may have a phrase that is not among `phrases`."""
+        return list(dict.fromkeys([*self.terms, *self.phrases, *self.label_parts]))
+
+    def respelled(self, spellings: Mapping[str, str]) -> "Topic":
+        """With other spellings of some expressions, where a blank one removes it.
+
+        The best of the remaining terms make up for the parts that the label loses.
+        """
+        terms, phrases, parts = (
+            list(filter(None, (spellings.get(one, one) for one in listed)))
+            for listed in (self.terms, self.phrases, self.label_parts)
+        )
+        for term in terms:
+            word, said = term.lower(), " ".join(parts).lower().split()
+            is_said = term in parts or any(word == other or _overlap(word, other) for other in said)
+            if len(parts) < len(self.label_parts) and not is_said:
+                parts.append(term)
+        return Topic(", ".join(parts), terms, phrases)
 
 
 class Candidates(NamedTuple):

@@ -115,11 +115,6 @@ def _calibrate(
     )
 
 
-def topics_of(documents: Documents, labels: Any, n_clusters: int, language: str) -> list[Topic]:
-    """What labelled documents are about, with no fit."""
-    return _topics(documents, labels, n_clusters, language)[0]
-
-
 def _topics(
     documents: Documents, labels: Any, n_clusters: int, language: str
 ) -> tuple[list[Topic], str]:

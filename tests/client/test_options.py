@@ -93,6 +93,13 @@ def test_a_column_option_needs_columns(client, dense, documents, name):
             method(documents, **{name: "body"})
 
 
+def test_a_file_that_is_a_bare_matrix_has_no_columns(client, dense, tmp_path):
+    np.save(path := tmp_path / "rows.npy", ROWS)
+    for method in (dense.search, client.upload):
+        with pytest.raises(InvalidOptionError, match="id_field"):
+            method(path, id_field="sku")
+
+
 def test_columns_are_named_wherever_there_are_some(client, tickets):
     records = [{"subject": "reset my password", "body": "my parcel is late"}]
     found = tickets.candidates(pd.DataFrame(records), text_field="body")

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from spherule.errors import LimitExceededError
+from spherule.errors import InvalidOptionError, LimitExceededError
 from spherule.formats import roles
 from spherule.formats.columns import assemble
 from spherule.formats.documents import Documents, Fields, Table, Vectors
@@ -89,6 +89,10 @@ class Source:
         return replace(documents, layout=layout, has_guessed_ids=not self.fields.id_field)
 
     def from_vectors(self, vectors: Vectors) -> Documents:
+        if given := [option for option, value in vars(self.fields).items() if value]:
+            raise InvalidOptionError(
+                f"{given[0]} names a column, but this file is a bare matrix. Leave it out."
+            )
         ids = pa.nulls(vectors.shape[0], pa.string())
         return Documents(ids, vectors=vectors, terms=self.terms, places=Places(self.n_rows))
 

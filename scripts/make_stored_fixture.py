@@ -1,12 +1,13 @@
 """Write the stored data that tests/operations/test_stored.py opens, and the replies that it gives.
 
-    python -m scripts.make_stored_fixture
+    python -m scripts.make_stored_fixture [-export]
 
 A backup holds Redis's values and the data directory's files byte for byte. Once a format is
-released its fixture stays, and a new format version gets one beside it.
+released its fixtures stay, and a new format version gets its own beside them.
 """
 
 import subprocess
+import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -20,6 +21,11 @@ from spherule.service.disk import FORMAT_VERSION
 FOLDER = Path(__file__).parents[1] / "tests" / "operations" / "stored"
 SUBJECTS = ["card payment declined bank", "parcel delivery late courier", "login password reset"]
 N_DOCUMENTS = 1050  # Enough for an index.
+EXPORT = """ticket_id,created,due,area,message
+T-1,2024-01-30 10:00:00,13/02/2024,0150,My parcel has not come for three weeks
+T-2,2024-01-31 10:00:00,01/03/2024,5003,The parcel came late and was damaged
+T-3,2024-02-01 10:00:00,,5003,My card was declined at the till
+"""
 
 
 def corpora():
@@ -61,9 +67,23 @@ def fill(service, documents):
     ]
 
 
-def main():
+def fill_with_documents(service):
+    return [request for documents in corpora() for request in fill(service, documents)]
+
+
+def fill_with_export(service):
+    corpus = service.upload(EXPORT, "text/csv", name="export")["id"]
+    model = service.fit(corpus=corpus, n_clusters=2)
+    service.http.put("/v1/aliases/export", json={"model": model.rpartition("/")[2]})
+    return [{"method": "GET", "url": f"{model}/assignments?include=text"}]
+
+
+FILLERS = {"": fill_with_documents, "-export": fill_with_export}
+
+
+def write_fixture(name, fill_service):
     with tempfile.TemporaryDirectory() as folder, Service(folder) as service:
-        requests = [request for documents in corpora() for request in fill(service, documents)]
+        requests = fill_service(service)
         exchanges = [
             {"request": request, "reply": service.http.request(**request).raise_for_status().json()}
             for request in requests
@@ -71,7 +91,7 @@ def main():
         backup = Path(folder, "backup.zip")
         command = [*SPHERULE, "backup", backup, "--data-dir", service.data_dir]
         subprocess.run(command, env=service.environment, check=True)
-        target = FOLDER / f"version-{FORMAT_VERSION}.zip"
+        target = FOLDER / f"version-{FORMAT_VERSION}{name}.zip"
         with (
             zipfile.ZipFile(backup) as plain,
             zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as packed,
@@ -83,4 +103,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or [""]:
+        write_fixture(name, FILLERS[name])

@@ -13,7 +13,7 @@ from spherule_app import problems
 
 # These hold no one's data, and a browser or a health check asks for them without a key.
 PUBLIC = re.compile(r"/(|healthz|readyz|docs|openapi\.json|static(-offline-docs)?/.+)")
-QUERIES = re.compile(r"/v1/models/[^/]+/(assign|search|columns)")
+QUERIES = re.compile(r"/v1/models/[^/]+/(assign|search)")
 HOST = re.compile(r"\[(.+)\](?::\d+)?|([^:]+)(?::\d+)?")
 
 Headers = dict[bytes, bytes]

@@ -100,7 +100,7 @@ def test_writers_at_once_lose_nothing(service):
         (b"\x00\x01\x02", "image/png", 415, "unsupported_format", "JSON Lines"),
         (
             b'[{"id": "a", "vector": [1, 0]}, [1, 1], {"id": "a", "vector": [0, 1]}]',
-            *(JSON, 422, "invalid_document", "rows 0 and 2"),
+            *(JSON, 422, "invalid_document", "row 0 and row 2"),
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

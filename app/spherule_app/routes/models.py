@@ -61,9 +61,9 @@ async def submit_update(loaded: ModelDep, request: Request, service: ServiceDep)
     return accepted(await run_in_threadpool(submit, [documents], body.decay))
 
 
-@router.get("/{model}/columns", response_model=ModelColumns)
+@router.get("/{model}/assign", response_model=ModelColumns)
 def get_columns(loaded: ModelDep) -> Json:
-    """The columns by which its corpus reads a table, for a client that asks about a file."""
+    """Which columns of a table to send to `assign` and `search`: those of the model's corpus."""
     schema = loaded.snapshot.schema
     return Json({"model": loaded.id, "columns": schema.columns if schema.layout else None})
 

@@ -211,7 +211,7 @@ class Model:
         return path_of("models", self.id, *parts)
 
     def _columns(self) -> dict[str, Any] | None:
-        return self.connection.get(self._path("columns"))["columns"]
+        return self.connection.get(self._path("assign"))["columns"]
 
     def _batches(
         self, queries: Documents, columns: Columns, exclude: Exclude | None

@@ -40,7 +40,7 @@ BODY = re.compile(
 N_SAMPLED, N_SAMPLED_TEXTS = 200, 1000
 EVIDENT_LEAD = 3
 PHRASE_WORDS, SENTENCE_WORDS, MOST_WORDS = 4, 10, 30
-LEAST_FILLED_IDS = LEAST_DISTINCT_IDS = 0.9
+LEAST_FILLED_IDS, MOST_REPEATED_IDS = 0.9, 0.1
 MOST_CATEGORIES = 30
 MIN_VECTOR_LENGTH = 8
 MIN_EMBEDDING_LENGTH = 32
@@ -133,7 +133,7 @@ def guess_id(table: Table, free: Collection[str], places: Places, warnings: Warn
         ids = [value for value in values if value is not None]
         n_distinct = len(set(ids))
         # A few repeats in such a column are mistakes, for which the file is refused.
-        if is_plain and n_distinct >= LEAST_DISTINCT_IDS * len(ids):
+        if is_plain and len(ids) - n_distinct <= max(MOST_REPEATED_IDS * len(ids), 1):
             return name
         if not is_plain and not _could_be_ids(name, ids, len(values)):
             continue

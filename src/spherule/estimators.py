@@ -203,7 +203,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.positive_only = not self._unit_rows and self.metric != "squared_euclidean"
-        tags.transformer_tags.preserves_dtype = ["float32" if self._unit_rows else "float64"]
+        tags.transformer_tags.preserves_dtype = ["float64"] + ["float32"] * self._unit_rows
         return tags
 
 

@@ -135,6 +135,7 @@ def test_every_form_of_the_rows_gives_the_same_model_and_stays_as_it_was(change)
     matrix = np.random.default_rng(0).integers(0, 5, (300, 19)).astype(np.float32)
     given = change(matrix)
     stored = np.array(given.data if sparse.issparse(given) else given)
+    matrix = matrix.astype(np.promote_types(stored.dtype, np.float32))
     tidy = sparse.csr_array(matrix) if sparse.issparse(given) else matrix
     model, expected = (fit(rows, FitOptions(n_clusters=6)) for rows in (given, tidy))
     assert_array_equal(dense(model.centroids.vectors), dense(expected.centroids.vectors))

@@ -72,9 +72,11 @@ class Centroids:
     def summarise(self, assignment: Assignment, weights: Any) -> tuple[float, float]:
         """The total cost and the mean similarity of the rows that have a cluster."""
         counts = tidy_weights(weights, len(assignment.labels)), assignment.labels != UNASSIGNED
-        weight = float(np.einsum("i,i", *counts))
-        total = float(np.einsum("i,i,i", *counts, assignment.similarities))
-        return self.space.geometry.similarities(0.0) * weight - total, total / (weight or 1)
+        # A sum of cosines near 1 would round away the digits in which they differ.
+        similarities = self.space.geometry.similarities
+        costs = np.subtract(similarities(0.0), assignment.similarities, dtype=np.float64)
+        cost, weight = float(np.einsum("i,i,i", *counts, costs)), float(np.einsum("i,i", *counts))
+        return cost, similarities(cost / weight) if weight else 0.0
 
     def costs(self, matrix: Any) -> NDArray[Any]:
         """The cost of every row at every centroid."""
@@ -139,11 +141,9 @@ class Centroids:
         if "indptr" in arrays:
             parts = inner, arrays["indices"], arrays["indptr"]
             inner = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
-        return cls(
-            Space(metric, n_columns, scale, arrays.get("columns"), arrays.get("origin")),
-            inner,
-            arrays["support"],
-        )
+        dtype = str(arrays.get("dtype", Space.dtype))
+        space = Space(metric, n_columns, scale, arrays.get("columns"), arrays.get("origin"), dtype)
+        return cls(space, inner, arrays["support"])
 
     def _cost_blocks(self, rows: Rows) -> Iterator[NDArray[Any]]:
         require_finite(rows.lengths())

@@ -102,6 +102,8 @@ def _costs_by_count(
     else:
         within = geometry.costs(totals).sum()
     rounding = geometry.resolution * abs(totals.bases).sum() or 1.0
+    if geometry.small_angles:  # A merge has only the noise of the rows that it joins.
+        rounding /= 2 * len(filled)
     prices = merge_all(means, totals.weights, geometry).prices
     costs = max(within, 0) + np.cumsum([0, *prices[prices > rounding]])
     # Splitting a cluster without structure still explains about one row's share of the cost.

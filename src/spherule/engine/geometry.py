@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from spherule.engine.matrices import (
     Array,
@@ -64,9 +65,10 @@ class Totals:
 
 
 class Geometry(ABC):
-    dtype: ClassVar[type[np.floating[Any]]]  # What scores are computed in.
+    dtype: type[np.floating[Any]]  # What scores are computed in.
     unit_rows: ClassVar[bool]  # Whether a row counts by its direction alone.
-    resolution: ClassVar[float]  # Costs below this share of a row's base are rounding noise.
+    resolution: float  # Costs below this share of a row's base are rounding noise.
+    small_angles = False  # Whether fits must work where every cost is tiny beside its base.
     distance: Callable[[Array], Array] | None  # Turns costs into a metric, where one exists.
 
     @abstractmethod
@@ -86,17 +88,19 @@ class Geometry(ABC):
     @abstractmethod
     def similarities(self, costs: Array) -> Array: ...
 
+    def for_dtype(self, dtype: DTypeLike) -> "Geometry":
+        """This geometry, at a precision that loses nothing of rows of this type."""
+        return self
+
     def centroids(self, totals: Totals) -> Matrix:
         divisors = self.divisors(totals)
         return scale_rows(totals.sums, (divisors > 0) / divisors.clip(min=TINY))
 
     def project(self, vectors: Matrix) -> Matrix:
         """Mixtures of centroids, made fit to be centroids."""
-        return (
-            scale_rows(vectors, (row_products(vectors, vectors) + FLOOR) ** -0.5)
-            if self.unit_rows
-            else vectors
-        )
+        if not self.unit_rows:
+            return vectors
+        return scale_rows(vectors, (row_products(vectors, vectors) + self.resolution**2) ** -0.5)
 
     def masses(self, totals: Totals) -> Array:
         """How hard each centroid is to pull.
@@ -125,10 +129,14 @@ class Geometry(ABC):
 class Cosine(Geometry):
     """The cost is 1 minus the cosine."""
 
-    dtype, unit_rows, resolution = np.float32, True, 1e-6
+    unit_rows = True
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: type[np.floating[Any]], resolution: float) -> None:
+        self.dtype, self.resolution, self.small_angles = dtype, resolution, dtype is np.float64
         self.distance = lambda costs: np.acos((1 - costs).clip(-1, 1))
+
+    def for_dtype(self, dtype: DTypeLike) -> Geometry:
+        return COSINE_64 if np.dtype(dtype) == np.float64 else COSINE
 
     def bases(self, matrix: Matrix) -> Array:
         return 1.0
@@ -186,7 +194,8 @@ def _log(x: Array, floor: float = FLOOR) -> Array:
     return np.log(x.clip(min=floor))
 
 
-COSINE = Cosine()
+# A cost is half the squared angle, so these tell directions apart from 1e-3 and 1e-7 radians on.
+COSINE, COSINE_64 = Cosine(np.float32, 1e-6), Cosine(np.float64, 4e-15)
 _RELATIVE_ENTROPY = Bregman(lambda x: x * _log(x) - x, _log, "0 or more", lambda x: x >= 0)
 
 # `inner_product` and `kl` differ from their twins by how `space.py` prepares the rows.

@@ -5,10 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from spherule.engine.geometry import Geometry
 from spherule.engine.matrices import Array, Matrix, replace_rows
+from spherule.engine.merging import separations
 from spherule.engine.partition import worst_served
 from spherule.engine.rows import Nearest, Rows
 from spherule.engine.sampling import weigh_clusters
+
+MOST_COMPARED = 1024  # Clusters, in a table of all pairs.
 
 
 class Labelling(NamedTuple):
@@ -33,15 +37,27 @@ class Labelling(NamedTuple):
 
 
 def settle(rows: Rows, centroids: Matrix) -> Labelling:
-    """Label the rows, replacing centroids that no row with a weight chooses, or dropping them."""
+    """Label the rows, replacing or dropping centroids that have no weighted rows of their own."""
     previous_cost = math.inf
     while True:
         labelling = Labelling.of(rows, centroids, rows.nearest(centroids))
-        if not (empty := np.flatnonzero(labelling.weights == 0)).size:
+        is_spare = (labelling.weights == 0) | _repeated(labelling, rows.geometry)
+        if not (spare := np.flatnonzero(is_spare)).size:
             return labelling
-        strays = worst_served(rows, *labelling.nearest[:2], len(empty))
+        strays = worst_served(rows, *labelling.nearest[:2], len(spare))
         if strays.size and labelling.cost < previous_cost:
-            centroids = replace_rows(centroids, empty[: len(strays)], rows.take(strays).vectors())
+            centroids = replace_rows(centroids, spare[: len(strays)], rows.take(strays).vectors())
         else:
-            centroids = centroids[np.flatnonzero(labelling.weights)]
+            centroids = centroids[np.flatnonzero(~is_spare)]
         previous_cost = labelling.cost
+
+
+def _repeated(labelling: Labelling, geometry: Geometry) -> Array:
+    """The clusters that only rounding tells from an earlier one, as it may multiples of a row."""
+    centroids, _, weights, costs = labelling
+    repeated = np.zeros(len(weights), bool)
+    tight = np.flatnonzero(costs < geometry.resolution * weights)
+    if geometry.small_angles and 1 < len(tight) <= MOST_COMPARED:
+        equal = separations(centroids[tight], geometry) <= geometry.resolution
+        repeated[tight] = np.triu(equal, 1).any(axis=0)
+    return repeated

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import psutil
 
 from spherule.engine.geometry import GEOMETRIES
@@ -137,7 +138,8 @@ def _algorithm(options: FitOptions, rows: Rows, n_clusters: int) -> str:
 
 def _sharded_coreset_size(options: FitOptions, rows: ShardedRows, n_clusters: int) -> int:
     """As large as does any good, within the memory budget."""
-    room = rows.budget // 2 * len(rows) // (12 * rows.n_values + BYTES_PER_ROW * len(rows))
+    value_bytes = 3 * np.dtype(rows.geometry.dtype).itemsize  # Gathered, stacked and sampled.
+    room = rows.budget // 2 * len(rows) // (value_bytes * rows.n_values + BYTES_PER_ROW * len(rows))
     return max(min(max(coreset_size(options, n_clusters), 2**18), room), 8 * n_clusters)
 
 

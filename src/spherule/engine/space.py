@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from spherule.engine.geometry import FLOOR, GEOMETRIES, Geometry
+from spherule.engine.geometry import COSINE, FLOOR, GEOMETRIES, Geometry
 from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
 from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows
 from spherule.engine.rows import Rows
@@ -27,11 +27,13 @@ class Space:
     scale: float = 0.0  # Under `inner_product`: the length of the longest fitted row.
     columns: Array | None = None  # For very wide sparse rows: the only columns in use, sorted.
     origin: Array | None = None  # For dense rows far from zero, whose squares would cancel.
+    dtype: str = "float32"  # Of the fitted rows. Later ones are scored at the same precision.
 
     @classmethod
     def around(cls, matrix: Matrix, metric: str, threads: Threads, *others: Matrix) -> Self:
         """The space for fitting a tidy matrix. `others` are sparse centroids that it must hold."""
         scale, columns, n_columns = 0.0, None, matrix.shape[1]
+        dtype = sample_of(matrix).dtype.name
         gather = partial(parts_of(matrix).gather, heartbeat=threads.heartbeat)
         if metric == "inner_product":
             scale = max(gather(partial(_longest, Threads(threads.limit)))) or 1.0
@@ -45,12 +47,12 @@ class Space:
         if metric == "squared_euclidean" and not is_sparse(sample_of(matrix)):
             some = np.concatenate(gather(_some_rows))
             if (some[:1] ** 2).sum() > FAR**2 * some.var(axis=0).sum():
-                return cls(metric, n_columns, origin=some[0])
-        return cls(metric, n_columns, scale, columns)
+                return cls(metric, n_columns, origin=some[0], dtype=dtype)
+        return cls(metric, n_columns, scale, columns, dtype=dtype)
 
     @property
     def geometry(self) -> Geometry:
-        return GEOMETRIES[self.metric]
+        return GEOMETRIES[self.metric].for_dtype(self.dtype)
 
     def rows(
         self, matrix: Matrix, threads: Threads, weights: Array = None, *, queries: bool = False
@@ -76,9 +78,10 @@ class Space:
         return rows_of(matrix, self.geometry, threads, weights)
 
     def widened(self, matrix: Matrix, centroids: Matrix, threads: Threads) -> tuple[Self, Matrix]:
-        """A space that also holds the matrix's columns, and the centroids moved into it."""
+        """A space with the matrix's columns and precision too, and the centroids moved into it."""
+        space = replace(self, dtype=np.promote_types(self.dtype, sample_of(matrix).dtype).name)
         if self.columns is None:
-            return self, centroids
+            return space, centroids
         in_use = parts_of(matrix).gather(_in_use, heartbeat=threads.heartbeat)
         columns = np.unique(np.concatenate([self.columns, *in_use]))
         n_added = len(columns) - len(self.columns)
@@ -86,7 +89,7 @@ class Space:
         places = np.concatenate([np.searchsorted(columns, self.columns), others])
         parts = centroids.data, places[centroids.indices], centroids.indptr
         shape = centroids.shape[0], centroids.shape[1] + n_added
-        return replace(self, columns=columns), sparse.csr_array(parts, shape=shape)
+        return replace(space, columns=columns), sparse.csr_array(parts, shape=shape)
 
     def outward(self, centroids: Matrix) -> Matrix:
         """Centroids in the caller's columns."""
@@ -143,6 +146,6 @@ def _longest(threads: Threads, matrix: Matrix) -> float:
 
 
 def _lengths(matrix: Matrix, threads: Threads) -> Array:
-    lengths = rows_of(matrix, GEOMETRIES["cosine"], threads).lengths()
+    lengths = rows_of(matrix, COSINE.for_dtype(matrix.dtype), threads).lengths()
     require_finite(lengths)
     return lengths

@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import special
 
-from spherule.engine.insights.members import Labels, cluster_sizes
+from spherule.engine.insights.members import Labels, cluster_sizes, rounding_error
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline
 
 # A sign must be both unlikely by chance and large, or else a million rows would always drift.
@@ -51,7 +51,7 @@ def measure_drift(
 
     grown = _risen(new_sizes, n_new, old_sizes, n_old, FALSE_ALARMS / n_clusters)
     signs = {
-        "similarity": n_new > 0 and _fallen(new, old),
+        "similarity": n_new > 0 and _fallen(new, old, similarities.dtype),
         "outliers": _risen(new_outliers, n_new, old_outliers, n_old, FALSE_ALARMS),
         "shares": grown.any(),
     }
@@ -75,8 +75,8 @@ def _risen(new: Any, n_new: int, old: Any, n_old: int, chance: float) -> Any:
     return unlikely & (after >= LEAST_RATIO * before) & (after >= before + LEAST_RISE)
 
 
-def _fallen(new: NDArray[np.float64], old: NDArray[np.float64]) -> bool:
-    spread = old.std() + 1e-6 * abs(old.mean())
+def _fallen(new: NDArray[np.float64], old: NDArray[np.float64], dtype: DTypeLike) -> bool:
+    spread = old.std() + 2 * rounding_error(old.mean(), dtype)
     noise = math.sqrt(1 / len(new) + 1 / len(old))
     margin = max(LEAST_FALL, -special.stdtrit(max(len(old) - 1, 1), FALSE_ALARMS) * noise)
     return bool(old.mean() - new.mean() > margin * spread)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
@@ -35,6 +35,13 @@ def cohesions(labels: Labels, values: NDArray[Any], n_clusters: int) -> NDArray[
     """The mean of each cluster's values, such as its similarities. NaN for an empty cluster."""
     sizes = cluster_sizes(labels, n_clusters)
     return np.bincount(labels + 1, values, n_clusters + 1)[1:] / np.where(sizes, sizes, np.nan)
+
+
+def rounding_error(similarity: float, dtype: DTypeLike) -> float:
+    """How far apart equal rows' similarities may lie. Near 1, float64 has digits to spare."""
+    cost = min(abs(similarity), abs(1 - similarity))
+    single, own = (float(np.finfo(each).eps) for each in (np.float32, np.dtype(dtype)))
+    return 4 * max(single * cost, own * abs(similarity))
 
 
 def require_one_each(labels: Labels, n_rows: int) -> None:

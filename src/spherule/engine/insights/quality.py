@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from spherule.engine.geometry import COSINE
 from spherule.engine.inputs import require_finite, tidy
 from spherule.engine.insights.members import Labels, cohesions, members_of, require_one_each
 from spherule.engine.matrices import Matrix, scale_rows
@@ -65,9 +64,9 @@ def silhouette(
             inside[members] = rows.take(members).nearest(means[[cluster]]).costs
     inside = inside.clip(min=0) * sizes / (sizes - 1).clip(min=1)
 
-    larger = np.maximum(inside, outside)
-    defined = (sizes > 1) & (larger > COSINE.resolution)
-    by_row[numbers] = defined * (outside - inside) / larger.clip(min=COSINE.resolution)
+    larger, resolution = np.maximum(inside, outside), rows.geometry.resolution
+    defined = (sizes > 1) & (larger > resolution)
+    by_row[numbers] = defined * (outside - inside) / larger.clip(min=resolution)
     mean = float(by_row[numbers].mean(dtype=np.float64))
     return Silhouette(mean, cohesions(labels, by_row, n_clusters), by_row)
 

@@ -14,19 +14,20 @@ MOST_MERGED = 1024  # Merging keeps a table of all pairs.
 
 
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
-    """Stops when a pass raises the total cosine by less than `tol` of itself."""
+    """Stops when a pass gains less than `tol` of the total cosine, or at small angles the cost."""
     if attempt.start is None and attempt.options.init == "partition":
         with attempt.monitor.stage("seeding"):
             labels = _merged_partition(rows, attempt)
     else:
         labels = rows.nearest(attempt.first_centroids(rows)).labels
-    mover = Mover(rows, labels, attempt.n_clusters)
+    mover = Mover(rows, labels, attempt.n_clusters, attempt.tol)
     cost, weight = mover.cost, rows.weights.sum()
     while not attempt.spent:
         n_moved = mover.sweep()
         gain, cost = cost - mover.cost, mover.cost
         attempt.record(cost)
-        if not n_moved or gain < attempt.tol * abs(weight - cost):
+        scale = min(abs(weight - cost), cost if rows.geometry.small_angles else np.inf)
+        if not n_moved or gain < attempt.tol * scale:
             break
     return centroids_of(rows.tally(mover.labels, attempt.n_clusters), rows)
 
@@ -42,7 +43,7 @@ def _merged_partition(rows: Rows, attempt: Attempt) -> Array:
     n_dealt = min(3 * n_clusters if cheap else n_clusters * 3 // 2, len(rows) // 2, MOST_MERGED)
     if n_clusters == 1 or n_dealt <= n_clusters:
         return attempt.deal(rows, n_clusters)
-    mover = Mover(rows, attempt.deal(rows, n_dealt), n_dealt)
+    mover = Mover(rows, attempt.deal(rows, n_dealt), n_dealt, attempt.tol)
     for _ in range(ROUGH_PASSES):
         mover.sweep()
     products = mover.products()

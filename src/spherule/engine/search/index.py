@@ -97,10 +97,11 @@ class Index:
     ) -> Hits:
         """Each query's best scores and their row numbers, best first, ties to the lowest row.
 
-        Scores are exact. On average over queries, at least the share `recall` of the true best rows
-        is found, and 1 is exact. Only rows where `mask` is true compete, and both arrays have
-        min(top_k, those rows) columns. `exclude` has, for each query, the rows that it must not
-        find; a query that this leaves short ends in row -1 with the score -inf.
+        Scores are rounded to float32 before they are ranked, whatever the rows' type. On average
+        over queries, at least the share `recall` of the true best rows is found, and 1 is exact.
+        Only rows where `mask` is true compete, and both arrays have min(top_k, those rows) columns.
+        `exclude` has, for each query, the rows that it must not find; a query that this leaves
+        short ends in row -1 with the score -inf.
         """
         if not (isinstance(recall, float | numbers.Real) and 0 < recall <= 1):
             raise InvalidOptionError(f"recall must be above 0 and at most 1, not {recall!r}.")

@@ -25,7 +25,7 @@ class Shards:
 
     parts: Parts  # Of tidy matrices.
     sizes: tuple[int, ...]
-    blank: Matrix  # A matrix of the same kind and columns, with no rows.
+    blank: Matrix  # A matrix of the same kind and columns, and the widest type, with no rows.
     size: int  # The values stored, as NumPy and SciPy count them.
     budget: int  # The bytes that a fit may fill with rows.
     scratch: Path | None = None  # The folder for labels, if not the system's temporary one.
@@ -63,7 +63,8 @@ class Shards:
                 f"Shards must be of one kind and width, not: {', '.join(found) or 'none'}."
             )
         sizes, blanks, n_values = zip(*described, strict=True)
-        return cls(parts, sizes, blanks[0], sum(n_values), MEMORY_BUDGET)
+        widest = max(blanks, key=lambda blank: blank.dtype.itemsize)
+        return cls(parts, sizes, widest, sum(n_values), MEMORY_BUDGET)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from spherule.engine.decision import first_highest
+from spherule.engine.geometry import COSINE
 from spherule.engine.jit import frozen, kernel, step
-from spherule.engine.lanes import LANES, fill, load, maximum, padded, root, store
+from spherule.engine.lanes import LANES, aligned_zeros, fill, load, maximum, padded, root, store
 from spherule.engine.matrices import Array
 from spherule.engine.rows import Rows
 from spherule.engine.sparse.rows import work_per_row
@@ -21,31 +23,35 @@ from spherule.engine.sparse.table import Csr, Table, add_products, build_table
 from spherule.engine.threads import LEAST_WORK, MOST_WORK, Queue, claim
 
 N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
-LEAST_GAIN = 1e-6  # Float32 noise, for each unit of weight.
+MOST_DRIFT = 1e-3  # Of the cost, were every rounding error at its largest and of one sign.
 
 
 class Mover:
-    """Holds the clusters' sums while rows move between them. `labels` is updated in place."""
+    """Holds the clusters' sums while rows move between them. `labels` is updated in place.
 
-    def __init__(self, rows: Rows, labels: Array, n_clusters: int) -> None:
+    Moves are checked against `sums`, which has the rows' precision until a float32 sum could drift,
+    and then float64. They are proposed from `table`, the same in float32, which is twice as fast.
+    """
+
+    def __init__(self, rows: Rows, labels: Array, n_clusters: int, tol: float) -> None:
         self.rows, self.labels, self.entries = rows, labels, rows.entries()
-        self.work = work_per_row(rows, n_clusters)
+        self.work, self.tol = work_per_row(rows, n_clusters), tol
         self.unit = float(rows.weights.mean())  # Keeps the float32 sums in range.
         self.weights = frozen(rows.weights / self.unit)
-        self.table = build_table(self.entries, rows.n_columns, labels, self.weights, n_clusters)
         self.sizes = np.bincount(labels, minlength=n_clusters)
-        self.squares = np.zeros(n_clusters)
-        _square_sums(self.table, np.zeros(n_clusters), self.squares)
+        self._add_up(rows.geometry.dtype)
+        self._forestall_drift()
 
     @property
     def cost(self) -> float:
-        return self.unit * float(len(self.rows) - np.sqrt(self.squares).sum())
+        return self.unit * max(float(len(self.rows) - np.sqrt(self.squares).sum()), 0.0)
 
     def products(self) -> Array:
         """The inner product of every two clusters' sums."""
-        table = np.zeros((len(self.sizes), self.table.runs.shape[1]), np.float32)
-        _multiply_sums(self.table, table)
-        return table[:, : len(table)].astype(np.float64)
+        table = self._fastest_table()
+        products = np.zeros((len(self.sizes), table.runs.shape[1]), table.runs.dtype)
+        _multiply_sums(table, products)
+        return products[:, : len(products)].astype(np.float64)
 
     def sweep(self) -> int:
         """Offer every row a move, and give the number that moved.
@@ -56,20 +62,45 @@ class Mover:
         n_rows = len(self.rows)
         n_batches = min(N_BATCHES, 1 + n_rows * self.work // (4 * LEAST_WORK))
         size = math.ceil(min(n_rows / n_batches, MOST_WORK / self.work))
-        return sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
+        n_moved = sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
+        self._forestall_drift()
+        return n_moved
+
+    def _add_up(self, dtype: DTypeLike) -> None:
+        n_columns, n_clusters = self.rows.n_columns, len(self.sizes)
+        sums = build_table(self.entries, n_columns, self.labels, self.weights, n_clusters, dtype)
+        self.sums = self.table = sums
+        if sums.runs.dtype != np.float32:
+            self.table = sums._replace(runs=aligned_zeros(sums.runs.shape, np.float32))
+            self.table.runs[:] = sums.runs
+        self.squares = np.zeros(n_clusters)
+        _square_sums(sums, np.zeros(n_clusters), self.squares)
+
+    def _forestall_drift(self) -> None:
+        # Each row that is added in float32 can move the sum by 2 ** -24 of its length.
+        drift = 2.0**-24 * self.unit * (self.sizes * np.sqrt(self.squares)).sum()
+        if self.sums.runs.dtype == np.float32 and drift > MOST_DRIFT * self.cost:
+            self._add_up(np.float64)
+
+    def _fastest_table(self) -> Table:
+        """Float32 serves unless the gains that it hides could reach `tol` of the cost."""
+        hidden = COSINE.resolution * self.unit * len(self.rows)
+        matters = self.rows.geometry.small_angles and hidden >= self.tol * self.cost
+        return self.sums if matters else self.table
 
     def _sweep_batch(self, first: int, size: int) -> int:
+        table = self._fastest_table()
         wishes, n_clusters = np.empty(min(size, len(self.rows) - first), np.int32), len(self.sizes)
-        lengths = np.full(padded(n_clusters), 1e18, np.float32)
+        lengths = np.full(padded(n_clusters), 1e18, table.runs.dtype)
         lengths[:n_clusters] = np.sqrt(self.squares)
-        state = self.entries, self.weights, self.table
+        state = self.entries, self.weights, COSINE.for_dtype(table.runs.dtype).resolution
 
         def prepare(stretch: slice) -> Callable[[Queue], None]:
             rest: Any = first + stretch.start, lengths, n_clusters, wishes[stretch]
-            return lambda queue: _propose(queue, *state, np.empty_like(lengths), *rest)
+            return lambda queue: _propose(queue, *state, table, np.empty_like(lengths), *rest)
 
         self.rows.threads.share(prepare, len(wishes), self.work)
-        return _commit(*state, first, wishes, self.sizes, self.squares)
+        return _commit(*state, self.sums, first, wishes, self.sizes, self.squares, self.table.runs)
 
 
 @step
@@ -84,6 +115,7 @@ def _wish(
     rows: Csr,
     row: int,
     weight: float,
+    least_gain: float,
     table: Table,
     lengths: Any,
     n_clusters: int,
@@ -102,7 +134,7 @@ def _wish(
     for padding in range(n_clusters, len(gains)):
         gains[padding] = -np.inf
     best = min(first_highest(gains), n_clusters - 1)
-    return best if gains[best] > loss + LEAST_GAIN else int(held)
+    return best if gains[best] > loss + least_gain else int(held)
 
 
 @kernel
@@ -110,6 +142,7 @@ def _propose(
     queue: Queue,
     rows: Csr,
     weights: Any,
+    least_gain: float,
     table: Table,
     gains: Any,
     first: int,
@@ -123,13 +156,21 @@ def _propose(
             return
         for row in range(first + start, first + end):
             out_wishes[row - first] = _wish(
-                rows, row, weights[row], table, lengths, n_clusters, gains
+                rows, row, weights[row], least_gain, table, lengths, n_clusters, gains
             )
 
 
 @kernel
 def _commit(
-    rows: Csr, weights: Any, table: Table, first: int, wishes: Any, sizes: Any, squares: Any
+    rows: Csr,
+    weights: Any,
+    least_gain: float,
+    table: Table,
+    first: int,
+    wishes: Any,
+    sizes: Any,
+    squares: Any,
+    out_rounded: Any,
 ) -> int:
     n_moved = 0
     for row in range(first, first + len(wishes)):
@@ -149,13 +190,15 @@ def _commit(
                     with_target += value * table.list_values[entry] * (owner == target)
         weight = weights[row]
         loss = _growth(squares[source], with_source, -weight)
-        if _growth(squares[target], with_target, weight) <= loss + LEAST_GAIN:
+        if _growth(squares[target], with_target, weight) <= loss + least_gain:
             continue
         for at in range(rows.starts[row], rows.starts[row + 1]):
             place = table.places[rows.columns[at]]
             if place >= 0:
                 table.runs[place, source] -= weight * rows.values[at]
                 table.runs[place, target] += weight * rows.values[at]
+                out_rounded[place, source] = table.runs[place, source]
+                out_rounded[place, target] = table.runs[place, target]
         squares[source] = max(squares[source] + weight * (weight - 2 * with_source), 0.0)
         squares[target] = max(squares[target] + weight * (weight + 2 * with_target), 0.0)
         sizes[source] -= 1

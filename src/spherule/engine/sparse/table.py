@@ -7,7 +7,7 @@ A run takes at most `DENSITY` times the room of a list, so memory follows the no
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from spherule.engine.jit import frozen, kernel, step
@@ -42,8 +42,14 @@ class Table(NamedTuple):
 
 
 def build_table(
-    sources: Csr, n_columns: int, owners: NDArray[np.int32], weights: NDArray[Any], n_clusters: int
+    sources: Csr,
+    n_columns: int,
+    owners: NDArray[np.int32],
+    weights: NDArray[Any],
+    n_clusters: int,
+    run_dtype: DTypeLike | None = None,
 ) -> Table:
+    """The runs are summed in `run_dtype`, or else in that of the sources."""
     width, dtype = padded(n_clusters), sources.values.dtype
     counts = np.zeros(n_columns, np.int64)
     _count_columns(sources.columns, counts)
@@ -54,7 +60,7 @@ def build_table(
     table = Table(
         owners,
         places,
-        runs=aligned_zeros((int(common.sum()), width), dtype),
+        runs=aligned_zeros((int(common.sum()), width), dtype if run_dtype is None else run_dtype),
         list_starts=ends,
         list_sources=np.empty(ends[-1], np.uint32),
         list_values=np.empty(ends[-1], dtype),

@@ -1,6 +1,7 @@
 """How kernels are compiled: without the GIL, without allocation, and cached on disk."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,16 +20,19 @@ _OPTIONS: Any = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc
 # Emits LLVM for a call in a kernel. Numba's own annotation miscounts the arguments.
 intrinsic: Any = extending.intrinsic
 
+_CONFIG_LOCK = threading.Lock()  # Numba has one cache folder a process, and imports can overlap.
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    configured = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    folder = Path(configured or Path(__file__).with_name("__pycache__")) / _fingerprint()
-    vars(numba.config)["CACHE_DIR"] = str(folder)
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    finally:
-        vars(numba.config)["CACHE_DIR"] = configured
+    with _CONFIG_LOCK:
+        configured = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+        folder = Path(configured or Path(__file__).with_name("__pycache__")) / _fingerprint()
+        vars(numba.config)["CACHE_DIR"] = str(folder)
+        try:
+            return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        finally:
+            vars(numba.config)["CACHE_DIR"] = configured
 
 
 def step(function: Function) -> Function:

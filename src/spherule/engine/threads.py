@@ -2,8 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -11,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
+from threadpoolctl import LibController, ThreadpoolController
 
 from spherule.engine.jit import intrinsic, step
 from spherule.errors import InvalidOptionError
@@ -40,7 +43,49 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="spherule")
 
 
+class _BlasLimit:
+    """BLAS's thread count belongs to the process, so calls that overlap share one limit on it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders: set[object] = set()
+        self._counts: list[tuple[LibController, int]] = []
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep BLAS on one thread. The last call to leave puts the counts back."""
+        libraries, holder = ThreadpoolController().select(user_api="blas").lib_controllers, object()
+        try:
+            with self._lock:
+                self._holders.add(holder)
+                for library in libraries:
+                    if (count := library.num_threads or 1) > 1:
+                        self._counts.append((library, count))
+                        library.set_num_threads(1)
+            yield
+        finally:
+            with self._lock:
+                self._holders.discard(holder)
+                if not self._holders:
+                    self._restore()
+
+    def after_fork(self) -> None:
+        """The threads that held the limit, or its lock, do not exist in the child."""
+        self._lock, self._holders = threading.Lock(), set()
+        self._restore()
+
+    def _restore(self) -> None:
+        while self._counts:
+            library, count = self._counts.pop()
+            if library.num_threads == 1:  # Or the program has set a count of its own meanwhile.
+                library.set_num_threads(count)
+
+
+_blas_limit = _BlasLimit()
+one_blas_thread = _blas_limit.held
+
 os.register_at_fork(after_in_child=_pool.cache_clear)
+os.register_at_fork(after_in_child=_blas_limit.after_fork)
 
 
 @dataclass(frozen=True)

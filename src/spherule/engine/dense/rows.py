@@ -21,7 +21,7 @@ from spherule.engine.lanes import aligned_zeros, padded
 from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
 from spherule.engine.sparse.table import Csr
-from spherule.engine.threads import Queue, Threads
+from spherule.engine.threads import Queue, Threads, one_blas_thread
 
 STRIP_BYTES = 2**18  # Half of a small level 2 cache.
 READING = 64  # Reading a value from memory takes as long as this many multiply-adds in the tile.
@@ -111,7 +111,7 @@ class DenseRows(Rows):
         if panels:
             self.threads.share(prepare, len(self), work)
         else:
-            with _one_blas_thread():
+            with one_blas_thread():
                 self.threads.map(scan_by_floats, self.threads.blocks(len(self), 4 * work))
         return nearest
 
@@ -185,9 +185,3 @@ def _scan_by_floats(block: Block, targets: Targets, masses: Array, out: Any) -> 
             scores = strip.rows[: len(numbers)] @ targets.normals.T
             np.add(scores, targets.biases, out=strip.bounds[: len(numbers), :n_clusters])
         kernels.choose(block, first, len(numbers), strip, targets, masses, out)
-
-
-def _one_blas_thread() -> Any:
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, spatial
-from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import Centroids
 from spherule.engine.insights.hierarchy import require_few_clusters
@@ -18,6 +17,7 @@ from spherule.engine.insights.members import (
 )
 from spherule.engine.matrices import Matrix
 from spherule.engine.merging import separations
+from spherule.engine.threads import one_blas_thread
 
 Points = NDArray[np.floating[Any]]
 
@@ -45,7 +45,7 @@ def place_discs(
     require_few_clusters(len(centroids), "map")
     rng = np.random.default_rng(random_state)
     radii = np.sqrt(COVERED_AREA / np.pi * sizes / max(sizes.sum(), 1))
-    with threadpool_limits(1, "blas"):  # These products are too thin to share.
+    with one_blas_thread():  # These products are too thin to share.
         centres = _embed(separations(centroids.inner, centroids.space.geometry), rng)
     centres = _nudge_apart(centres / (abs(centres).max() or 1), radii)
     centres -= ((centres - radii[:, None]).min(axis=0) + (centres + radii[:, None]).max(axis=0)) / 2

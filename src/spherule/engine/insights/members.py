@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from threadpoolctl import threadpool_limits
 
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
 from spherule.engine.matrices import Matrix, row_products
 from spherule.engine.merging import products
+from spherule.engine.threads import one_blas_thread
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Labels = NDArray[np.integer[Any]]
@@ -122,7 +122,7 @@ def nearest_clusters(
     wanted = np.arange(len(centroids)) if clusters is None else np.array(clusters)
     for own in np.array_split(wanted, 1 + len(wanted) * len(centroids) // BLOCK_VALUES):
         bases = np.reshape(geometry.bases(points[own]), (-1, 1))
-        with threadpool_limits(1, "blas"):  # These products are too thin to share.
+        with one_blas_thread():  # These products are too thin to share.
             table = (bases - products(points[own], normals) - biases).clip(min=0)
         table[np.arange(len(own)), own] = np.inf
         some = np.argpartition(table, n_nearest)[:, :n_nearest]

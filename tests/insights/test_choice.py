@@ -80,6 +80,16 @@ def test_the_cap_holds_and_flags_exactly_the_moved_rows(kind):
     assert model.inertia_ == pytest.approx(own.sum(), rel=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*all zeros")
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_rows_of_zeros_need_no_room_under_a_cap_but_rows_without_weight_do(kind):
+    rows, weights = kind(np.pad(lopsided(), [(20, 0), (0, 0)])), np.arange(120) % 2
+    model = SphericalKMeans(4, max_cluster_size=25, random_state=0).fit(rows, sample_weight=weights)
+    assert np.bincount(model.labels_ + 1).tolist() == [20, 25, 25, 25, 25]
+    with pytest.raises(InvalidOptionError, match="there are 100"):
+        SphericalKMeans(4, max_cluster_size=24).fit(rows, sample_weight=weights)
+
+
 def test_a_cap_that_cannot_hold_the_rows_is_refused():
     with pytest.raises(InvalidOptionError, match="Raise it to 25"):
         SphericalKMeans(4, max_cluster_size=20).fit(lopsided())

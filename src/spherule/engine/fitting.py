@@ -17,7 +17,14 @@ from spherule.engine.matrices import Matrix, of_same_kind
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.oversights import overlooks_a_group
-from spherule.engine.plan import check_fit, require_seedable, resolve, second_try
+from spherule.engine.plan import (
+    check_fit,
+    check_room,
+    check_shape,
+    require_seedable,
+    resolve,
+    second_try,
+)
 from spherule.engine.refinement import REFINERS
 from spherule.engine.refinement.attempt import Attempt
 from spherule.engine.rows import Rows
@@ -74,12 +81,14 @@ def fit(
     matrix = tidy_or_sharded(matrix, threads)
     starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
     n_rows, n_columns = matrix.shape
-    check_fit(
+    check_shape(
         n_rows, n_columns, options, matrix.size if sparse.issparse(sample_of(matrix)) else None
     )
     space = Space.around(matrix, options.metric, threads, *starts)
     everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
-    rows = counted_rows(everything)[0]
+    rows, left_out = counted_rows(everything)
+    if options.max_cluster_size:
+        check_room(_n_labelled(everything, left_out), options)
     if starts:
         options, start = _adopt_start(space.rows(starts[0], threads), options)
     n_clusters, scores = choose_n_clusters(rows, options, monitor)
@@ -151,6 +160,12 @@ def choose_seeds(
     require_seedable(rows, init)
     seeds = SEEDERS[init](rows, plan.n_clusters, plan, np.random.default_rng(random_state))
     return seeds + np.searchsorted(left_out - np.arange(len(left_out)), seeds, "right")
+
+
+def _n_labelled(rows: Rows, left_out: NDArray[np.int64]) -> int:
+    """A row without weight gets a cluster, but a row without direction does not."""
+    n_zeros = np.count_nonzero(rows.take(left_out).lengths() == 0) if rows.geometry.unit_rows else 0
+    return len(rows) - int(n_zeros)
 
 
 def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:

@@ -23,7 +23,13 @@ SHARDED_INITS = ("mcmc", "random")
 def check_fit(
     n_rows: int, n_columns: int, options: FitOptions, n_values: int | None = None
 ) -> None:
-    """Raise if rows of this shape cannot be fitted. `n_values` counts the non-zeros of CSR rows."""
+    """Raise if rows of this shape cannot be fitted, were each of them to get a cluster."""
+    check_shape(n_rows, n_columns, options, n_values)
+    check_room(n_rows, options)
+
+
+def check_shape(n_rows: int, n_columns: int, options: FitOptions, n_values: int | None) -> None:
+    """`n_values` counts the non-zeros of CSR rows."""
     _check_combination(options)
     n_clusters = 1 if options.n_clusters == "auto" else options.n_clusters
     if n_rows < n_clusters:
@@ -31,18 +37,21 @@ def check_fit(
             f"n_clusters={n_clusters} needs at least as many rows, but there are only {n_rows} "
             f"(n_samples={n_rows}). Add rows or lower n_clusters."
         )
-    cap = options.max_cluster_size
-    if cap and options.n_clusters != "auto" and n_clusters * cap < n_rows:
-        raise InvalidOptionError(
-            f"{n_clusters} clusters of max_cluster_size={cap} hold {n_clusters * cap} rows, but "
-            f"there are {n_rows}. Raise it to {math.ceil(n_rows / n_clusters)}, or add clusters."
-        )
     n_centroid_values = min(n_clusters * n_columns, n_values or math.inf)
     needed = BYTES_PER_CENTROID_VALUE * n_centroid_values
     if needed > 2**28 and needed > (present := psutil.virtual_memory().total):
         raise LimitExceededError(
             f"{n_clusters:,} clusters of {n_rows:,} x {n_columns:,} rows need about "
             f"{needed / 1e9:,.1f} GB, but this machine has {present / 1e9:,.1f}. Lower n_clusters."
+        )
+
+
+def check_room(n_rows: int, options: FitOptions) -> None:
+    n_clusters, cap = options.n_clusters, options.max_cluster_size
+    if cap and n_clusters != "auto" and n_clusters * cap < n_rows:
+        raise InvalidOptionError(
+            f"{n_clusters} clusters of max_cluster_size={cap} hold {n_clusters * cap} rows, but "
+            f"there are {n_rows}. Raise it to {math.ceil(n_rows / n_clusters)}, or add clusters."
         )
 
 

@@ -147,11 +147,11 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     @property
     def cluster_centers_(self) -> Any:
-        """One centroid a row. `centroids_.vectors` has those of sparse rows as CSR."""
+        """A copy of the centroids, one a row. `centroids_.vectors` has sparse ones as CSR."""
         vectors = self._fitted.vectors
         if sparse.issparse(vectors) and np.prod(vectors.shape) <= MAX_DENSE_CENTRES:
             return vectors.toarray()
-        return vectors
+        return vectors.copy()
 
     @property
     def _fitted(self) -> engine.Centroids:

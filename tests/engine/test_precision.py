@@ -87,6 +87,12 @@ def test_streams_refits_and_stored_centroids_keep_the_precision(kind):
         assert_array_equal(stored.assign(kind(later)).similarities, model.similarities_)
 
 
+def test_a_caller_may_change_the_centroids_that_it_is_given():
+    model = SphericalKMeans(1).fit([[3.0, 4.0]])
+    np.asarray(model.cluster_centers_, np.float64)[:] = 0
+    assert_allclose(model.cluster_centers_, [[0.6, 0.8]])
+
+
 def test_one_float64_shard_or_batch_makes_the_model_float64():
     rows = np.random.default_rng(0).random((40, 3))
     single = SphericalKMeans(2, random_state=0).fit(np.float32(rows))

@@ -40,7 +40,7 @@ def cohesions(labels: Labels, values: NDArray[Any], n_clusters: int) -> NDArray[
 def rounding_error(similarity: float, dtype: DTypeLike) -> float:
     """How far apart equal rows' similarities may lie. Near 1, float64 has digits to spare."""
     cost = min(abs(similarity), abs(1 - similarity))
-    single, own = (float(np.finfo(each).eps) for each in (np.float32, np.dtype(dtype)))
+    single, own = float(np.finfo(np.float32).eps), float(np.spacing(np.ones((), dtype)))
     return 4 * max(single * cost, own * abs(similarity))
 
 

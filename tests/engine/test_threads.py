@@ -3,9 +3,11 @@
 import os
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from spherule.engine.insights import similar_pairs
 from spherule.engine.threads import one_blas_thread
 
 
@@ -50,3 +52,15 @@ def test_a_child_that_is_forked_during_a_call_has_the_count_back():
         if not (child := os.fork()):
             os._exit(counts() != {3})
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_search_for_pairs_may_begin_before_another_call_and_end_during_it():
+    with ExitStack() as other:
+
+        def heartbeat():
+            if counts() == {1}:
+                other.enter_context(one_blas_thread())
+
+        similar_pairs(np.eye(3, dtype=np.float32), heartbeat=heartbeat)
+        assert counts() == {1}
+    assert counts() == {3}

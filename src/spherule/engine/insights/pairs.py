@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from spherule.engine.insights.joins import Task, dense_tasks, sparse_tasks
 from spherule.engine.insights.members import RowNumbers
 from spherule.engine.insights.quality import directions
 from spherule.engine.matrices import Matrix
 from spherule.engine.rows import Rows
-from spherule.engine.threads import Threads
+from spherule.engine.threads import Threads, one_blas_thread
 from spherule.errors import InvalidOptionError, LimitExceededError
 
 DUPLICATE_THRESHOLD = 0.95
@@ -86,7 +85,7 @@ def find_pairs(rows: Rows, threshold: float, max_pairs: int) -> Pairs:
                 raise refusal
 
     bar = min(threshold, HIGHEST_BAR)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         tasks = (sparse_tasks if rows.is_sparse else dense_tasks)(rows, bar) if len(rows) else []
         rows.threads.map(collect, tasks)
     earlier, later, similarities = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))

@@ -128,6 +128,8 @@ def test_insights_tell_nearby_places_apart():
     assert insights.silhouette.mean > 0.99
     assert not insights.drift(places(200, seed=1)[0]).drifted
     assert "similarity" in insights.drift(places(200, scatter=0.05, seed=1)[0]).signs
+    assert 0.03 < insights.outliers(places(200, seed=1)[0]).mean() < 0.07
+    assert insights.outliers(places(400)[0]).mean() > 0.5
 
 
 def test_centred_rows_keep_small_angles_apart_in_an_index():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spherule.engine.centroids import Centroids
 from spherule.engine.inputs import tidy, tidy_weights
-from spherule.engine.insights.members import Labels, require_one_each
+from spherule.engine.insights.members import Labels, require_one_each, rounding_error
 from spherule.engine.matrices import Matrix, with_values
 from spherule.errors import InvalidOptionError, TooFewRowsError
 
@@ -31,7 +31,7 @@ class Baseline(NamedTuple):
         if rate == 0:
             return -math.inf
         quantile = float(np.quantile(self.similarities, rate, method="weibull"))
-        return quantile - 4 * float(np.finfo(np.float32).eps) * abs(quantile)
+        return quantile - rounding_error(quantile, self.similarities.dtype)
 
     def outliers(
         self, labels: Labels, similarities: NDArray[Any], rate: float = OUTLIER_RATE

@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import numpy as np
@@ -83,6 +84,38 @@ def test_30_000_rows_that_are_all_alike_fit_in_little_memory(kind):
     tracemalloc.stop()
     assert found.kept.tolist() == [0] * 29_999
     assert peak < 256 * 2**20
+
+
+def cone(n_rows, cosine, seed=0):
+    """Unrelated rows that have about this cosine to each other."""
+    own = unit(np.random.default_rng(seed).normal(size=(n_rows, 128)))
+    return np.hstack([np.full((n_rows, 1), cosine**0.5), own * (1 - cosine) ** 0.5])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("cosine", "n_rows"), [(0.94, 500), (0.97, 2000), (0.99, 30)])
+@pytest.mark.parametrize("n_copies", [0, 3000])
+def test_a_usual_cosine_is_refused_with_a_threshold_that_works(kind, cosine, n_rows, n_copies):
+    distinct = cone(n_rows, cosine)
+    rows = KINDS[kind](np.vstack([distinct, distinct[np.arange(n_copies) % 25]]))
+    with pytest.raises(LimitExceededError, match=f"is {cosine:.3f}") as refusal:
+        duplicate_groups(rows)
+    offered = float(re.findall(r"0\.\d+", str(refusal.value))[-1])
+    assert sorted(duplicate_groups(rows, offered).dropped) == [*range(n_rows, n_rows + n_copies)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "n_kept"),
+    [
+        (cone(5, 0.97), 1),
+        (cone(500, 0.9995), 1),
+        (np.vstack([cone(450, 0.98), cone(50, 0, seed=1)]), 51),
+        (np.tile(cone(200, 0.9), (2, 1)), 200),
+    ],
+    ids=["tiny", "all copies", "mostly loose copies", "a cone that the threshold clears"],
+)
+def test_real_copies_are_not_taken_for_a_narrow_cone(rows, n_kept):
+    assert duplicate_groups(rows).survivors(len(rows)).sum() == n_kept
 
 
 def test_too_many_pairs_and_a_bad_threshold_are_refused():

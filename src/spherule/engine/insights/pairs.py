@@ -1,7 +1,7 @@
 """Finds the pairs of rows whose cosine reaches a threshold, without comparing every two."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,19 @@ class Pairs(NamedTuple):
 
 
 class TooManyPairsError(LimitExceededError):
-    pass
+    @classmethod
+    def at(cls, threshold: float, max_pairs: int) -> Self:
+        return cls(
+            f"More than {max_pairs:,} pairs have a similarity of {threshold} or more. Raise the "
+            "threshold, or ask for groups instead of pairs."
+        )
+
+
+def require_threshold(threshold: float) -> None:
+    if not 0 < threshold <= 1:
+        raise InvalidOptionError(
+            f"threshold={threshold} is not valid. Give a similarity above 0, to 1."
+        )
 
 
 def similar_pairs(
@@ -57,10 +69,7 @@ def comparable_rows(
     heartbeat: Callable[[], None],
 ) -> tuple[Rows, RowNumbers]:
     """The rows that have a direction and pass the mask, and their numbers."""
-    if not 0 < threshold <= 1:
-        raise InvalidOptionError(
-            f"threshold={threshold} is not valid. Give a cosine above 0, to 1."
-        )
+    require_threshold(threshold)
     rows, usable = directions(matrix, Threads(n_threads, heartbeat))
     if mask is not None and len(mask) != len(rows):
         raise InvalidOptionError(f"The mask has {len(mask)} entries for {len(rows)} rows.")
@@ -71,11 +80,7 @@ def comparable_rows(
 def find_pairs(rows: Rows, threshold: float, max_pairs: int) -> Pairs:
     parts = [Pairs(np.arange(0), np.arange(0), np.empty(0, np.float32))]
     counts: list[int] = []
-
-    refusal = TooManyPairsError(
-        f"More than {max_pairs:,} pairs have a cosine of {threshold} or more. Raise the threshold, "
-        "or ask for groups instead of pairs."
-    )
+    refusal = TooManyPairsError.at(threshold, max_pairs)
 
     def collect(task: Task) -> None:
         for found in task():

@@ -18,6 +18,7 @@ from sklearn.metrics import normalized_mutual_info_score
 from threadpoolctl import threadpool_limits
 
 from spherule import SphericalKMeans, TextVectorizer
+from spherule.copies import text_duplicates
 from spherule.engine import insights
 from spherule.engine.threads import Threads
 from spherule.insights import Insights
@@ -200,6 +201,20 @@ def duplicates(names):
     return met
 
 
+def copies(names):
+    """Duplicates among texts, and among reports that fill a title into one long form."""
+    titles = datasets.texts("stackexchange-titles")[:100_000]
+    form = " ".join(titles[-30:])
+    made = {"titles": titles, "forms": [f"{form} {title} {form}" for title in titles]}
+    text_duplicates([as_arrow(titles[:10])], 0.95)
+    for name in names or [*made, "20newsgroups"]:
+        texts = as_arrow(made.get(name) or datasets.texts(name))
+        for threshold in (0.95, 0.9):
+            found, seconds = timed(text_duplicates, [texts], threshold)
+            print(f"{name} at {threshold}: {len(found.kept):,} of {len(texts):,}, {seconds:.2f} s")
+    return True
+
+
 def scale(_names):
     """Each insight on 1,000 clusters, at two sizes."""
     rows, smooth = datasets.mixture(1_000_000, 64, 3000, 1.0), True
@@ -243,7 +258,7 @@ def labels(names):
     return True
 
 
-PARTS = auto, mixtures, outliers, refits, drift, duplicates, scale, maps, labels
+PARTS = auto, mixtures, outliers, refits, drift, duplicates, copies, scale, maps, labels
 
 if __name__ == "__main__":
     fitted(datasets.mixture(5000, 8, 3, 0.1), "auto")  # Loads the kernels.

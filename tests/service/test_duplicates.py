@@ -60,3 +60,40 @@ def test_a_crowd_of_copies_is_one_group_but_too_many_pairs(service):
     path = f"{model}/duplicates?pairs=true"
     assert service.wait(service.http.get(path).json())["error"]["code"] == "limit_exceeded"
     assert_problem(service.http.get(path), 422, "limit_exceeded", "groups instead")
+
+
+def test_texts_are_judged_by_every_word_before_and_after_a_delete(service):
+    form = "Tell us what went wrong with the parcel and what we should do about it. " * 20
+    answers = ["please cancel", "please do not cancel", "Please, cancel!", "please cancle"]
+    texts = [*(form + answer for answer in answers), "it is", "It is.", "invoice 1", "invoice 2"]
+    model = service.fit(documents=texts, n_clusters=2)
+    assert groups(service, model) == {"0": ["2", "3"], "4": ["5"]}
+
+    service.post(f"{corpus_of(service, model)}/delete", ids=[0])
+    regrouped = service.get(f"{model}/duplicates")["items"]
+    assert regrouped == computed(service, f"{model}/duplicates", threshold=0.951)
+    assert groups(service, model) == {"2": ["3"], "4": ["5"]}
+
+
+def test_texts_that_came_with_vectors_are_compared_by_those(service):
+    texts, vectors = ["tea", "tea", "coffee"], [[1, 0], [0, 1], [1, 0]]
+    documents = [{"text": text, "vector": row} for text, row in zip(texts, vectors, strict=True)]
+    assert groups(service, service.fit(documents=documents, n_clusters=2)) == {"0": ["2"]}
+
+
+def test_a_threshold_that_unrelated_vectors_reach_is_refused_once_and_for_all(service):
+    rows = 1 + np.random.default_rng(0).normal(0, 0.176, (300, 128)).astype(np.float32)
+    model = service.fit(corpus=service.upload(npy(rows), NPY)["id"], n_clusters=2)
+    path = f"{model}/assignments?dedup=0.95"
+    assert service.wait(service.http.get(path).json())["status"] == "failed"
+    assert_problem(service.http.get(path), 422, "limit_exceeded", "is 0.970")
+    assert groups(service, model, threshold=0.998) == {}
+
+
+def test_a_group_whose_kept_vector_is_deleted_is_not_taken_for_a_narrow_cone(service):
+    rng = np.random.default_rng(0)
+    rows = np.vstack([1 + rng.normal(0, 0.15, (40, 512)), rng.normal(size=(40, 512))])
+    model = service.fit(corpus=service.upload(npy(rows), NPY)["id"], n_clusters=2)
+    assert len(groups(service, model, threshold=0.96)["0"]) == 39
+    service.post(f"{corpus_of(service, model)}/delete", ids=[0])
+    assert len(groups(service, model, threshold=0.96)["1"]) == 38

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from spherule import copies
 from spherule.engine import insights
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.service import blocks
@@ -21,14 +22,31 @@ def compare(
     rows: RowNumbers | None = None,
     heartbeat: Callable[[], None] = lambda: None,
 ) -> Duplicates | Pairs:
-    """The groups or the pairs among some ascending live rows, or all of them."""
-    rows = features.snapshot.live_from(0) if rows is None else rows
+    """The groups or the pairs among some ascending live rows, or all of them.
+
+    Texts are compared by their words, whatever their features, unless they came with vectors.
+    """
+    snapshot, is_whole = features.snapshot, rows is None
+    rows = snapshot.live_from(0) if rows is None else rows
     kind = Pairs if asked.pairs else Duplicates
     if not len(rows):
         return kind(NO_ROWS, NO_ROWS, np.empty(0, np.float32))
-    find = insights.similar_pairs if asked.pairs else insights.duplicate_groups
-    matrix = blocks.take(features.blocks, rows)
-    earlier, later, similarities = find(matrix, asked.threshold, heartbeat=heartbeat)
+    found: Duplicates | Pairs
+    if features.record.is_of_texts:
+        size = snapshot.texts_per_batch
+        texts = (snapshot.texts_at(rows[at : at + size]) for at in range(0, len(rows), size))
+        find = copies.text_pairs if asked.pairs else copies.text_duplicates
+        found = find(texts, asked.threshold, heartbeat)
+    elif asked.pairs:
+        matrix = blocks.take(features.blocks, rows)
+        found = insights.similar_pairs(matrix, asked.threshold, heartbeat=heartbeat)
+    else:
+        matrix = blocks.take(features.blocks, rows)
+        # The members of a group are all alike, so only the whole corpus shows what is usual.
+        found = insights.duplicate_groups(
+            matrix, asked.threshold, check_threshold=is_whole, heartbeat=heartbeat
+        )
+    earlier, later, similarities = found
     return kind(rows[earlier], rows[later], similarities)
 
 

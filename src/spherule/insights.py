@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from spherule import copies
 from spherule.engine import insights
 from spherule.engine.inputs import tidy
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
@@ -38,8 +39,8 @@ class Cluster(NamedTuple):
 class Insights:
     """A fitted estimator together with the rows that it was fitted on.
 
-    `texts` give the clusters their labels. If a `TextVectorizer` made the rows, pass it as well.
-    Each result is computed when it is first asked for.
+    `texts` give the clusters their labels, and decide what is a duplicate. If a `TextVectorizer`
+    made the rows, pass it as well. Each result is computed when it is first asked for.
     """
 
     model: SphericalKMeans | BregmanKMeans
@@ -149,11 +150,15 @@ class Insights:
         )
 
     def duplicates(self, threshold: float = DUPLICATE_THRESHOLD) -> insights.Duplicates:
-        """Rows that are within this cosine of an earlier, kept row."""
+        """Rows this similar to an earlier, kept one: by their `texts`, or else by cosine."""
+        if self.texts is not None:
+            return copies.text_duplicates([as_arrow(self.texts)], threshold)
         return insights.duplicate_groups(self.rows, threshold, n_threads=self.model.n_threads)
 
     def pairs(self, threshold: float = DUPLICATE_THRESHOLD) -> insights.Pairs:
-        """The pairs of rows that are within this cosine of each other."""
+        """The pairs of rows that are this similar: by their `texts`, or else by cosine."""
+        if self.texts is not None:
+            return copies.text_pairs([as_arrow(self.texts)], threshold)
         return insights.similar_pairs(self.rows, threshold, n_threads=self.model.n_threads)
 
     def sample(
@@ -164,7 +169,7 @@ class Insights:
         dedup: float | None = None,
         random_state: int = 0,
     ) -> NDArray[np.int64]:
-        """Row numbers from across the clusters. `dedup` leaves out duplicates at that cosine."""
+        """Row numbers from across the clusters. `dedup` leaves out the `duplicates` at it."""
         labels = self.model.labels_.copy()
         if dedup is not None:
             labels[self.duplicates(dedup).dropped] = -1

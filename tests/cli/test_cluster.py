@@ -127,7 +127,7 @@ def test_a_refit_inherits_what_is_not_typed(spherule, service):
         (["in.csv", "-k", "many"], "--n-clusters='many' is not valid"),
         (["in.csv", "-k", 99], "99"),
         (["in.csv", "--text-field", "id_field"], "--text-field names 'id_field'"),
-        (["in.csv", "--dedup", 95], "cosine"),
+        (["in.csv", "--dedup", 95], "similarity"),
         (["in.csv", "--output", "out.xls"], ".parquet"),
         (["in.csv", "--output", "absent/out.csv"], "no folder absent"),
         (["in.csv", "--output", "./in.csv"], "is the input"),

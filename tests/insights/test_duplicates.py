@@ -129,3 +129,10 @@ def test_a_sample_can_leave_duplicates_out():
     rows = np.repeat(np.eye(4), 10, axis=0)
     found = Insights(SphericalKMeans(2, random_state=0).fit(rows), rows)
     assert found.sample(20, dedup=0.95).tolist() == [0, 10, 20, 30]
+
+
+def test_texts_decide_where_there_are_any():
+    rows, texts = np.eye(2)[[0, 0, 1]], ["cancel it", "do not cancel it", "Cancel it!"]
+    found = Insights(SphericalKMeans(2, random_state=0).fit(rows), rows, texts=texts)
+    assert found.sample(3, dedup=0.95).tolist() == [0, 1]
+    assert as_set(found.pairs()) == {(0, 2)}

@@ -191,7 +191,7 @@ def test_refusals_name_their_cause(service, model, path, status, code, mentionin
 
 
 @pytest.mark.parametrize(
-    "documents", [[*TICKETS, TICKETS[0], "!!!"], unit(random_rows(6, 3)).tolist() * 2]
+    "documents", [[*TICKETS, TICKETS[0]["text"], "!!!"], unit(random_rows(6, 3)).tolist() * 2]
 )
 def test_a_local_model_gives_the_replies_of_the_service(service, documents):
     served = service.fit(documents=documents, n_clusters=2)

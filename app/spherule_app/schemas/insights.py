@@ -33,7 +33,7 @@ class DuplicatesQuery(DocumentsQuery):
 
 class MembersQuery(DocumentsQuery):
     dedup: Cosine | None = None
-    """Leave out the duplicates at this cosine, and keep the earliest of each group."""
+    """Leave out the duplicates at this similarity, and keep the earliest of each group."""
 
 
 class AssignmentsQuery(MembersQuery):

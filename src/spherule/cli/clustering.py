@@ -34,7 +34,7 @@ def cluster(
         str | None, typer.Option("--url", metavar="URL", help="Fit in this service, and keep it.")
     ] = None,
     dedup: Annotated[
-        float | None, _option("COSINE", "Leave near-duplicates out of --output.")
+        float | None, _option("THRESHOLD", "Leave near-duplicates out of --output.")
     ] = None,
     sample: Annotated[
         int | None, _option("N", "Keep N rows in --output, from all clusters alike.", min=1)
@@ -55,7 +55,7 @@ def cluster(
     if not (file.is_file() or file.is_dir()):
         raise InvalidOptionError(f"{file} is a pipe or a device. Save it as a file first.")
     if dedup is not None and not 0 < dedup <= 1:
-        raise InvalidOptionError("--dedup is a cosine above 0 and up to 1, such as 0.95.")
+        raise InvalidOptionError("--dedup is a similarity above 0 and up to 1, such as 0.95.")
     outputs.require_writable(file, output, report)
 
     model = _fit(file, fields, fit_options, url)

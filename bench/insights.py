@@ -31,6 +31,8 @@ LABELLED = (
     "ja-livedoor de-10kgnad-test banking77+ clinc150+ wordnet-glosses+"
 )
 PRODUCTION = "bbc-text 20newsgroups stackoverflow20k banking77 banking77+ clinc150+"
+DOMAINS = "banking77 clinc150 stackoverflow20k agnews-test"
+N_UNRELATED = 5000
 
 
 def timed(work, *arguments, **options):
@@ -124,12 +126,40 @@ def outliers(names):
         labels, similarities = found.model.centroids_.assign(rows)
         naive = np.mean((similarities < np.quantile(found.model.similarities_, 0.05))[labels >= 0])
         share = found.outliers(rows).mean()
-        met &= 0.035 <= share <= 0.065
+        # A small corpus has too few unseen documents to measure the share that closely.
+        met &= abs(share - 0.05) <= max(0.015, 3 * np.sqrt(0.05 * 0.95 / rows.shape[0]))
         print(f"{name:18} flags {share:.1%} (fitted rows' quantile: {naive:.1%}), {seconds:.2f} s")
         if "oos" in classes:
             caught = found.outliers(to_rows(documents[classes == "oos"])).mean()
             met &= caught >= 0.8 or not name.endswith("+")
             print(f"{'':18} and {caught:.1%} of the out-of-scope queries")
+    return met
+
+
+def unrelated(names):
+    """The outliers among a corpus's unseen third, and among the texts of other corpora."""
+    met, (queries, intents, _) = True, corpus("clinc150")
+    others = {
+        name: corpus(name)[0][:N_UNRELATED]
+        for name in ("stackexchange-titles", "stackoverflow20k", "agnews-test")
+    } | {"out of scope": queries[intents == "oos"]}
+    for name in names or DOMAINS.split():
+        texts, classes, n_classes = corpus(name)
+        ordinary = texts[classes != "oos"]
+        n_fitted = len(ordinary) * 2 // 3
+        for n_clusters in ("auto", n_classes - ("oos" in classes)):
+            found, to_rows = trained(ordinary[:n_fitted], n_clusters)
+            unseen = found.outliers(to_rows(ordinary[n_fitted:])).mean()
+            shares = {
+                other: found.outliers(to_rows(some)).mean()
+                for other, some in others.items()
+                if other != name
+            }
+            met &= 0.035 <= unseen <= 0.065
+            if name == "banking77":
+                met &= all(shares[other] >= 0.95 for other in shares if other != "out of scope")
+            listed = ", ".join(f"{other} {share:.1%}" for other, share in shares.items())
+            print(f"{name:16} k={n_clusters:<4} unseen {unseen:.1%}, {listed}")
     return met
 
 
@@ -246,7 +276,7 @@ def labels(names):
         model = fitted(rows, min(n_classes, 20))
         topics, seconds = timed(
             describe_topics,
-            rows,
+            vectorizer.split(rows)[0],
             model.labels_,
             model.n_clusters_,
             vectorizer.vocabulary_,
@@ -258,7 +288,7 @@ def labels(names):
     return True
 
 
-PARTS = auto, mixtures, outliers, refits, drift, duplicates, copies, scale, maps, labels
+PARTS = auto, mixtures, outliers, unrelated, refits, drift, duplicates, copies, scale, maps, labels
 
 if __name__ == "__main__":
     fitted(datasets.mixture(5000, 8, 3, 0.1), "auto")  # Loads the kernels.

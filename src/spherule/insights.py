@@ -12,9 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from spherule import copies
 from spherule.engine import insights
+from spherule.engine.centroids import Assignment
 from spherule.engine.inputs import tidy
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
+from spherule.engine.sharded.shards import per_row, tidy_or_sharded
+from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, NoTermsError
 from spherule.estimators import BregmanKMeans, SphericalKMeans
 from spherule.text import Texts, Vocabulary
@@ -40,7 +43,8 @@ class Insights:
     """A fitted estimator together with the rows that it was fitted on.
 
     `texts` give the clusters their labels, and decide what is a duplicate. If a `TextVectorizer`
-    made the rows, pass it as well. Each result is computed when it is first asked for.
+    made the rows, pass it as well: the words that it does not know then count against a new text
+    in `outliers` and `drift`. Each result is computed when it is first asked for.
     """
 
     model: SphericalKMeans | BregmanKMeans
@@ -113,19 +117,18 @@ class Insights:
             self.model.labels_,
             weights=self.sample_weight,
             learned_columns=self.vectorizer is not None,
+            unknown=self._unknown(self.rows),
             n_threads=self.model.n_threads,
         )
 
     def outliers(self, new_rows: Any, outlier_rate: float = OUTLIER_RATE) -> NDArray[np.bool_]:
         """Which new rows fit no cluster. About `outlier_rate` of ordinary ones are flagged too."""
-        assigned = self.model.centroids_.assign(new_rows, self.model.n_threads)
-        return self.baseline.outliers(*assigned, outlier_rate)
+        return self.baseline.outliers(*self._assign(new_rows), outlier_rate)
 
     def drift(self, new_rows: Any, outlier_rate: float = OUTLIER_RATE) -> insights.Drift:
         """How later rows compare with the fitted ones in similarity, outliers and shares."""
-        assigned = self.model.centroids_.assign(new_rows, self.model.n_threads)
         return insights.measure_drift(
-            self.baseline, *assigned, self.model.n_clusters_, outlier_rate
+            self.baseline, *self._assign(new_rows), self.model.n_clusters_, outlier_rate
         )
 
     def refit(
@@ -144,6 +147,7 @@ class Insights:
                 raise InvalidOptionError("Pass the vectorizer that made the new rows, too.")
             places = {stem: column for column, stem in enumerate(vectorizer.vocabulary_.stems)}
             columns = [places.get(stem, -1) for stem in self.vectorizer.vocabulary_.stems]
+            columns += [-1] * (self.rows.shape[1] - len(columns))  # That of the unknown words.
         model = self.model.refit(rows, sample_weight, columns, **params)
         return type(self)(
             model, rows, texts=texts, vectorizer=vectorizer, sample_weight=sample_weight
@@ -190,12 +194,26 @@ class Insights:
         model = self.model
         return insights.draw_map(model.centroids_, self.rows, model.labels_, n_rows, random_state)
 
+    def _unknown(self, rows: Any) -> insights.UnknownWords | None:
+        if self.vectorizer is None:
+            return None
+        vectorizer, threads = self.vectorizer, Threads(self.model.n_threads)
+        rows = tidy_or_sharded(rows, threads)
+        [shares] = per_row(rows, lambda part: vectorizer.split(part)[1:], threads.heartbeat)
+        return insights.UnknownWords(shares, vectorizer.vocabulary_.unknown_weight)
+
+    def _assign(self, new_rows: Any) -> Assignment:
+        centroids = self.model.centroids_
+        labels, similarities = centroids.assign(new_rows, self.model.n_threads)
+        if unknown := self._unknown(new_rows):
+            similarities = unknown.discount(centroids, similarities)
+        return Assignment(labels, similarities)
+
     def _topics(self) -> list[Topic]:
         labels, n_clusters = self.model.labels_, self.model.n_clusters_
         if self.vectorizer is not None:
-            return describe_topics(
-                self.rows, labels, n_clusters, self.vectorizer.vocabulary_, self.texts
-            )
+            vocabulary, rows = self.vectorizer.vocabulary_, self.vectorizer.split(self.rows)[0]
+            return describe_topics(rows, labels, n_clusters, vocabulary, self.texts)
         if self.texts is not None:
             with suppress(NoTermsError):
                 vocabulary, rows = Vocabulary.fit(self.texts)

@@ -1,5 +1,12 @@
-"""Learn which terms a corpus uses, and turn texts into unit tf-idf rows over them."""
+"""Learn which terms a corpus uses, and turn texts into unit tf-idf rows.
 
+Topics are made of the terms alone. A text's whole row goes on after their columns: each unknown
+word, one that is neither a term nor a stop word, has the column of its hash. So it can be searched
+for, though the vocabulary does not hold it.
+"""
+
+import math
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +22,17 @@ from spherule.errors import NoTermsError, UnknownVersionError
 from spherule.text.languages import Language, fillers, fold
 from spherule.text.words import Texts, are_pieces, as_arrow, count_words, merge_columns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Hashes lie between these two, so stored rows depend on both.
 MAX_TERMS = 1 << 19
+N_WHOLE_COLUMNS = 2**31 - 2  # The most that the engine takes.
 # In a smaller corpus, too many texts have nothing but words that no other text uses.
 MIN_TEXTS_TO_DROP_RARE = 1000
 # Each raises the agreement with human labels in bench/text.py.
 IDF_POWER = 1.25
 WEAK_TERM_WEIGHT = 0.5
 PIECE_WEIGHT = 0.7
+MAX_UNKNOWN_WEIGHT = 4.0  # More flags hardly any more unrelated texts in bench/insights.py.
 
 Targets = NDArray[np.int32]
 """For each spelling, the number of its stem, or -1."""
@@ -37,10 +47,16 @@ class Vocabulary:
     terms: list[str]
     """Each column's most common spelling."""
     idf: NDArray[np.float32]
+    n_texts: int = 0
+    """That it was learned from. One of format 1 has 0, and ignores unknown words."""
+    unknown_weight: float = 0.0
+    """How many times its tf-idf weight an unknown word counts against a similarity."""
 
     @classmethod
-    def fit(cls, texts: Texts, language: str = "auto") -> tuple[Self, csr_array]:
-        """Give the vocabulary and the texts' rows. A text with no term has a zero row."""
+    def fit(
+        cls, texts: Texts, language: str = "auto", *, whole: bool = False
+    ) -> tuple[Self, csr_array]:
+        """Give the vocabulary, and the rows that its `transform` makes of the texts."""
         counts, spellings = count_words(as_arrow(texts))
         merged = []
 
@@ -49,8 +65,10 @@ class Vocabulary:
             return np.bincount(merged[0].indices, minlength=n_stems)
 
         uses = counts.sum(axis=0, dtype=np.float64)
-        vocabulary, columns = cls._of(spellings, uses, counts.shape[0], language, count_texts)
-        return vocabulary, vocabulary._weigh(merge_columns(merged[0], columns, len(vocabulary.idf)))
+        vocabulary, stems, columns = cls._of(
+            spellings, uses, counts.shape[0], language, count_texts
+        )
+        return vocabulary, vocabulary._rows(merged[0], stems, columns, whole=whole)
 
     @classmethod
     def learn(cls, batches: Callable[[], Iterable[Texts]], language: str = "auto") -> Self:
@@ -86,8 +104,8 @@ class Vocabulary:
         n_texts: int,
         language: str,
         count_texts: Callable[[Targets, int], NDArray[np.int64]],
-    ) -> tuple[Self, NDArray[np.int64]]:
-        """`count_texts` says how many texts use each stem. Also gives each stem's column, or -1."""
+    ) -> tuple[Self, list[str], Targets]:
+        """`count_texts` says how many texts use each stem. Also gives them, and their columns."""
         words = fold(spellings)
         chosen = Language.detect(words, uses) if language == "auto" else Language.named(language)
 
@@ -101,12 +119,14 @@ class Vocabulary:
 
         frequencies = count_texts(targets, len(stems))
         kept = _choose_columns(frequencies, n_texts)
-        columns = np.full(len(stems), -1)
+        columns = np.full(len(stems), -1, np.int32)
         columns[kept] = np.arange(len(kept))
         usual = _most_used(targets, uses)[kept].tolist()
         idf = _idf(frequencies[kept], n_texts, [words[word] for word in usual], chosen)
         terms = [spellings[word] for word in usual]
-        return cls(chosen, [stems[column] for column in kept.tolist()], terms, idf), columns
+        kept_stems = [stems[number] for number in kept.tolist()]
+        weight = _unknown_weight(frequencies, n_texts)
+        return cls(chosen, kept_stems, terms, idf, n_texts, weight), stems, columns
 
     def limited_to(self, spellings: list[str]) -> Self:
         """The same columns, with no word but these. A column that none of them uses is blank."""
@@ -119,10 +139,20 @@ class Vocabulary:
         stems = [stem if term else "" for stem, term in zip(self.stems, terms, strict=True)]
         return replace(self, stems=stems, terms=terms)
 
-    def transform(self, texts: Texts) -> csr_array:
+    def transform(self, texts: Texts, *, whole: bool = False) -> csr_array:
+        """Rows of the terms, in which a text with none is all zeros, or else `whole` rows."""
         counts, spellings = count_words(as_arrow(texts))
-        columns = [self._columns.get(stem, -1) for stem in self.language.stems(fold(spellings))]
-        return self._weigh(merge_columns(counts, np.array(columns, np.int32), len(self.stems)))
+        stems = self.language.stems(fold(spellings))
+        columns = np.array([self._columns.get(stem, -1) for stem in stems], np.int32)
+        return self._rows(counts, stems, columns, whole=whole)
+
+    def split(self, whole: csr_array) -> tuple[csr_array, NDArray[np.float64]]:
+        """The rows of the terms, and the share of each whole row's squares that they lack."""
+        return split_rows(whole, len(self.stems))
+
+    @property
+    def counts_unknown(self) -> bool:
+        return self.n_texts > 0
 
     def to_bytes(self) -> bytes:
         record = {
@@ -132,34 +162,84 @@ class Vocabulary:
             "stems": self.stems,
             "terms": self.terms,
             "idf": self.idf,
+            "n_texts": self.n_texts,
+            "unknown_weight": self.unknown_weight,
         }
         return orjson.dumps(record, option=orjson.OPT_SERIALIZE_NUMPY)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         record = orjson.loads(data)
-        if record["version"] != FORMAT_VERSION:
+        if record["version"] not in (1, FORMAT_VERSION):
             raise UnknownVersionError(
                 f"The vocabulary has format version {record['version']}, but this release of "
-                f"spherule reads version {FORMAT_VERSION}."
+                f"spherule reads up to version {FORMAT_VERSION}."
             )
         language = Language(record["language"], frozenset(record["stop_words"]))
-        return cls(language, record["stems"], record["terms"], np.array(record["idf"], np.float32))
+        idf = np.array(record["idf"], np.float32)
+        unknown = record.get("n_texts", 0), record.get("unknown_weight", 0.0)
+        return cls(language, record["stems"], record["terms"], idf, *unknown)
 
     @cached_property
     def _columns(self) -> dict[str | None, int]:
         return {stem: column for column, stem in enumerate(self.stems)}
 
-    def _weigh(self, rows: csr_array) -> csr_array:
-        """Turn counts into unit rows, in place."""
+    def _rows(
+        self, counts: csr_array, stems: Sequence[str | None], columns: Targets, *, whole: bool
+    ) -> csr_array:
+        """Each column of `counts` is of a stem, and goes to a term's column or has -1."""
+        whole &= self.counts_unknown
+        places = [at for at in np.flatnonzero(columns < 0).tolist() if stems[at]] if whole else []
+        unknown = [stems[at] or "" for at in places]
+        columns[places] = hashed = _hashed(unknown)
+        rows = merge_columns(counts, columns, N_WHOLE_COLUMNS if whole else len(self.stems))
         rows.sort_indices()
-        rows.data = (1 + np.log(rows.data)) * self.idf[rows.indices]
-        lengths = np.diff(rows.indptr)
-        squares = np.add.reduceat(
-            np.square(rows.data), rows.indptr[:-1][lengths > 0], dtype=np.float64
-        )
-        rows.data /= np.repeat(np.sqrt(squares).astype(np.float32), lengths[lengths > 0])
-        return rows
+        idf = self.idf.take(rows.indices, mode="clip")
+        if unknown:  # Each weighs as if one text had used it.
+            own = _idf(np.ones(len(unknown), np.int64), self.n_texts, unknown, self.language)
+            later, order = np.flatnonzero(rows.indices >= MAX_TERMS), np.argsort(hashed)
+            idf[later] = own[order[np.searchsorted(hashed[order], rows.indices[later])]]
+        rows.data = (1 + np.log(rows.data)) * idf
+        return _divided(rows, _squared_lengths(rows))
+
+
+def split_rows(whole: csr_array, n_terms: int) -> tuple[csr_array, NDArray[np.float64]]:
+    is_term = whole.indices < n_terms
+    n_before = np.zeros(len(is_term) + 1, whole.indptr.dtype)
+    np.cumsum(is_term, out=n_before[1:])
+    parts = whole.data[is_term], whole.indices[is_term], n_before[whole.indptr]
+    rows = csr_array(parts, (whole.shape[0], n_terms))
+    n_known = np.diff(rows.indptr)
+    is_whole = (n_known == np.diff(whole.indptr)) & (n_known > 0)
+    squares = np.where(is_whole, 1, _squared_lengths(rows).clip(max=1))
+    return _divided(rows, squares), 1 - squares
+
+
+def _divided(rows: csr_array, squares: NDArray[np.float64]) -> csr_array:
+    """Divide the rows by lengths that are given as their squares, in place."""
+    rows.data /= np.repeat(np.sqrt(squares).astype(np.float32), np.diff(rows.indptr))
+    return rows
+
+
+def _squared_lengths(rows: csr_array) -> NDArray[np.float64]:
+    squares, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
+    starts = rows.indptr[:-1][filled]
+    squares[filled] = np.add.reduceat(np.square(rows.data), starts, dtype=np.float64)
+    return squares
+
+
+def _hashed(stems: list[str]) -> NDArray[np.int64]:
+    hashes = np.fromiter(map(zlib.crc32, map(str.encode, stems)), np.int64, len(stems))
+    return MAX_TERMS + hashes % (N_WHOLE_COLUMNS - MAX_TERMS)
+
+
+def _unknown_weight(frequencies: NDArray[np.int64], n_texts: int) -> float:
+    """An unknown word says much among bank queries, which seldom bring one, and little in news.
+
+    A further text brings as many as the fitted ones have words of their own (Good and Turing).
+    """
+    n_per_text = max(int(np.count_nonzero(frequencies == 1)), 1) / n_texts
+    return min(max(1 - math.log(n_per_text), 1.0), MAX_UNKNOWN_WEIGHT)
 
 
 def _choose_columns(frequencies: NDArray[np.int64], n_texts: int) -> NDArray[np.int64]:

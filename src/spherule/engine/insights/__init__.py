@@ -20,6 +20,7 @@ from spherule.engine.insights.members import (
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline, calibrate
 from spherule.engine.insights.pairs import DUPLICATE_THRESHOLD, Pairs, similar_pairs
 from spherule.engine.insights.quality import Agreement, Silhouette, agreement, silhouette
+from spherule.engine.insights.unknown import UnknownWords
 from spherule.engine.merging import cut_tree
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Lineage",
     "Pairs",
     "Silhouette",
+    "UnknownWords",
     "agreement",
     "calibrate",
     "cluster_sizes",

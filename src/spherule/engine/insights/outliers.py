@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from spherule.engine.centroids import Centroids
 from spherule.engine.inputs import tidy, tidy_weights
 from spherule.engine.insights.members import Labels, require_one_each, rounding_error
-from spherule.engine.matrices import Matrix, with_values
+from spherule.engine.insights.unknown import UnknownWords
+from spherule.engine.matrices import Matrix, row_products, with_values
 from spherule.errors import InvalidOptionError, TooFewRowsError
 
 OUTLIER_RATE = 0.05
@@ -47,6 +48,7 @@ def calibrate(
     *,
     weights: Any = None,
     learned_columns: bool = False,
+    unknown: UnknownWords | None = None,
     random_state: int = 0,
     n_threads: int | None = None,
 ) -> Baseline:
@@ -54,7 +56,8 @@ def calibrate(
 
     A fitted row is part of its own centroid, which on sparse rows makes up much of its similarity.
     Set `learned_columns` if the columns are a vocabulary that was learned from these rows: a row
-    then also loses the terms that the vocabulary would not have had without its fold.
+    then also loses the terms that the vocabulary would not have had without its fold. Those
+    join its `unknown` words, which count against it as a new text's do.
     """
     matrix = tidy(matrix)
     require_one_each(labels, matrix.shape[0])
@@ -75,14 +78,24 @@ def calibrate(
         )
         filled = np.flatnonzero(totals.sizes)
         without = replace(centroids, inner=rows.geometry.centroids(totals)[filled])
-        fresh = matrix[fold] if uses is None else _known_terms(matrix[fold], uses)
-        assigned = without.assign(fresh, n_threads)
-        found.append(np.append(filled, -1)[assigned.labels])
-        similarities.append(assigned.similarities)
+        fresh, kept = (matrix[fold], 1.0) if uses is None else _known_terms(matrix[fold], uses)
+        nearest, similarity = without.assign(fresh, n_threads)
+        if unknown:
+            lacking = unknown._replace(shares=1 - kept * (1 - unknown.shares[fold]))
+            similarity = lacking.discount(without, similarity)
+        found.append(np.append(filled, -1)[nearest])
+        similarities.append(similarity)
     return Baseline(np.concatenate(found).astype(np.int32), np.concatenate(similarities))
 
 
-def _known_terms(fold: Matrix, uses: NDArray[np.int64]) -> Matrix:
-    """The fold without the terms that other rows use less than the vocabulary's rarest."""
+def _known_terms(fold: Matrix, uses: NDArray[np.int64]) -> tuple[Matrix, NDArray[np.float64]]:
+    """The fold without the terms that other rows use less than the vocabulary's rarest.
+
+    Its rows have unit length again. Also gives the share of their squares that stayed.
+    """
     elsewhere = uses - np.bincount(fold.indices, minlength=len(uses))
-    return with_values(fold, fold.data * (elsewhere[fold.indices] >= uses[uses > 0].min()))
+    known = with_values(fold, fold.data * (elsewhere[fold.indices] >= uses[uses > 0].min()))
+    after, before = row_products(known, known), row_products(fold, fold)
+    kept = np.divide(after, before, out=np.zeros(len(after)), where=before > 0).clip(max=1)
+    lengths = np.sqrt(np.where(after > 0, after, 1))
+    return with_values(known, known.data / np.repeat(lengths, np.diff(known.indptr))), kept

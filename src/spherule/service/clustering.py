@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Clustering:
     """With what each `auto` became."""
     rows: engine.Matrix
     vocabulary: text.Vocabulary | None
-    """What made the rows, if they came from texts."""
+    """What made the rows, if they are the whole rows of texts."""
     topics: list[Topic]
     silhouette: insights.Silhouette
     baseline: insights.Baseline
@@ -56,11 +56,13 @@ def cluster_documents(
     on_progress: Listener,
     fitter: Fitter = fitters.afresh,
     *,
-    learned_columns: bool = False,
+    vocabulary: text.Vocabulary | None = None,
+    is_sample: bool = False,
 ) -> Clustering:
     """Fit the vectors, or failing those the texts. Texts, where there are any, give the terms.
 
-    Set `learned_columns` if the vectors are the tf-idf rows of these same texts.
+    Give the `vocabulary` if it made the vectors, and set `is_sample` if it was learned from many
+    more texts than these.
     """
     timings: dict[str, float] = {}
 
@@ -71,16 +73,20 @@ def cluster_documents(
         yield
         timings[name] = time.perf_counter() - started
 
-    vocabulary, rows, names = None, documents.vectors, documents.terms
-    if rows is None:
+    whole = documents.vectors
+    if whole is None:
         assert documents.texts is not None
         with stage("features", 0):
-            vocabulary, rows = text.Vocabulary.fit(documents.texts, options.language)
-        names, learned_columns = vocabulary.stems, True
+            vocabulary, whole = text.Vocabulary.fit(documents.texts, options.language, whole=True)
+    rows, unknown = membership.split(whole, vocabulary)
+    names = vocabulary.stems if vocabulary else documents.terms
     fit, lineage = fitter(Inputs(rows, documents.weights, names, options, on_progress))
+    if unknown:
+        similarities = unknown.discount(fit.centroids, fit.similarities)
+        fit = with_similarities(fit, similarities, documents.weights)
     n_clusters = len(fit.centroids)
     with stage("terms", 1):
-        if vocabulary:
+        if vocabulary and documents.vectors is None:
             topics = describe_topics(rows, fit.labels, n_clusters, vocabulary, documents.texts)
             language = vocabulary.language.code
         else:
@@ -88,12 +94,12 @@ def cluster_documents(
     with stage("silhouette", 1):
         silhouette = insights.silhouette(rows, fit.labels, n_clusters)
     with stage("calibration", 1):
-        baseline = _calibrate(fit, rows, documents.weights, learned_columns=learned_columns)
+        baseline = _calibrate(fit, rows, documents.weights, unknown, is_sample=is_sample)
     return Clustering(
         fit=fit,
         lineage=lineage,
         options=options.model_copy(update=dict(fit.options) | {"language": language}),
-        rows=rows,
+        rows=whole,
         vocabulary=vocabulary,
         topics=topics,
         silhouette=silhouette,
@@ -103,15 +109,31 @@ def cluster_documents(
     )
 
 
+def with_similarities(
+    fit: engine.Fit, similarities: NDArray[np.floating], weights: NDArray[np.floating] | None
+) -> engine.Fit:
+    """With other similarities, and their mean. The cost stays what the fit minimised."""
+    _, mean = fit.centroids.summarise(engine.Assignment(fit.labels, similarities), weights)
+    return replace(fit, similarities=similarities, mean_similarity=mean)
+
+
 def _calibrate(
-    fit: engine.Fit, rows: engine.Matrix, weights: Any, *, learned_columns: bool
+    fit: engine.Fit,
+    rows: engine.Matrix,
+    weights: Any,
+    unknown: insights.UnknownWords | None,
+    *,
+    is_sample: bool,
 ) -> insights.Baseline:
     rows, labels = membership.within(rows, fit.centroids.space.n_columns), fit.labels
     if fit.options.metric != "cosine" and (labels < 0).any():  # The metric cannot read those.
         kept = np.flatnonzero(labels >= 0)
         rows, labels, weights = rows[kept], labels[kept], None if weights is None else weights[kept]
+        unknown = unknown and unknown.take(kept)
+    # Most of a sample's terms owe their place in the vocabulary to other documents.
+    is_learned = unknown is not None and not is_sample
     return insights.calibrate(
-        fit.centroids, rows, labels, weights=weights, learned_columns=learned_columns
+        fit.centroids, rows, labels, weights=weights, learned_columns=is_learned, unknown=unknown
     )
 
 

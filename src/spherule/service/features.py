@@ -78,6 +78,11 @@ class Features:
         return sum(len(b) for b in self.blocks if b.index is None) < 2 * MIN_INDEXED_ROWS
 
     @property
+    def has_every_word(self) -> bool:
+        """Whether the rows are texts' whole rows, so that a score of 0 means no shared word."""
+        return self.vocabulary is not None and self.vocabulary.counts_unknown
+
+    @property
     def lacks_rows(self) -> bool:
         """Texts' rows that were stored for a later revision leave out what it had deleted."""
         live, n_stored = self.snapshot.live, self.record.n_stored
@@ -118,7 +123,7 @@ class Features:
         self, texts: pa.Array, on_progress: Callable[[float], None] = lambda fraction: None
     ) -> Any:
         if self.vocabulary:
-            return self.vocabulary.transform(texts)
+            return self.vocabulary.transform(texts, whole=True)
         return encoders.encoder_of(self.record).encode(texts, on_progress)
 
     def select(self, *conditions: filters.Filter) -> Selection:
@@ -142,6 +147,8 @@ class Features:
     ) -> Iterator[Block]:
         """The rows of the live texts from a row on, in batches. The `known` are not made again."""
         snapshot = self.snapshot
+        if known and known.record.vocabulary != self.record.vocabulary:
+            known = None  # A purge has made unknown words of some terms.
         n_known = max(known.snapshot.n_rows if known else 0, first_row)
         if known and len(numbers := first_row + np.flatnonzero(snapshot.live[first_row:n_known])):
             yield Block(numbers, blocks.take(known.blocks, numbers))

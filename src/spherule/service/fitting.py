@@ -15,6 +15,7 @@ from spherule.service import (
     encoders,
     fitters,
     jobs,
+    membership,
     model_files,
     sharding,
     sizing,
@@ -30,6 +31,7 @@ from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store, Transaction
 from spherule.text import Vocabulary
+from spherule.text.vocabulary import FORMAT_VERSION as VOCABULARY_VERSION
 
 
 def fit(attempt: jobs.Attempt, job: Job) -> None:
@@ -51,8 +53,8 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     sharded = sizing.is_sharded(store.settings, corpus, options)
     clustering = _cluster(attempt, job, snapshot, vectors, options, fitter, sharded=sharded)
     if vocabulary := clustering.vocabulary:
-        # Fits of the same texts in the same language make the same rows.
-        key = f"tfidf-{job.revision}-{options.language}"
+        # Fits of the same texts in the same language and format make the same rows.
+        key = f"tfidf{VOCABULARY_VERSION}-{job.revision}-{options.language}"
         batches = snapshot.live_batches(snapshot.texts_per_batch)
         made = (Block(rows, clustering.rows[places]) for rows, places in batches)
         record = FeatureSet(
@@ -70,14 +72,17 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
     fitted, options = model_files.load(store, parent), job.options or parent.options
     corpus, snapshot = pinned(store, job)
     features = pinned_features(attempt, job, parent.features, snapshot)
-    vectors = features.blocks
+    vectors, vocabulary = features.blocks, features.vocabulary
     if not len(added := snapshot.live_from(job.first_row)):
         raise TooFewRowsError("The documents of this update were erased before it ran.")
     batch = snapshot.documents_at(added, vectors)
+    batch = replace(batch, vectors=membership.split(batch.vectors, vocabulary)[0])
     fitter = partial(fitters.by_update, Ancestor(fitted.centroids, fitted.lineage), batch)
     sharded = sizing.is_large(store.settings, corpus, options)
     try:
-        clustering = _cluster(attempt, job, snapshot, vectors, options, fitter, sharded=sharded)
+        clustering = _cluster(
+            attempt, job, snapshot, vectors, options, fitter, vocabulary, sharded=sharded
+        )
     except TooFewRowsError:
         raise TooFewRowsError(
             "No document of this update has a known term or a direction, so none moves a centroid. "
@@ -93,13 +98,15 @@ def _cluster(
     vectors: Sequence[Block],
     options: ModelOptions,
     fitter: Fitter,
+    vocabulary: Vocabulary | None = None,
     *,
     sharded: bool,
 ) -> Clustering:
+    """The `vocabulary` is the one that made the vectors, if any did."""
     if sharded:
-        return sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter)
-    documents, is_tfidf = snapshot.live_documents(vectors), options.features == "tfidf"
-    return cluster_documents(documents, options, attempt.listener, fitter, learned_columns=is_tfidf)
+        return sharding.cluster_corpus(attempt, job, snapshot, vectors, options, fitter, vocabulary)
+    documents = snapshot.live_documents(vectors)
+    return cluster_documents(documents, options, attempt.listener, fitter, vocabulary=vocabulary)
 
 
 def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> str:

@@ -12,12 +12,30 @@ from spherule import engine
 from spherule.engine import insights
 from spherule.errors import InvalidRowsError
 from spherule.service.blocks import widened
+from spherule.text import Vocabulary
+
+
+def split(rows: Any, vocabulary: Vocabulary | None) -> tuple[Any, insights.UnknownWords | None]:
+    """What centroids are fitted to and compared with, and the words of texts that this leaves out.
+
+    The `vocabulary` is the one that made the rows, if they are the whole rows of texts.
+    """
+    if vocabulary is None:
+        return rows, None
+    terms, shares = vocabulary.split(rows)
+    return terms, insights.UnknownWords(shares, vocabulary.unknown_weight)
 
 
 def rank(
-    centroids: engine.Centroids, rows: Any, n_nearest: int, *, queries: bool = False
+    centroids: engine.Centroids,
+    rows: Any,
+    n_nearest: int,
+    vocabulary: Vocabulary | None = None,
+    *,
+    queries: bool = False,
 ) -> tuple[Any, Any]:
     """Each row's nearest clusters and its similarity to each, best first; -1 if it has none."""
+    rows, unknown = split(rows, vocabulary)
     inside = within(rows, centroids.space.n_columns)
     if n_nearest == 1 and not queries:
         nearest = centroids.assign(inside)
@@ -28,19 +46,21 @@ def rank(
         kept, whole = (norm(part.astype(np.float64), axis=1) for part in (inside, rows))
         shares = np.divide(kept, whole, out=kept, where=whole > 0).astype(np.float32)
         similarities = similarities * shares[:, None]
-    return clusters, similarities
+    return clusters, unknown.discount(centroids, similarities) if unknown else similarities
 
 
-def place(centroids: engine.Centroids, rows: Any) -> tuple[Any, Any]:
+def place(
+    centroids: engine.Centroids, rows: Any, vocabulary: Vocabulary | None = None
+) -> tuple[Any, Any]:
     """Each stored row's cluster and similarity. One outside the metric's domain has no cluster."""
     try:
-        clusters, similarities = rank(centroids, rows, 1)
+        clusters, similarities = rank(centroids, rows, 1, vocabulary)
         return clusters[:, 0], similarities[:, 0]
     except InvalidRowsError:
         if not (half := rows.shape[0] // 2):
             return np.full(1, -1, np.int32), np.zeros(1, centroids.space.geometry.dtype)
-    halves = zip(place(centroids, rows[:half]), place(centroids, rows[half:]), strict=True)
-    clusters, similarities = map(np.concatenate, halves)
+    halves = (place(centroids, part, vocabulary) for part in (rows[:half], rows[half:]))
+    clusters, similarities = map(np.concatenate, zip(*halves, strict=True))
     return clusters, similarities
 
 

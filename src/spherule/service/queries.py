@@ -15,6 +15,7 @@ from spherule.formats import Documents
 from spherule.service import filters, membership, neighbours
 from spherule.service.asking import Queries
 from spherule.service.blocks import NO_ROWS, RowNumbers, require_unchanged
+from spherule.service.features import Features
 from spherule.service.limits import require_small_reply
 from spherule.service.loaded import LoadedModel
 from spherule.service.neighbours import Goal, Hits
@@ -77,7 +78,7 @@ def assign(
 def transform(model: LoadedModel, documents: Documents, limit: int) -> NDArray[np.float64]:
     centroids = model.fitted.centroids
     require_small_reply(len(documents) * len(centroids), limit, "Send fewer documents at a time.")
-    rows = model.features.rows_for(documents)
+    rows, _ = membership.split(model.features.rows_for(documents), model.features.vocabulary)
     return centroids.coordinates(membership.within(rows, centroids.space.n_columns))
 
 
@@ -110,7 +111,7 @@ def search(
     include: Sequence[str],
     limit: int,
 ) -> list[list[dict[str, Any]]]:
-    """Each query's best hits, best first. A text with no known term has none."""
+    """Each query's best hits, best first. A text whose words no document has gets none."""
     if goal.top_k > model.snapshot.n_live:
         goal = replace(goal, top_k=max(model.snapshot.n_live, 1))
     require_small_reply(len(queries) * goal.top_k, limit, "Send fewer queries, or lower top_k.")
@@ -124,12 +125,13 @@ def search(
         exclude = excluded and [excluded[position] for position in positions]
         found: Iterator[Hits]
         if n_probes is None:
-            found = iter([neighbours.search(selection, asked, goal, exclude)])
+            hits = neighbours.search(selection, asked, goal, exclude)
+            found = iter([_unless_arbitrary(model.features, asked, hits)])
         else:
             found = _search_probed(model, asked, goal, n_probes, (condition, own), exclude)
         described = (one for hits in found for one in _describe(model, hits, details))
-        for position, hits in zip(positions, described, strict=True):
-            results[position] = hits
+        for position, items in zip(positions, described, strict=True):
+            results[position] = items
     require_unchanged(model.features.blocks)  # A source may have changed under the search.
     return results
 
@@ -171,9 +173,35 @@ def _search_probed(
         if own := exclude and exclude[position : position + 1]:
             allowed = matching.copy()
             allowed[own[0]] = False
-        [ranked], _ = model.rank(query, members.n_clusters, queries=True)
-        hits = neighbours.search_clusters(features, members, ranked, n_probes, allowed, query, goal)
-        yield hits or neighbours.search(features.select(*conditions), query, exactly, own)
+        hits = None
+        if not _has_unknown_word(features, query):  # No centroid says where that one is.
+            [ranked], _ = model.rank(query, members.n_clusters, queries=True)
+            hits = neighbours.search_clusters(
+                features, members, ranked, n_probes, allowed, query, goal
+            )
+        if hits is None or len(_sharing_no_word(features, hits)):
+            hits = neighbours.search(features.select(*conditions), query, exactly, own)
+        yield _unless_arbitrary(features, query, hits)
+
+
+def _has_unknown_word(features: Features, query: sparse.csr_array) -> bool:
+    vocabulary = features.vocabulary
+    return vocabulary is not None and bool((query.indices >= len(vocabulary.stems)).any())
+
+
+def _sharing_no_word(features: Features, hits: Hits) -> RowNumbers:
+    """The queries whose best hit has none of their words."""
+    return np.flatnonzero(hits[0][:, :1] <= 0) if features.has_every_word else NO_ROWS
+
+
+def _unless_arbitrary(features: Features, queries: sparse.csr_array, hits: Hits) -> Hits:
+    """Hits that all score 0 stay only for a text that has a term of some document's."""
+    scores, rows = hits
+    if len(missed := _sharing_no_word(features, hits)):
+        terms, _ = membership.split(queries[missed], features.vocabulary)
+        best, _ = neighbours.search(features.select(), terms, Goal(1))
+        rows[missed[best[:, 0] <= 0]] = -1
+    return scores, rows
 
 
 def _describe(model: LoadedModel, hits: Hits, details: _Details) -> Iterator[list[dict[str, Any]]]:

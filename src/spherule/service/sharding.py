@@ -11,19 +11,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from spherule import text
+from spherule import engine, text
+from spherule.engine.insights import UnknownWords
 from spherule.engine.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
 from spherule.errors import UnavailableError
 from spherule.service import blocks, disk, jobs, sizing
 from spherule.service.blocks import Block, Mask, RowNumbers
-from spherule.service.clustering import Clustering, cluster_documents, name_unassigned
+from spherule.service.clustering import (
+    Clustering,
+    cluster_documents,
+    name_unassigned,
+    with_similarities,
+)
 from spherule.service.fitters import Fitter, Inputs
 from spherule.service.options import ModelOptions
 from spherule.service.records import Job
 from spherule.service.snapshot import Snapshot
 from spherule.service.store import Store
+from spherule.text.vocabulary import split_rows
 
 SHARDS_PER_BUDGET = 16
 LEAST_SHARDS = 8  # So that a cluster's workers all have some.
@@ -47,10 +56,11 @@ def cluster_corpus(
     vectors: Sequence[Block],
     options: ModelOptions,
     fitter: Fitter,
+    vocabulary: text.Vocabulary | None,
 ) -> Clustering:
-    """Fit these vectors, or failing those the texts."""
+    """Fit these vectors, which the `vocabulary` may have made, or failing those the texts."""
     store, budget = attempt.store, sizing.budget(attempt.store.settings)
-    vocabulary, timings = None, {}
+    timings = {}
     with disk.staging(store.data_dir) as scratch, _connected(store) as client:
         if not vectors:
             started = time.perf_counter()
@@ -65,26 +75,36 @@ def cluster_corpus(
                 for number, block in enumerate(vectors)
             ]
         disk.require_room(scratch, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
-        readers = list(_readers(vectors, snapshot, budget, scratch if client else None))
+        readers = stored = list(_readers(vectors, snapshot, budget, scratch if client else None))
+        if vocabulary:
+            readers = [partial(_read_terms, read, len(vocabulary.stems)) for read in stored]
         shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
+        weights = _weights(snapshot, scratch)
         fit, lineage = fitter(
             Inputs(
                 rows=replace(shards, budget=budget, scratch=scratch),
-                weights=_weights(snapshot, scratch),
+                weights=weights,
                 columns=vocabulary.stems if vocabulary else snapshot.terms,
                 options=options,
                 on_progress=attempt.listener,
             )
         )
+        if vocabulary:
+            discounted = _discounted(attempt, fit, stored, vocabulary)
+            fit = with_similarities(fit, spool(discounted, scratch)[0], weights)
 
     seen = snapshot.sample(vectors, budget)
     sampled = replace(fit, labels=fit.labels[seen], similarities=fit.similarities[seen])
     sample = snapshot.documents_at(snapshot.live_at(seen), vectors)
-    sample = replace(sample, vectors=blocks.widened(sample.vectors, shards.shape[1]))
-    # Most of a sample's terms owe their place in the vocabulary to other documents.
-    is_learned = options.features == "tfidf" and len(seen) == snapshot.n_live
+    if not vocabulary:
+        sample = replace(sample, vectors=blocks.widened(sample.vectors, shards.shape[1]))
     described = cluster_documents(
-        sample, options, attempt.listener, lambda _: (sampled, lineage), learned_columns=is_learned
+        sample,
+        options,
+        attempt.listener,
+        lambda _: (sampled, lineage),
+        vocabulary=vocabulary,
+        is_sample=len(seen) < snapshot.n_live,
     )
     unassigned = name_unassigned(
         fit.labels, lambda places: snapshot.read_ids(snapshot.live_at(places)), vocabulary
@@ -93,10 +113,24 @@ def cluster_corpus(
         described,
         fit=fit,
         rows=vectors[0].rows if vocabulary else shards,
-        vocabulary=vocabulary,
         timings=described.timings | timings,
         warnings=[*fit.warnings, *unassigned],
     )
+
+
+def _discounted(
+    attempt: jobs.Attempt,
+    fit: engine.Fit,
+    readers: Sequence[Callable[[], csr_array]],
+    vocabulary: text.Vocabulary,
+) -> Iterator[list[NDArray[np.floating]]]:
+    """Each shard's similarities, once its unknown words count against them."""
+    n_before = 0
+    for read in readers:
+        attempt.report("labelling", 1)
+        unknown = UnknownWords(vocabulary.split(read())[1], vocabulary.unknown_weight)
+        places = slice(n_before, n_before := n_before + len(unknown.shares))
+        yield [unknown.discount(fit.centroids, fit.similarities[places])]
 
 
 def _kept(block: Block, home: Path, folder: Path, live: Mask) -> Block:
@@ -141,7 +175,7 @@ def _vectorise(
             yield rows, snapshot.texts_at(rows)
 
     vocabulary = text.Vocabulary.learn(lambda: (texts for _, texts in batches()), language)
-    made = (Block(rows, vocabulary.transform(texts)) for rows, texts in batches())
+    made = (Block(rows, vocabulary.transform(texts, whole=True)) for rows, texts in batches())
     blocks.save(folder, made, snapshot.live)
     return vocabulary
 
@@ -170,6 +204,11 @@ def _piece(block: Block, places: RowNumbers, shared: Path | None) -> Piece:
         wanted = np.zeros(span.stop - span.start, bool)
         wanted[places - span.start] = True
     return Piece(shared / block.name if shared and block.name else block, span, wanted)
+
+
+def _read_terms(read: Callable[[], csr_array], n_terms: int) -> csr_array:
+    """It takes no vocabulary, which would travel to Dask with every shard."""
+    return split_rows(read(), n_terms)[0]
 
 
 def _read(pieces: Sequence[Piece], n_columns: int) -> Any:

@@ -30,7 +30,8 @@ class StoredRows:
     def __getitem__(self, numbers: RowNumbers) -> Any:
         order = np.argsort(numbers)
         rows = blocks.take(self.features.blocks, numbers[order])
-        return membership.within(rows[np.argsort(order)], self.shape[1])
+        rows, _ = membership.split(rows[np.argsort(order)], self.features.vocabulary)
+        return membership.within(rows, self.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +128,8 @@ class LoadedModel:
         )
 
     def rank(self, rows: Any, n_nearest: int, *, queries: bool = False) -> tuple[Any, Any]:
-        return membership.rank(self.fitted.centroids, rows, n_nearest, queries=queries)
+        centroids, vocabulary = self.fitted.centroids, self.features.vocabulary
+        return membership.rank(centroids, rows, n_nearest, vocabulary, queries=queries)
 
     def following(self, features: Features) -> Self:
         """Assign the documents that were added since, and drop the deleted with their words."""
@@ -136,7 +138,7 @@ class LoadedModel:
         labels = np.where(snapshot.live, np.pad(known.labels, (0, n_later)), np.int32(-1))
         similarities = np.pad(known.similarities, (0, n_later))
         for block in blocks.pieces(features.blocks, snapshot.live_from(len(known.labels))):
-            placed = membership.place(self.fitted.centroids, block.rows)
+            placed = membership.place(self.fitted.centroids, block.rows, features.vocabulary)
             labels[block.numbers], similarities[block.numbers] = placed
         members = Membership(labels, similarities, known.n_clusters)
         topics = self.live_topics.following(snapshot, members)

@@ -78,6 +78,11 @@ def test_a_subject_joins_its_body_and_rare_long_notes_do_not(n_distinct, table):
     assert found.texts[1] == f"{subjects[1]}\n{bodies[1]}"
 
 
+def test_a_surveys_open_question_is_its_text_among_numbered_ratings(table):
+    found = table({"Status": ["IP Address"] * 8, "Q1": [*range(8)], "Q2": sentences(8, 9)})
+    assert found.columns == Columns(text=("Q2",))
+
+
 def test_a_title_that_is_a_category_stays_metadata(table):
     found = table({"Title": ["Mr", "Ms"] * 4, "Complaint": sentences(8, 9)})
     assert found.columns.text == ("Complaint",)

@@ -121,6 +121,22 @@ def test_a_workbooks_line_breaks_and_numbers_are_as_excel_shows_them(read):
     assert (found.texts, found.metadata[0]["rate"]) == (["Hello,\r\nhelp"], 1.234)
 
 
+def test_a_table_is_found_behind_a_cover_and_a_margin(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Made for the board"])
+    sheet = book.create_sheet("Tickets")
+    for row in [("id", "text"), *((n, f"ticket {n}") for n in range(7, 12))]:
+        sheet.append([None, *row])
+    found = read(saved(book.save))
+    assert (found.ids[0], found.texts[0], found.metadata) == ("7", "ticket 7", [])
+    assert "besides 'Tickets' not read (1): 'Sheet'" in found.warnings
+
+
+def test_a_mark_for_no_value_leaves_numbers_in_json_numbers(read):
+    found = read('{"text": "a", "paid": "n/a"}\n{"text": "b", "paid": 2.5}')
+    assert found.metadata == [{"paid": None}, {"paid": 2.5}]
+
+
 OLD_OFFICE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600)
 
 

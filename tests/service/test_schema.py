@@ -143,6 +143,12 @@ def test_a_bound_that_reads_two_ways_deletes_nothing(service, times, condition, 
     assert mentioning in deleted_by(service, times, condition)
 
 
+def test_amounts_that_stay_text_are_named(service):
+    content = "text,paid,area\na b,12.5,0150\nc d,(45.10),5003\ne f,7,7010\n"
+    [warning] = service.get(created(service, content))["warnings"]
+    assert "'paid' is text, not numbers. It holds '(45.10)'" in warning
+
+
 def test_a_later_file_settles_ambiguous_dates(service):
     corpus = service.get(path := created(service, "id,text,at\na,some text,01/02/2024\n"))
     assert (corpus["fields"]["at"], "ambiguous" in corpus["warnings"][0]) == ("string", True)

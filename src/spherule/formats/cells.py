@@ -13,7 +13,7 @@ from spherule.formats.places import Places, Warnings
 MISSING = ["", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 ERROR_CELL = r"^#(N/A|NV|N/D|DIV/0!|[A-Z¡¿]{3,10}[!?])$"
 GROUPING = "' "
-N_PROBED = 16
+N_PROBED, N_BLAMED = 16, 256
 # These columns hold codes, even if the first file's all look like numbers.
 CODE_NAME = re.compile(
     r"(?i)(\b|_|(?-i:(?<=[a-z])(?=[A-Z])))"
@@ -159,6 +159,20 @@ def without_errors(cells: pa.Array, name: str, places: Places, warnings: Warning
     kind = "Error cells read as empty"
     warnings.add(kind, rows, lambda row: f"{cells[row]} in {name!r} of {places.name(row)}")
     return pc.if_else(is_error, "", cells)
+
+
+def nearly_a_number(name: str, cells: pa.ChunkedArray) -> str | None:
+    """A cell to blame, if a column of text is mostly numbers, or amounts such as (45.10) or $5."""
+    some = _values(cells[:N_BLAMED].combine_chunks().cast(pa.string())).drop_null()
+    number = f"({POINT.pattern}|{COMMA.pattern})"
+    is_amount = pc.match_substring_regex(
+        some, rf"^\(?-?[$€£]? ?{number} ?(\pL{{1,3}}|[%$€£])?[-)]?$"
+    )
+    is_code = CODE_NAME.search(name) or _any(some, r"^(0\d|\+\d)")
+    if is_code or 2 * is_amount.true_count <= len(some):
+        return None
+    others = some.filter(pc.invert(pc.match_substring_regex(some, f"^{number}$")))
+    return (others if len(others) else some)[0].as_py()
 
 
 def _any(cells: pa.Array, pattern: str) -> bool:

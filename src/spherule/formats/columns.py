@@ -1,6 +1,7 @@
 """Turn named columns, whose roles are known, into documents."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -58,14 +59,13 @@ def join_texts(
     if len(parts) < 2:
         return (parts[0] if parts else None), None
     lengths = np.column_stack([pc.binary_length(part).to_numpy() for part in parts])
-    pieces = [
-        piece
-        for part, has_gap in zip(parts, _gaps(lengths).T, strict=True)
-        for piece in (pc.if_else(has_gap, NEWLINE, NOTHING), part)
-    ]
+    joined = parts[0]
+    for part, has_gap in zip(parts[1:], _gaps(lengths).T[1:], strict=True):
+        gaps = NEWLINE if has_gap.all() else pc.if_else(has_gap, NEWLINE, NOTHING)
+        joined = pc.binary_join_element_wise(joined, part, gaps)
     starts = np.arange(0, lengths.size + 1, len(parts), dtype=np.int32)
     listed = pa.ListArray.from_arrays(starts, lengths.ravel().astype(np.int32))
-    return pc.binary_join_element_wise(*pieces, NOTHING), listed
+    return joined, listed
 
 
 def split_texts(texts: pa.Array, text_lengths: pa.Array, n_parts: int) -> list[pa.Array]:
@@ -87,7 +87,9 @@ def split_texts(texts: pa.Array, text_lengths: pa.Array, n_parts: int) -> list[p
 
 def _gaps(lengths: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Which parts come after a line break: those that are filled, and not the first to be."""
-    return (lengths > 0) & (lengths.cumsum(axis=1) > lengths)
+    is_filled = lengths.T > 0
+    earlier = accumulate(is_filled[:-1], np.logical_or, initial=np.zeros(len(lengths), bool))
+    return (is_filled & list(earlier)).T
 
 
 def note_empty(documents: Documents, warnings: Warnings) -> None:

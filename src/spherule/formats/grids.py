@@ -29,6 +29,7 @@ def read_grid(lines: Iterator[Line], source: Source) -> Iterator[Documents]:
     head = list(islice(lines, N_HEAD_ROWS))
     if not head:
         return
+    head, lines = _without_margin(head, lines)
     names, start = _read_header(head, source)
     headings = [cells for _, cells in head[:start]]
     rows = _rectangular(chain(head[start:], lines), headings, len(names), source)
@@ -38,11 +39,11 @@ def read_grid(lines: Iterator[Line], source: Source) -> Iterator[Documents]:
     schema = pa.schema([("", pa.int64()), *((name, pa.string()) for name in names)])
     spilled = str(source.scratch / "cells")
     with pa.ipc.new_stream(spilled, schema) as writer:
-        for numbers, cells in _batches(rows):
+        for numbers, cells in _batches(rows, len(names)):
             places = Places.on_lines(n_rows, numbers)
             columns = [
-                without_errors(pa.array(column, pa.string()), name, places, source.warnings)
-                for name, column in zip(names, zip(*cells, strict=True), strict=True)
+                without_errors(column, name, places, source.warnings)
+                for name, column in zip(names, cells, strict=True)
             ]
             types.observe(columns, places)
             writer.write_batch(pa.record_batch([numbers, *columns], schema))
@@ -65,6 +66,16 @@ def _filled(lines: Iterable[Line], source: Source) -> Iterator[Line]:
             yield line
         else:
             source.warnings.add("Blank lines skipped", [line[0]], "line {}".format)
+
+
+def _without_margin(head: list[Line], rest: Iterator[Line]) -> tuple[list[Line], Iterator[Line]]:
+    """A sheet's table may start some columns in. A later row with a cell there is too wide."""
+    margin = min(next(n for n, cell in enumerate(cells) if cell.strip()) for _, cells in head)
+
+    def cut(line: Line) -> Line:
+        return line if any(map(str.strip, line[1][:margin])) else (line[0], line[1][margin:])
+
+    return (list(map(cut, head)), map(cut, rest)) if margin else (head, rest)
 
 
 def _read_header(head: list[Line], source: Source) -> tuple[list[str], int]:
@@ -129,17 +140,24 @@ def _holds_only_figures(cells: Row) -> bool:
     return bool(cells) and all(VALUE.fullmatch(cell) for cell in figures)
 
 
-def _batches(lines: Iterable[Line]) -> Iterator[tuple[list[int], list[Row]]]:
-    numbers, rows, n_bytes = [], [], 0
-    for number, cells in lines:
+def _batches(lines: Iterable[Line], width: int) -> Iterator[tuple[list[int], list[pa.Array]]]:
+    """Line numbers and columns. Cells wait in one list, which spares the garbage collector."""
+    numbers: list[int] = []
+    cells: list[str] = []
+    n_bytes = 0
+
+    def columns() -> list[pa.Array]:
+        return [pa.array(cells[column::width], pa.string()) for column in range(width)]
+
+    for number, row in lines:
         numbers.append(number)
-        rows.append(cells)
-        n_bytes += sum(map(len, cells)) + BYTES_PER_CELL * len(cells)
+        cells += row
+        n_bytes += len("".join(row)) + BYTES_PER_CELL * width
         if n_bytes >= BATCH_BYTES:
-            yield numbers, rows
-            numbers, rows, n_bytes = [], [], 0
-    if rows:
-        yield numbers, rows
+            yield numbers, columns()
+            numbers, cells, n_bytes = [], [], 0
+    if numbers:
+        yield numbers, columns()
 
 
 def _settle_numbers(types: CellTypes, source: Source) -> None:

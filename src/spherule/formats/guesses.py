@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import regex
 
 from spherule.errors import InvalidOptionError
@@ -37,7 +39,7 @@ BODY = re.compile(
     "beschreibung|nachricht|descripci[oó]n|mensaje|descrizione)(text|body)?"
 )
 
-N_SAMPLED, N_SAMPLED_TEXTS = 200, 1000
+N_SAMPLED, N_SAMPLED_TEXTS = 200, 500
 EVIDENT_LEAD = 3
 PHRASE_WORDS, SENTENCE_WORDS, MOST_WORDS = 4, 10, 30
 LEAST_FILLED_IDS, MOST_REPEATED_IDS = 0.9, 0.1
@@ -47,16 +49,19 @@ MIN_EMBEDDING_LENGTH = 32
 PRINTED_VECTOR = re.compile(r"\[\s*-?[\d.][\d\s.,eE+-]*\]")
 # Where a script has no spaces, two characters count as a word.
 WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{1,2}|\p{L}\S*")
+ASCII_WORD = re.compile(r"[A-Za-z]\S*")
 
 
-def guess_texts(table: Table, places: Places, *, has_vector: bool) -> tuple[str, ...]:
+def guess_texts(table: Table, places: Places, *, needs_phrases: bool) -> tuple[str, ...]:
     """The column with the most prose, after its subject if it has one."""
-    samples = {name: texts for name in table if (texts := _some_texts(table[name]))}
+    text = first_named(["text"], table)
+    names = [name for name in table if not text or SUBJECT.fullmatch(_plain(name))]
+    samples = {name: texts for name in names if (texts := _some_texts(table[name]))}
     subject = next((name for name in samples if _is_subject(name, samples[name])), None)
     subjects = (subject,) if subject else ()
-    if text := first_named(["text"], table):
+    if text:
         return (*subjects, text)
-    if has_vector:
+    if needs_phrases:
         samples = {name: texts for name, texts in samples.items() if _has_phrases(texts)}
     scores = {name: score for name in samples if (score := _prose(samples[name]))}
     bodies = _likely_bodies({name: scores[name] for name in scores if name != subject}, samples)
@@ -64,8 +69,6 @@ def guess_texts(table: Table, places: Places, *, has_vector: bool) -> tuple[str,
         bodies = [name for name in bodies if EVIDENT_LEAD * scores[name] > scores[subject]]
     if len(bodies) <= 1:
         return (*subjects, *bodies)
-    if has_vector:  # The texts would only name the clusters.
-        return ()
     candidates = (_with_example(name, table[name], places) for name in (*subjects, *bodies))
     raise InvalidOptionError(
         f"The text could be in {' or '.join(candidates)}. Name its column with text_field. "
@@ -78,9 +81,13 @@ def _likely_bodies(scores: Mapping[str, float], samples: Mapping[str, list[str]]
         return []
     best = max(scores, key=scores.__getitem__)
     # A few real answers must not lose to the names or ratings that every row has,
-    n_words = {name: fmean(map(_count_words, samples[name][:N_SAMPLED])) for name in scores}
-    longer = 2 * PHRASE_WORDS if n_words[best] < PHRASE_WORDS else math.inf
-    close = [n for n in scores if EVIDENT_LEAD * scores[n] > scores[best] or n_words[n] > longer]
+    is_terse = _mean_words(samples[best]) < PHRASE_WORDS
+    close = [
+        name
+        for name, score in scores.items()
+        if EVIDENT_LEAD * score > scores[best]
+        or (is_terse and _mean_words(samples[name]) > 2 * PHRASE_WORDS)
+    ]
     # nor the description that every row has to long notes on a few.
     usual = [name for name in scores if len(samples[name]) >= 2 * len(samples[best])]
     named = [name for name in dict.fromkeys(close + usual) if BODY.fullmatch(_plain(name))]
@@ -94,8 +101,13 @@ def _prose(texts: list[str]) -> float:
     return total * math.sqrt(len(texts))
 
 
+def _mean_words(texts: list[str]) -> float:
+    return fmean(map(_count_words, texts[:MOST_CATEGORIES]))
+
+
 def _count_words(text: str) -> int:
-    return min(len(WORD.findall(text[: 10 * MOST_WORDS])), MOST_WORDS)
+    words = ASCII_WORD if text.isascii() else WORD  # Python's own expressions are the faster.
+    return min(len(words.findall(text, 0, 8 * MOST_WORDS)), MOST_WORDS)
 
 
 def _is_subject(name: str, texts: list[str]) -> bool:
@@ -106,14 +118,18 @@ def _is_subject(name: str, texts: list[str]) -> bool:
 
 
 def _has_phrases(texts: list[str]) -> bool:
-    return 4 * sum(" " in text.strip() or not text.isascii() for text in texts) >= len(texts)
+    some = texts[:MOST_CATEGORIES]
+    return 4 * sum(_count_words(text) > 1 for text in some) >= len(some)
 
 
 def _some_texts(column: Column) -> list[str]:
-    """Those of an even sample of the rows."""
+    """Those of a sample of the rows."""
     if not isinstance(column, list) and column.type not in (pa.string(), pa.large_string()):
         return []
-    some = as_list(column[:: 1 + len(column) // N_SAMPLED_TEXTS])
+    rows = np.random.default_rng(0).permutation(len(column))[:N_SAMPLED_TEXTS]
+    some = (
+        [column[row] for row in rows] if isinstance(column, list) else column.take(rows).to_pylist()
+    )
     return [value for value in some if type(value) is str and value.strip()]
 
 
@@ -126,8 +142,10 @@ def guess_id(table: Table, free: Collection[str], places: Places, warnings: Warn
     """The first of the `free` columns that is named like an id, and that tells the rows apart."""
     notes = []
     for name in filter(free.__contains__, id_candidates(list(table))):
-        values = as_list(table[name])
         is_plain = first_named(ID_NAMES, [name]) is not None
+        if (is_plain or DOCUMENT_ID.fullmatch(_plain(name))) and _is_key(table[name]):
+            return name
+        values = as_list(table[name])
         if not {list, dict}.isdisjoint(map(type, values)):
             continue
         ids = [value for value in values if value is not None]
@@ -154,6 +172,12 @@ def id_candidates(names: list[str]) -> Iterator[str]:
         last_word = re.findall(r"#|[A-Z]?[a-z]+|[A-Z]+", name)[-1:] or [""]
         if re.fullmatch(f"{KEY}|sku", last_word[0].lower()) and not PERSON.search(_plain(name)):
             yield name
+
+
+def _is_key(column: Column) -> bool:
+    """The usual case, which Arrow sees quickly: no gap, and no repeat."""
+    is_typed = not isinstance(column, list) and column.type in (pa.string(), pa.int64())
+    return is_typed and pc.count_distinct(column).as_py() == len(column)
 
 
 def _could_be_ids(name: str, ids: list[Any], n_rows: int) -> bool:

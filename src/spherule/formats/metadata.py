@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spherule.errors import LimitExceededError
+from spherule.formats.cells import MISSING
 from spherule.formats.documents import Column
 from spherule.formats.places import Places
 
@@ -55,6 +56,9 @@ def _typed(values: list[Any], places: Places) -> pa.Array:
     """Type a field of JSON values. One that mixes types or nests objects is kept as JSON text."""
     values = [None if type(v) is float and not math.isfinite(v) else v for v in values]
     types = set(map(type, values)) - {type(None)}
+    if str in types and {int, float} & types:
+        values = [None if value in MISSING else value for value in values]
+        types = set(map(type, values)) - {type(None)}
     if types == {list}:
         types = {type(item) for value in values for item in value or ()}
     if types <= {int, float} or types in ({bool}, {str}):

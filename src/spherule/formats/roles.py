@@ -1,6 +1,7 @@
 """Give a table's columns their roles: by the options, else by the corpus, else by a guess."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from spherule.errors import InvalidDocumentError, InvalidOptionError, InvalidRowsError
@@ -40,12 +41,16 @@ def find_roles(
 def _with_content(columns: Columns, table: Table, places: Places) -> Columns:
     vector = columns.vector or guesses.guess_vector(table)
     series = () if vector else guesses.guess_series(table)
-    others = {name: table[name] for name in table if name != vector and name not in series}
-    has_vector = bool(vector or series)
-    texts = columns.text or guesses.guess_texts(others, places, has_vector=has_vector)
-    if texts and not guesses.is_embedding(series, table):
-        series = ()
-    return replace(columns, text=texts, vector=vector or series or None)
+    if guesses.is_embedding(series, table):
+        vector = series
+    columns = replace(columns, vector=vector)
+    others = {name: table[name] for name in table if name not in columns.vector_names}
+    # Beside vectors, texts only name the clusters, so a doubt about them stops nothing.
+    with suppress(InvalidOptionError) if vector else nullcontext():
+        is_optional = bool(vector or series)
+        texts = columns.text or guesses.guess_texts(others, places, needs_phrases=is_optional)
+        columns = replace(columns, text=texts)
+    return columns if columns.text or vector else replace(columns, vector=series or None)
 
 
 def document_roles(table: Table, fields: Fields, *, has_weights: bool) -> Columns:

@@ -1,6 +1,6 @@
 """What a corpus has settled about its input: which column plays which role, and each one's type."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from spherule.errors import InputError
 from spherule.formats import times
+from spherule.formats.cells import nearly_a_number
 from spherule.formats.times import DateOrder
 
 TIMESTAMP = "timestamp"
@@ -116,14 +117,16 @@ class Schema:
         schema = replace(self, date_orders=orders)
         return replace(schema, fields={**types, **dict.fromkeys(schema.timestamps, TIMESTAMP)})
 
-    def warnings(self, names: Iterable[str]) -> list[str]:
-        """What to tell the sender of these fields."""
-        return [
-            f"The dates in {name!r} are ambiguous, since the day or the month may come first. They "
-            "are text until a later date shows which. Dates written as YYYY-MM-DD are never so."
-            for name in names
-            if self.date_orders.get(name) == "ambiguous"
-        ]
+    def warnings(self, added: Mapping[str, pa.ChunkedArray]) -> Iterator[str]:
+        """Name the fields of one write that are text, where their sender may expect otherwise."""
+        for name, values in added.items():
+            if self.date_orders.get(name) == "ambiguous":
+                yield (
+                    f"The dates in {name!r} are ambiguous, since the day or the month may come "
+                    "first. They are text until a later date shows which. YYYY-MM-DD never is."
+                )
+            elif self.fields[name] == "string" and (cell := nearly_a_number(name, values)):
+                yield f"The field {name!r} is text, not numbers. It holds {cell!a:.60}."
 
 
 def _first_misfit(name: str, values: pa.ChunkedArray, order: DateOrder) -> tuple[int, str]:

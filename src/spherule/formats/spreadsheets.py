@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, islice
 from typing import Any
 
 from spherule.errors import UnreadableFileError
@@ -15,9 +15,10 @@ from spherule.formats.documents import Documents
 from spherule.formats.grids import N_HEAD_ROWS, Line, read_grid
 from spherule.formats.schema import Dialect
 from spherule.formats.source import MAX_RECORD_BYTES, Source, rest_of_line
-from spherule.formats.text_files import decode_line
+from spherule.formats.text_files import not_utf8
 
 HEAD_BYTES = 1 << 20
+COVER_RATIO = 8
 # The first wins a tie. Commas come late since they also occur in prose and in numbers.
 DIALECTS: list[dict[str, Any]] = [
     {"delimiter": "\t"},
@@ -60,13 +61,15 @@ def regularity(head: str, dialect: dict[str, Any]) -> float:
 
 
 def _delimited_lines(source: Source, dialect: dict[str, Any]) -> Iterator[Line]:
-    lines = (line for batch in source.raw_lines() for line in batch)
-    reader = csv.reader(map(decode_line, lines, count(1)), strict=True, **dialect)
+    lines = map(bytes.decode, chain.from_iterable(source.raw_lines()))
+    reader = csv.reader(lines, strict=True, **dialect)
     number = 1
     try:
         for cells in reader:
             yield number, cells
             number = reader.line_num + 1
+    except UnicodeDecodeError:
+        raise not_utf8(reader.line_num + 1) from None
     except csv.Error as error:
         raise UnreadableFileError(
             f"The row on line {number} is broken: {error}. A quoted cell must be closed, and a "
@@ -89,15 +92,22 @@ def _sheet_lines(source: Source) -> Iterator[Line]:
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         for sheet in visible:
             sheet.reset_dimensions()  # What a sheet declares is often wrong, and pads every row.
-        filled = [sheet for sheet in visible if any(map(any, islice(sheet.values, N_HEAD_ROWS)))]
-        if not filled:
+        sizes = {sheet: size for sheet in visible if (size := _count_first_cells(sheet.values))}
+        if not sizes:
             raise UnreadableFileError("The workbook is empty: no visible sheet has a filled cell.")
-        source.warnings.add("Further sheets not read", [s.title for s in filled[1:]], repr)
+        # A cover or a few notes may come before the table.
+        chosen = next(sheet for sheet in sizes if COVER_RATIO * sizes[sheet] > max(sizes.values()))
+        others = [sheet.title for sheet in sizes if sheet is not chosen]
+        source.warnings.add(f"Sheets besides {chosen.title!r} not read", others, repr)
         n_cells = 0
-        for number, row in enumerate(filled[0].rows, start=1):
+        for number, row in enumerate(chosen.rows, start=1):
             n_cells += len(row) + 1
             source.check_unpacked(8 * n_cells)
             yield number, [_as_shown(cell) for cell in row]
+
+
+def _count_first_cells(rows: Iterator[tuple[object, ...]]) -> int:
+    return sum(cell not in (None, "") for row in islice(rows, N_HEAD_ROWS) for cell in row)
 
 
 def _as_shown(cell: Any) -> str:

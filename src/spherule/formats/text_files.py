@@ -49,17 +49,21 @@ def recode_as_utf8(source: Source) -> bool:
 def read_lines(source: Source) -> Iterator[Documents]:
     source.form = "documents"
     for lines, numbers in source.line_batches():
-        texts = list(map(decode_line, lines, numbers))
+        texts = list(map(_decode_line, lines, numbers))
         yield source.from_table({"text": texts}, Places.on_lines(source.n_rows, numbers))
 
 
-def decode_line(line: bytes, number: int) -> str:
+def _decode_line(line: bytes, number: int) -> str:
     try:
         return line.decode()
     except UnicodeDecodeError:
-        raise UnreadableFileError(
-            f"Line {number} is not UTF-8, as the lines before it are. Save the file as UTF-8."
-        ) from None
+        raise not_utf8(number) from None
+
+
+def not_utf8(number: int) -> UnreadableFileError:
+    return UnreadableFileError(
+        f"Line {number} is not UTF-8, as the lines before it are. Save the file as UTF-8."
+    )
 
 
 def read_texts(source: Source) -> Iterator[Documents]:

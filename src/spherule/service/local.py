@@ -70,7 +70,9 @@ class LocalModel:
             Features(record, shape, clustering.vocabulary, snapshot, (block,)),
         )
         warnings = [warning for batch in batches for warning in batch.warnings]
-        return cls(loaded, [*warnings, *snapshot.schema.warnings(snapshot.schema.fields)])
+        return cls(
+            loaded, [*warnings, *snapshot.schema.warnings(segments.fields_of(snapshot.table))]
+        )
 
     def columns(self) -> dict[str, Any]:
         return asdict(self.loaded.snapshot.schema.columns)

@@ -14,7 +14,7 @@ from scipy import sparse
 from tests.service.support import NPY, mixture, random_rows
 
 from spherule import Client
-from spherule.errors import InvalidOptionError
+from spherule.errors import InputError, InvalidOptionError
 
 ROWS = random_rows(60, 8)
 PARQUET = "application/vnd.apache.parquet"
@@ -179,3 +179,14 @@ def test_centroids_come_with_ids_that_have_gaps(client, service, form):
     assert table.column_names == ["cluster", "vector"]
     assert table["cluster"].to_pylist() == centroids.clusters
     assert_array_equal(heir.transform(table.select(["vector"])), heir.transform(centroids))
+
+
+@pytest.mark.parametrize("options", [{}, {"exclude": ["0"]}])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "in row 7 "), (0, "Query 7 ")])
+def test_an_error_counts_rows_across_batches(dense, options, value, message, monkeypatch):
+    monkeypatch.setattr("spherule.client.batches.BATCH_SIZE", 3)
+    monkeypatch.setattr("spherule.client.exclusions.BATCH_SIZE", 2)
+    queries = ROWS[:9].copy()
+    queries[7] = value
+    with pytest.raises(InputError, match=message):
+        dense.search(queries, score="cosine", **options)

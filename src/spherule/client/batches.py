@@ -1,6 +1,7 @@
 """Documents and queries for the routes that take a batch in the request, not a file."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,9 +20,12 @@ from spherule.client.uploads import (
     is_path,
     refuse_columns,
 )
+from spherule.errors import InputError
 from spherule.formats.schema import Layout
 
 BATCH_SIZE = 2_000
+# The row that an error names. What follows a quotation mark may be the caller's own text.
+POSITION = re.compile(r"""^([^'"]*?\b(?:row|query) )(\d+)""", re.IGNORECASE)
 
 KnownColumns = Callable[[], dict[str, Any] | None]
 """Fetches the columns by which a model's corpus reads a table, once it has seen one."""
@@ -88,3 +92,8 @@ def post_batch(connection: Connection, path: str, key: str, rows: Any, **options
     if "filter" in options:
         options["filter"] = to_json(options["filter"]).decode()
     return connection.call("POST", path, raw(buffer.getvalue(), "application/x-npy"), **options)
+
+
+def renumbered(error: InputError, first_row: int) -> InputError:
+    """The service counts rows within a request, and the caller within all that it gave."""
+    return type(error)(POSITION.sub(lambda at: f"{at[1]}{first_row + int(at[2])}", str(error)))

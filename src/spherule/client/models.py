@@ -21,7 +21,7 @@ from spherule.client.answers import (
     SparseCentroids,
     centroids_from,
 )
-from spherule.client.batches import batches_of, items_of, post_batch
+from spherule.client.batches import batches_of, items_of, post_batch, renumbered
 from spherule.client.connection import Connection, Page, pages, path_of
 from spherule.client.exclusions import Exclude, excluding
 from spherule.client.jobs import Job, submit_fit
@@ -35,6 +35,7 @@ from spherule.client.uploads import (
     refuse_columns,
     send_documents,
 )
+from spherule.errors import InputError
 from spherule.formats.exports import media_type_of, save
 
 Include = Sequence[Literal["text", "metadata", "columns"]]
@@ -114,7 +115,7 @@ class Model:
         return self._items("duplicates", threshold=threshold, include=include).to_list()
 
     def pairs(self, threshold: float | None = None) -> Answers[replies.Pair]:
-        """Every two documents that are within this cosine."""
+        """Every two documents that are at least this similar."""
         return self._items("duplicates", threshold=threshold, pairs=True).to_list()
 
     def drift(self, last: int | None = None) -> replies.Drift:
@@ -247,7 +248,10 @@ class Model:
         answers: Answers[Any] = Answers()
         for rows in batches:
             path = path_of("models", answers.model or self.id, route)
-            reply = post_batch(self.connection, path, key, rows, **options)
+            try:
+                reply = post_batch(self.connection, path, key, rows, **options)
+            except InputError as error:
+                raise renumbered(error, len(answers)) from None
             answers += reply[answer]
             answers.model = reply["model"]
         return answers

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from bench.service import Service
 from numpy.testing import assert_allclose
+from tests.service.support import computed, corpus_of
 from tests.text.encoders import MODELS, TEXTS, edit, unpack
 
 from spherule.service.records import Corpus
@@ -60,3 +61,17 @@ def test_embeddings_are_shared_only_under_one_recipe(service, encoder, has_recip
     error = service.wait(service.post("/v1/jobs", **refit))["error"]
     assert error["code"] == "invalid_option"
     assert "from_model" in error["detail"]
+
+
+def test_duplicates_go_by_words_and_need_no_encoder(service, encoder):
+    unpack("mean", encoder)
+    texts = ["Please cancel order 48213", "Please do not cancel order 48213"]
+    model = service.fit(documents=texts, n_clusters=1, features="embedding")
+    later = ["Please cancel order 77120", "please cancel order 48213!"]
+    service.post(f"{corpus_of(service, model)}/documents", documents=later)
+    service.get(f"{model}/clusters")
+
+    for graph in list(encoder.rglob("*.onnx")):
+        graph.unlink()
+    groups = computed(service, f"{model}/duplicates")
+    assert groups == [{"keep": "0", "duplicates": [{"id": "3", "similarity": 1}]}]

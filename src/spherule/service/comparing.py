@@ -7,7 +7,7 @@ import numpy as np
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.errors import LimitExceededError
 from spherule.service import disk, duplicates, jobs
-from spherule.service.fitting import pinned, pinned_features
+from spherule.service.fitting import pinned
 from spherule.service.loaded import LoadedModel
 from spherule.service.records import (
     Comparison,
@@ -40,7 +40,7 @@ def found_or_queued(
     if found is not None:
         orphans = duplicates.orphans(model.snapshot, found)
         if revision is not None or len(orphans) <= MOST_REGROUPED:
-            return duplicates.still_live(model.features, asked, found, orphans)
+            return duplicates.still_live(model.snapshot, asked, found, orphans)
     return _queue(store, model.record, asked)
 
 
@@ -74,7 +74,6 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     assert job.comparison
     store, model = attempt.store, attempt.store.get(Model, job.parent)
     _, snapshot = pinned(store, job)
-    features = pinned_features(attempt, job, model.features, snapshot)
     stored = StoredComparison(
         asked=job.comparison,
         revision=job.revision,
@@ -86,7 +85,7 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     folder = store.model_folder(model.id)
     try:
         beat = partial(attempt.report, "comparing", 0)
-        found = duplicates.compare(features, job.comparison, heartbeat=beat)
+        found = duplicates.compare(snapshot, job.comparison, heartbeat=beat)
     except LimitExceededError as error:  # It is kept, or each request would queue the job again.
         stored = stored.but(refusal=str(error))
         outcome = {"status": "failed", "error": Failure.of(error)}

@@ -10,14 +10,13 @@ from spherule.engine import insights
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.service import blocks
 from spherule.service.blocks import NO_ROWS, RowNumbers
-from spherule.service.features import Features
 from spherule.service.records import Comparison
 from spherule.service.results import Page
 from spherule.service.snapshot import Snapshot
 
 
 def compare(
-    features: Features,
+    snapshot: Snapshot,
     asked: Comparison,
     rows: RowNumbers | None = None,
     heartbeat: Callable[[], None] = lambda: None,
@@ -26,22 +25,22 @@ def compare(
 
     Texts are compared by their words, whatever their features, unless they came with vectors.
     """
-    snapshot, is_whole = features.snapshot, rows is None
+    is_whole = rows is None
     rows = snapshot.live_from(0) if rows is None else rows
     kind = Pairs if asked.pairs else Duplicates
     if not len(rows):
         return kind(NO_ROWS, NO_ROWS, np.empty(0, np.float32))
     found: Duplicates | Pairs
-    if features.record.is_of_texts:
+    if not snapshot.vectors:
         size = snapshot.texts_per_batch
         texts = (snapshot.texts_at(rows[at : at + size]) for at in range(0, len(rows), size))
         find = copies.text_pairs if asked.pairs else copies.text_duplicates
         found = find(texts, asked.threshold, heartbeat)
     elif asked.pairs:
-        matrix = blocks.take(features.blocks, rows)
+        matrix = blocks.take(snapshot.vectors, rows)
         found = insights.similar_pairs(matrix, asked.threshold, heartbeat=heartbeat)
     else:
-        matrix = blocks.take(features.blocks, rows)
+        matrix = blocks.take(snapshot.vectors, rows)
         # The members of a group are all alike, so only the whole corpus shows what is usual.
         found = insights.duplicate_groups(
             matrix, asked.threshold, check_threshold=is_whole, heartbeat=heartbeat
@@ -58,15 +57,15 @@ def orphans(snapshot: Snapshot, found: Duplicates | Pairs) -> RowNumbers:
 
 
 def still_live(
-    features: Features, asked: Comparison, found: Duplicates | Pairs, orphaned: RowNumbers
+    snapshot: Snapshot, asked: Comparison, found: Duplicates | Pairs, orphaned: RowNumbers
 ) -> Duplicates | Pairs:
     """What was found, less the deleted. The `orphaned` rows form groups of their own."""
-    live = features.snapshot.live
+    live = snapshot.live
     stays = live[found[0]] & live[found[1]]
     if stays.all():
         return found
     known: Any = found
-    regrouped: Any = compare(features, asked, orphaned)
+    regrouped: Any = compare(snapshot, asked, orphaned)
     joined = [np.append(old[stays], new) for old, new in zip(known, regrouped, strict=True)]
     order = np.argsort(joined[0], kind="stable")
     return type(found)(*(array[order] for array in joined))

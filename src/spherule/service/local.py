@@ -120,7 +120,7 @@ class LocalModel:
     def _compared(self, threshold: float, *, pairs: bool) -> Any:
         if (threshold, pairs) not in self._found:
             asked = Comparison(threshold=threshold, pairs=pairs)
-            self._found[threshold, pairs] = duplicates.compare(self.loaded.features, asked)
+            self._found[threshold, pairs] = duplicates.compare(self.loaded.snapshot, asked)
         return self._found[threshold, pairs]
 
 

@@ -34,6 +34,8 @@ DISTINCT = [
     ("ask my employer", "ask my employee"),
     ("undo the charge", "undo the change"),
     ("invoice 48213", "invoice 48231"),
+    ("for eight days", "for eighty days"),
+    ("dziewięć dni", "dziesięć dni"),
     ("seat 1 23", "seat 12 3"),
     ("pay 1.50", "pay 150"),
     ("balance -5", "balance 5"),

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cache
 from hashlib import blake2b
 from itertools import combinations
@@ -25,6 +25,8 @@ BLOCK_BYTES = 1 << 22
 MIN_SWAPPED, MIN_SHORTENED, MIN_MISSPELT, MAX_TYPO = 4, 5, 8, 32
 MAX_NAME = 7  # A longer word with a capital may as well be a German noun.
 NEGATING_INFIXES = "m\u0646"  # Turkish "geliyor" and "gelmiyor"; Persian has the like.
+# Each is one slip from another number: "eighty" and "eighth", "cuarto", and the Polish nine.
+CLOSE_NUMERALS = "eight cuatro dziesięć"
 
 _UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Line_Break=Complex_Context}]&&[\p{L}\p{N}]]"
 _SPACED = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
@@ -131,7 +133,8 @@ def _fingerprint(letters: str) -> int:
 
 
 def _lexicon(numbers: dict[str, int], counts: NDArray[np.intp]) -> Lexicon:
-    pairs = [(numbers[one], numbers[other]) for one, other in _typos(numbers) if one != other]
+    typos = _typos(numbers.keys())
+    pairs = [(numbers[one], numbers[other]) for one, other in typos if one != other]
     ends = np.array(pairs, np.int32).reshape(-1, 2).T
     graph = sparse.csr_array((np.ones(len(pairs), np.bool_), tuple(ends)), (len(numbers),) * 2)
     graph = graph + graph.T
@@ -141,12 +144,13 @@ def _lexicon(numbers: dict[str, int], counts: NDArray[np.intp]) -> Lexicon:
     return Lexicon(graph.indptr, graph.indices, ranks[families], int(sum(~has_filler)))
 
 
-def _typos(known: dict[str, int]) -> Iterator[tuple[str, str]]:
+def _typos(known: Set[str]) -> Iterator[tuple[str, str]]:
     """The words that are one slip apart: two letters swapped, one left out, or one wrong.
 
     The first letter must stay, as in "typical" and "atypical", and a wrong one must not be the
-    last, as in "employer" and "employee". A word with a digit has no typos.
+    last, as in "employer" and "employee". A number has no typos.
     """
+    known = known - set(_split(CLOSE_NUMERALS))
     words = [word for word in known if len(word) <= MAX_TYPO and not _DIGITS.search(word)]
     for at in range(1, MAX_TYPO):
         words = [word for word in words if len(word) > at]

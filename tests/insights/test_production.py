@@ -3,6 +3,7 @@ import pytest
 from tests.engine.oracles import KINDS, documents, mixture
 
 from spherule import BregmanKMeans, SphericalKMeans, TextVectorizer
+from spherule.engine import insights
 from spherule.errors import InvalidOptionError, InvalidRowsError
 from spherule.insights import Insights
 
@@ -117,3 +118,12 @@ def test_a_refit_on_unrelated_rows_is_as_good_as_a_fresh_fit():
     after = before.refit(rows).model
     assert after.lineage_.kept.size == 0
     assert after.inertia_ <= fitted(rows, 30).model.inertia_
+
+
+def test_drift_shows_a_topic_that_is_less_similar_though_no_outlier():
+    rng, labels = np.random.default_rng(0), np.zeros(2000, np.int32)
+    baseline = insights.Baseline(labels, rng.normal(0.5, 0.1, 2000))
+    similarities = rng.normal(0.5, 0.1, 500)
+    assert insights.measure_drift(baseline, labels[:500], similarities, 1).signs == []
+    similarities[:100] = rng.uniform(0.40, 0.41, 100)
+    assert insights.measure_drift(baseline, labels[:500], similarities, 1).signs == ["similarity"]

@@ -11,10 +11,11 @@ from spherule.engine.insights.members import Labels, cluster_sizes, rounding_err
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline
 
 # A sign must be both unlikely by chance and large, or else a million rows would always drift.
-FALSE_ALARMS = 0.001  # For each of the three signs.
+FALSE_ALARMS = 0.001  # For each kind of test.
 LEAST_FALL = 0.25  # Of the mean similarity, in standard deviations of a row's.
 LEAST_RATIO = 1.5  # Of a share to what it was,
 LEAST_RISE = 0.02  # and their difference.
+LOW_SHARES = (0.1, 0.2)  # A new topic in familiar words gathers there, above the outliers.
 
 
 class Drift(NamedTuple):
@@ -50,8 +51,11 @@ def measure_drift(
     old_outliers = baseline.outliers(*baseline, outlier_rate).sum()
 
     grown = _risen(new_sizes, n_new, old_sizes, n_old, FALSE_ALARMS / n_clusters)
+    bars = np.array([baseline.threshold(share) for share in LOW_SHARES])
+    new_low, old_low = ((each < bars[:, None]).sum(axis=1) for each in (new, old))
+    more_are_low = _risen(new_low, n_new, old_low, n_old, FALSE_ALARMS / len(bars)).any()
     signs = {
-        "similarity": n_new > 0 and _fallen(new, old, similarities.dtype),
+        "similarity": n_new > 0 and (more_are_low or _fallen(new, old, similarities.dtype)),
         "outliers": _risen(new_outliers, n_new, old_outliers, n_old, FALSE_ALARMS),
         "shares": grown.any(),
     }

@@ -5,6 +5,7 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from spherule.errors import InputError, InvalidOptionError
@@ -35,7 +36,18 @@ def table(request, read):
 
 
 @pytest.mark.parametrize(
-    "name", ["ticket_id", "Ticket #", "Ticket ID", "ResponseId", "Case Number", "Issue key"]
+    "name",
+    [
+        "ticket_id",
+        "Ticket #",
+        "Ticket ID",
+        "ResponseId",
+        "Case Number",
+        "Issue key",
+        "N° ticket",
+        "ID de ticket",
+        "Anfragenummer",
+    ],
 )
 def test_a_unique_column_that_is_named_like_an_id_is_the_id(name, table):
     found = table({"customer_id": [7, 8, 9], "body": sentences(3, 6), name: ["007", "12", "1.10"]})
@@ -127,6 +139,43 @@ def test_further_heading_rows_are_skipped_and_named(top, skipped, read):
 @pytest.mark.parametrize("first", ["r9,unknown,pending,It broke", "new,,N/A,It broke"])
 def test_a_first_row_with_gaps_is_still_data(first, read):
     assert read(f"{HEADER}{first}\n{ROWS}", "t.csv").texts[0] == "It broke"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "x,unknown,pending,It broke,EUR",
+        "x,soon,later,It broke,USD",
+        "x,,TBD,It broke,",
+        ",,,It broke on the very first day,",
+    ],
+)
+def test_a_first_row_with_no_id_number_or_date_is_still_data(first, read):
+    rows = ROWS.replace("\n", ",USD\n")
+    assert len(read(f"id,created,amount,answer,in\n{first}\n{rows}", "t.csv").texts) == 7
+
+
+@pytest.mark.parametrize("second", [",Response,Open-Ended Response", "Your id,Rating (1-5),Why?"])
+def test_a_narrow_surveys_second_heading_is_skipped(second, read):
+    rows = "".join(f"{n},{n % 5},{text}\n" for n, text in enumerate(sentences(6, 8), 70))
+    assert read(f"id,Q1,Q2\n{second}\n{rows}", "t.csv").metadata[0] == {"Q1": 0}
+
+
+def test_a_heading_of_options_is_skipped_although_answers_repeat_it(read):
+    rows = ROWS.replace("\n", ",Telefon\n")
+    assert len(read(f"id,start,paid,why,how\n,,,Freitext,Telefon\n{rows}", "t.csv").texts) == 6
+
+
+def test_an_id_may_follow_the_index_that_pandas_read_back(table):
+    columns = {"Unnamed: 0": [0, 1], "product_id": [7, 3], "body": sentences(2, 6)}
+    assert table(columns).ids == ["7", "3"]
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_ids_that_pandas_stores_as_a_range_are_read(read):
+    frame = pd.DataFrame({"body": sentences(3, 6)}, pd.RangeIndex(1, 4, name="Ticket ID"))
+    assert read(frame.to_parquet(), "t.parquet").ids == ["1", "2", "3"]
+    assert read(frame.rename_axis(None).to_parquet(), "t.parquet").metadata == []
 
 
 def test_a_row_of_totals_is_no_document(read):

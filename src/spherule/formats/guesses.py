@@ -19,15 +19,19 @@ from spherule.formats.schema import first_named
 from spherule.formats.vectors import bare_numbers
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
+ROW_NUMBERS = ("index", "Unnamed: 0")  # As pandas writes them, and as it reads them back.
 VECTOR_NAMES = ("vector", "sparse", "embedding", "embeddings")
 
 # Names are matched in lower case, without spaces or punctuation.
 DOCUMENT = (
     "ticket|case|issue|incident|request|complaint|conversation|chat|call|message|email|mail|post|"
-    "tweet|comment|review|feedback|response|submission|record|doc|document|article|item|vorgangs?"
+    "tweet|comment|review|feedback|response|submission|record|doc|document|article|item|"
+    "vorgangs?|anfrage|fall|demande|dossier|caso|chamado"
 )
 KEY = "id|uuid|guid|key|#|no|nr|num|number|nummer|ref|reference"
-DOCUMENT_ID = re.compile(f"({DOCUMENT})({KEY})|id({DOCUMENT})")
+DOCUMENT_ID = re.compile(
+    f"({DOCUMENT})({KEY})|(id|no?|nº|num[eé]ro|número)(de|du|del|do)?({DOCUMENT})"
+)
 # One person sends many documents, even if the first file has one from each.
 PERSON = re.compile("customer|client|user|account|member|author|agent|requester|phone|kunden")
 SUBJECT = re.compile(
@@ -168,7 +172,7 @@ def id_candidates(names: list[str]) -> Iterator[str]:
     """The likeliest first. Any other `order_id` or `No.` must be the table's first column."""
     yield from filter(None, (first_named([plain], names) for plain in ID_NAMES))
     yield from (name for name in names if DOCUMENT_ID.fullmatch(_plain(name)))
-    for name in [name for name in names if name != "index"][:1]:
+    for name in [name for name in names if name not in ROW_NUMBERS][:1]:
         last_word = re.findall(r"#|[A-Z]?[a-z]+|[A-Z]+", name)[-1:] or [""]
         if re.fullmatch(f"{KEY}|sku", last_word[0].lower()) and not PERSON.search(_plain(name)):
             yield name

@@ -15,7 +15,11 @@ NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 # An id, a number, a date or a flag.
 VALUE = re.compile(r"(?i)(?!\{)(?!.*[^\W\d]{3}\s+[^\W\d]{3}).{0,40}\d.{0,24}|true|false")
 UNIT = re.compile(r"[(\[{].*[)\]}]|[%$€£]|[A-Z]{3}")
+WORD = re.compile(r"[^\W\d]{4}")
+PLACEHOLDER = re.compile(r"(?i)unknown|pending|missing|none|n/?a|tb[acd]|\?+")
+SURVEY_LABELS = frozenset({"Response", "Open-Ended Response"})
 LEAST_SHARE_OF_VALUES = 0.9
+MOST_LABEL_WORDS = 4
 
 
 def find_headings(rows: list[Row], role_names: Collection[str]) -> tuple[int | None, int]:
@@ -56,21 +60,29 @@ def _is_data(cells: Row) -> bool:
 
 def _is_heading(row: Row, above: Row, data: list[Row]) -> bool:
     """Whether it has no value in any column that otherwise holds ids, numbers or dates."""
+    # Survey tools name each question's options in a row that is empty under the respondent's id.
+    is_indented = not row[0].strip()
+    if is_indented and not SURVEY_LABELS.isdisjoint(row):
+        return True
     misfits = []
     for cell, *below in zip_longest(row, *data, fillvalue=""):
         cell, filled = cell.strip(), [one for one in map(str.strip, below) if one not in MISSING]
+        if cell in filled and not is_indented:  # Under an option's name, its answers repeat it.
+            return False
         n_values = sum(VALUE.fullmatch(one) is not None for one in filled)
         if not filled or n_values < LEAST_SHARE_OF_VALUES * len(filled):
             continue
-        if VALUE.fullmatch(cell) or cell in filled or re.match(ERROR_CELL, cell):
+        is_label = WORD.search(cell) and all(map(NUMBER.fullmatch, filled))  # Such as Rating (1-5).
+        if (VALUE.fullmatch(cell) and not is_label) or cell in filled or re.match(ERROR_CELL, cell):
             return False
-        if cell not in MISSING or (not cell and len(filled) == len(below)):
+        is_word = cell not in MISSING and not PLACEHOLDER.fullmatch(cell)
+        if is_word or (not cell and len(filled) == len(below)):
             misfits.append(cell)
     words = set(filter(None, misfits))
     pairs = zip(row, above, strict=False)
     echoes = any(cell.strip() and name_key(cell) == name_key(upper) for cell, upper in pairs)
-    # Survey tools name each question's options in a row that is empty under the respondent's id.
-    is_gap = len(misfits) > 2 and not words and not row[0].strip()
+    is_terse = all(len(cell.split()) <= MOST_LABEL_WORDS for cell in row)
+    is_gap = is_indented and is_terse and len(misfits) > 2 and not words
     return len(words) > 1 or is_gap or (bool(words) and (echoes or any(map(UNIT.fullmatch, words))))
 
 

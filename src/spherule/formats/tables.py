@@ -65,7 +65,26 @@ def _parquet_batches(path: Path, source: Source) -> Iterator[pa.RecordBatch]:
         coerce_int96_timestamp_unit="us",  # Nanoseconds end in 2262, and "never" is often 9999.
     ) as file:
         step = _rows_per_batch(footer.num_rows, n_bytes)
-        yield from file.iter_batches(step, use_threads=False)
+        yield from _with_range_index(file.iter_batches(step, use_threads=False), footer)
+
+
+def _with_range_index(
+    batches: Iterable[pa.RecordBatch], footer: parquet.FileMetaData
+) -> Iterator[pa.RecordBatch]:
+    """pandas writes an index such as the ids 1, 2, 3 as a range in the footer, not as a column."""
+    schema = footer.schema.to_arrow_schema()
+    try:
+        [index] = schema.pandas_metadata["index_columns"]
+        name, ids = index["name"], range(index["start"], index["stop"], index["step"])
+    except (LookupError, TypeError, ValueError):
+        name, ids = None, range(0)
+    # A tool that drops rows may leave the range as it was.
+    if not isinstance(name, str) or name in schema.names or len(ids) != footer.num_rows:
+        yield from batches
+        return
+    for batch in batches:
+        yield batch.add_column(0, name, pa.array(ids[: len(batch)], pa.int64()))
+        ids = ids[len(batch) :]
 
 
 def read_arrow(source: Source) -> Iterator[Documents]:

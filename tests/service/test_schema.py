@@ -61,6 +61,29 @@ def test_a_later_file_is_read_as_the_first_was(service):
     assert service.post(f"{path}/documents", documents=["as the API has it"])["n_added"] == 1
 
 
+def test_a_later_file_with_types_of_its_own_takes_the_corpuss(service):
+    path = created(service, "ticket_id,text,area,paid\n1,late parcel,0150,12.5\n")
+    frame = pd.DataFrame({"ticket_id": [2], "text": ["lost card"], "area": [5003.0], "paid": ["7"]})
+    lines = frame.to_json(orient="records", lines=True)
+    for name, content in {"t.jsonl": lines, "t.parquet": frame.to_parquet()}.items():
+        service.http.post(f"{path}/documents", files={"file": (name, content)}).raise_for_status()
+        assert service.get(f"{path}/documents/2")["metadata"] == {"area": "5003", "paid": 7}
+    files = {"file": ("t.jsonl", lines.replace('"7"', '"soon"'))}
+    response = service.http.post(f"{path}/documents", files=files)
+    assert_problem(response, 422, "invalid_document", "(line 1) has 'soon' in 'paid'")
+
+
+def test_a_requests_documents_may_name_their_id_and_vector_as_a_file_does(service):
+    path = created(service, "ticket_id,text\n1,late parcel\n")
+    added = service.post(
+        f"{path}/documents", documents=[{"id": None, "ticket_id": 1, "text": "lost"}]
+    )
+    assert (added["n_added"], added["n_replaced"]) == (0, 1)
+    documents = [{"doc_id": "a", "text": "late", "embedding": [1, 2], "metadata": {"uuid": "b"}}]
+    corpus = service.post("/v1/corpora", documents=documents)
+    assert (corpus["kind"], corpus["columns"]["id"]) == ("dense", "doc_id")
+
+
 def test_options_hold_for_later_files(service):
     first = "code,q,a,votes,team,email\nx,Where?,Here,2,it,someone@example.com\n"
     options = {"id_field": "code", "text_field": "q,a", "weight_field": "votes"}
@@ -119,6 +142,7 @@ DAYS = ["30.01.2024", "31.01.2024", "01.02.2024"]
         (NAIVE, {"not_in": ["2024-01-31T10:00:00"]}, "acd"),
         (ZONED, {"lt": "2024-01-31T00:00:00Z"}, "b"),
         (ZONED, {"gte": "2024-01-20"}, "abc"),
+        (["2024/01/30 9:30:00 PM EST", "NaT"], {"gte": "2024-01-31T02:30:00Z"}, "a"),
         (DAYS, {"lte": "2024-01-31"}, "ab"),
         (DAYS, "2024-02-01", "c"),
         (["01/02/2024", "01/13/2024"], {"lt": "2024-01-05"}, "a"),
@@ -134,6 +158,9 @@ def test_times_compare_as_instants(service, times, condition, ids):
         (NAIVE, {"lte": "2024-01-31"}, "ambiguous"),
         (NAIVE, {"lt": "01/02/2024"}, "ambiguous"),
         (NAIVE, {"lt": "yesterday"}, "holds times"),
+        (NAIVE, {"lt": "٢٠٢٤"}, "holds times"),
+        (NAIVE, {"lt": 2024}, "holds timestamp"),
+        (["24-01-13", "24-02-14"], {"lt": "2024-01-14"}, "cannot be compared"),
         (ZONED, {"lt": "2024-01-31"}, "ambiguous"),
         (["01/02/2024", "03/04/2024"], {"lt": "2024-03-01"}, "ambiguous"),
         (["100", "2", "tbd"], {"lt": "5"}, "cannot be compared"),

@@ -14,6 +14,7 @@ from spherule.formats.documents import Documents
 from spherule.formats.metadata import TOO_DEEP
 from spherule.formats.objects import to_columns, unshadow
 from spherule.formats.places import Places
+from spherule.formats.roles import with_named_keys
 from spherule.formats.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, Source
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
@@ -177,6 +178,7 @@ def _batch(
         keys = {key for item in items[:N_PROBED] if type(item) is dict for key in item}
         if is_request and not CONTENTS.isdisjoint(keys or CONTENTS):
             source.form = "request"
+            source.fields = with_named_keys(source.fields, keys & table.keys(), known.columns)
         elif keys <= {"id", "metadata", *CONTENTS}:
             source.form = "documents"
     return unshadow(source.from_table(table, places))

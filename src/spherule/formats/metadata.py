@@ -1,7 +1,7 @@
 """Give metadata fields the few types that JSON has."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spherule.errors import LimitExceededError
-from spherule.formats.cells import MISSING
+from spherule.formats.cells import MISSING, ColumnType
 from spherule.formats.documents import Column
 from spherule.formats.places import Places
 
 MAX_FIELDS = 1000
+SCALARS = {"int64": float, "double": float, "bool": bool, "string": str, "timestamp": str}
 TOO_DEEP = "A value nests deeper than 254 levels, the most that max_nesting allows. Flatten it."
 
 
@@ -25,6 +26,18 @@ def as_metadata(columns: dict[str, Column], places: Places) -> pa.Table | None:
         for name, column in columns.items()
     }
     return pa.table(typed) if typed else None
+
+
+def conformed(metadata: pa.Table, known: Mapping[str, str], places: Places) -> pa.Table:
+    """Give each field the type that it has in the corpus, as a spreadsheet's cells get it."""
+    for place, field in enumerate(metadata.schema):
+        name, wanted = field.name, known.get(field.name, "null")
+        kinds = {SCALARS.get(str(field.type)), SCALARS.get(wanted)}
+        if len(kinds) > 1 and None not in kinds:
+            cells = metadata.column(place).combine_chunks().cast(pa.string())
+            (column_type := ColumnType.of(name, wanted)).observe(cells, places)
+            metadata = metadata.set_column(place, name, column_type.convert(cells))
+    return metadata
 
 
 def nesting_of(columns: Iterable[Column]) -> int:

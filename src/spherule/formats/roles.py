@@ -1,6 +1,6 @@
 """Give a table's columns their roles: by the options, else by the corpus, else by a guess."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
@@ -64,6 +64,16 @@ def document_roles(table: Table, fields: Fields, *, has_weights: bool) -> Column
         weight=present.get("weight"),
     )
     return given_roles(fields, list(table)).or_else(own)
+
+
+def with_named_keys(fields: Fields, keys: Collection[str], known: Columns) -> Fields:
+    """A request's documents may name their id and vector as a file does, or as the corpus does."""
+    free = sorted(set(keys).difference(listed(fields.metadata_fields, list(keys))))
+    id_ = first_named(["id", *filter(None, [known.id]), *ID_NAMES], free)
+    vector = first_named(VECTOR_NAMES, free)
+    return replace(
+        fields, id_field=fields.id_field or id_, vector_field=fields.vector_field or vector
+    )
 
 
 def with_late_roles(columns: Columns, late: Table, fields: Fields) -> Columns:

@@ -13,6 +13,7 @@ from spherule.formats import roles
 from spherule.formats.columns import assemble
 from spherule.formats.documents import Documents, Fields, Table, Vectors
 from spherule.formats.guesses import ID_NAMES, sample
+from spherule.formats.metadata import conformed
 from spherule.formats.places import Places, Warnings
 from spherule.formats.schema import Columns, Dialect, Layout, Schema
 
@@ -77,6 +78,9 @@ class Source:
         documents = assemble(table, self.columns, places, kept)
         if self.form != "table":
             return documents
+        if documents.metadata is not None:
+            metadata = conformed(documents.metadata, self.known.fields, places)
+            documents = replace(documents, metadata=metadata)
         stored = {*self.columns.names, *(self._seen if kept is None else kept)}
         stored.difference_update(self.columns.vector_names)
         ids = sample(table.get(self.columns.id or "", []), 1)

@@ -21,12 +21,17 @@ DateOrder = Literal["any", "ambiguous", "day_first", "month_first"]
 """Under `any`, both orders give the same dates. Under `ambiguous`, both fit but they differ."""
 
 MAX_LENGTH = 64
+NO_TIME = [*MISSING, " ", "NaT", "0000-00-00", "0000-00-00 00:00:00"]
 DATE_AND_CLOCK = re.compile(r"(.+?)(?:(?:T|,?\s+(?:at )?)(\d\d?:\d\d.*))?")
 CLOCK = re.compile(
     r"(?i)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([ap])\.?m\.?)?\s*"
     r"(z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?(?: utc)?"
 )
-NUMERIC_DATE = re.compile(r"\d{1,4}([-/])\d\d?\1\d{1,4}")
+# Hours ahead of UTC. CST, IST and BST are left out, since each names several zones.
+AMERICAN_ZONES = {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4}
+ZONES = AMERICAN_ZONES | {"CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9}
+# In 24-01-13 the year may come first or last.
+NUMERIC_DATE = re.compile(r"(?!\d\d-\d\d-\d\d$)\d{1,4}([-/])\d\d?\1\d{1,4}")
 # Nobody puts the month first with dots, and 1.2.24 is more likely a version.
 DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}\.\d\d\.\d\d")
 DAY_FIRST = ("%Y %m %d", "%d %m %Y", "%d %m %y")
@@ -88,7 +93,7 @@ def column_order(texts: pa.ChunkedArray) -> DateOrder | None:
 
 def given(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """With null for what stands for no value, such as N/A."""
-    return pc.if_else(pc.is_in(texts, pa.array(MISSING)), None, texts)
+    return pc.if_else(pc.is_in(texts, pa.array(NO_TIME)), None, texts)
 
 
 def column_to_iso(texts: pa.ChunkedArray, order: DateOrder) -> pa.Array:
@@ -153,6 +158,8 @@ def _dates(text: str) -> tuple[str | None, str | None]:
 
 @lru_cache(1 << 12)
 def _clock(text: str) -> str | None:
+    time, _, name = text.rpartition(" ")
+    text = f"{time}{ZONES[name]:+}" if name in ZONES else text
     if not (parts := CLOCK.fullmatch(text)) or not text[:2].isascii():
         return None
     hour, minute, second, fraction, half, utc, sign, hours_ahead, minutes_ahead = parts.groups()

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from spherule.errors import InvalidFilterError
 from spherule.formats import times
+from spherule.formats.schema import TIMESTAMP
 from spherule.service import periods
 from spherule.service.blocks import Mask
 from spherule.service.segments import METADATA
@@ -49,14 +50,15 @@ def column_of(snapshot: Snapshot, name: str) -> pa.ChunkedArray:
 def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:
     column = snapshot.table[METADATA + name]
     order = snapshot.schema.timestamps.get(name)
+    kind = TIMESTAMP if order else column.type
     if operator in BOUNDS:
-        [bound] = _checked([operand], column.type, name)
+        [bound] = _checked([operand], kind, name)
         if isinstance(bound, str) and (order := order or _order_for(snapshot, name, bound)):
             return periods.matching(snapshot, name, order, operator, [bound])
         return _where(column, lambda values: BOUNDS[operator](*_alike(values, bound)))
     if not isinstance(operand, list):
         raise InvalidFilterError(f"{operator!r} on {name!r} takes a list of values.")
-    listed = _checked([value for value in operand if value is not None], column.type, name)
+    listed = _checked([value for value in operand if value is not None], kind, name)
     if order:
         found = periods.matching(snapshot, name, order, "in", listed)
         column = times.given(column)
@@ -108,8 +110,8 @@ def _where(column: pa.ChunkedArray, test: Callable[[pa.ChunkedArray], pa.Chunked
     return passed
 
 
-def _checked(values: list[Any], kind: pa.DataType, name: str) -> list[Any]:
-    kind = kind.value_type if pa.types.is_list(kind) else kind
+def _checked(values: list[Any], kind: pa.DataType | str, name: str) -> list[Any]:
+    kind = kind.value_type if isinstance(kind, pa.ListType) else kind
     allowed: dict[str, tuple[type, ...]] = {
         "null": (str, int, float, bool),
         "bool": (bool,),

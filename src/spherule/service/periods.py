@@ -14,7 +14,7 @@ from spherule.service.snapshot import Snapshot
 
 Times = NDArray[np.datetime64]
 
-YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?")
+YEAR_OR_MONTH = re.compile(r"\d{4}(-(0[1-9]|1[0-2]))?", re.ASCII)
 TICK = np.timedelta64(1, "us")
 
 

@@ -1,17 +1,57 @@
-"""Nested named tuples of arrays as a folder: a `.npy` file for each array, and a manifest."""
+"""A saved index: a folder with a `.npy` file for each array, and a manifest.
+
+An array's file is named by its path of stored names, such as `index.structure.cells.edges.npy`.
+"""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spherule.engine.dense.codes import Panels
+from spherule.engine.search.calibration import Tuning
+from spherule.engine.search.cells import Cells
+from spherule.engine.search.coded import Coded
+from spherule.engine.search.dense import DenseIndex
+from spherule.engine.search.postings import Postings
+from spherule.engine.search.scan import Router
 from spherule.errors import UnknownVersionError, UnreadableFileError
 
 VERSION = 1
 MANIFEST = "index.json"
+
+
+class SparseRows(NamedTuple):
+    data: NDArray[Any]
+    indices: NDArray[np.integer]
+    indptr: NDArray[np.integer]
+
+
+class Saved(NamedTuple):
+    structure: DenseIndex | Postings
+    layout: str  # The instruction set that the codes were laid out for.
+    shape: list[int]
+    checksum: int
+    rows: NDArray[Any] | SparseRows | None
+
+
+# The format. Each stored type has its class, and the stored names of that class's fields in their
+# order. Classes and fields may be renamed, but these strings are in users' folders.
+SCHEMA: dict[str, tuple[type, tuple[str, ...]]] = {
+    "Saved": (Saved, ("structure", "layout", "shape", "checksum", "rows")),
+    "SparseRows": (SparseRows, ("data", "indices", "indptr")),
+    "Postings": (Postings, ("columns", "edges", "numbers", "values", "scales")),
+    "DenseIndex": (DenseIndex, ("cells", "inner_product", "cosine")),
+    "Cells": (Cells, ("coded", "edges")),
+    "Coded": (Coded, ("panels", "centre", "lengths", "numbers")),
+    "Panels": (Panels, ("codes", "starts", "units", "biases", "length", "error")),
+    "Tuning": (Tuning, ("router", "caution", "n_first", "reaches", "recalls", "scanned")),
+    "Router": (Router, ("means", "spreads")),
+}
+STORED_TYPES = {kind: stored for stored, (kind, _) in SCHEMA.items()}
 
 
 def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
@@ -22,7 +62,7 @@ def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
             yield from arrays_in(field)
 
 
-def write(folder: Path, content: tuple[Any, ...]) -> None:
+def write(folder: Path, content: Saved) -> None:
     """Files are replaced and never rewritten, so a process that maps the earlier ones is safe."""
 
     def describe(value: Any, name: str) -> Any:
@@ -31,9 +71,13 @@ def write(folder: Path, content: tuple[Any, ...]) -> None:
                 np.save(file, value)
             draft.replace(folder / f"{name}.npy")
             return {"array": list(value.shape)}
-        if hasattr(value, "_asdict"):
-            fields = {key: describe(v, f"{name}.{key}") for key, v in value._asdict().items()}
-            return {"type": type(value).__name__, "fields": fields}
+        if isinstance(value, tuple):
+            stored = STORED_TYPES[type(value)]
+            pairs = zip(SCHEMA[stored][1], value, strict=True)
+            return {
+                "type": stored,
+                "fields": {key: describe(v, f"{name}.{key}") for key, v in pairs},
+            }
         return value
 
     draft = folder / "draft"
@@ -43,8 +87,8 @@ def write(folder: Path, content: tuple[Any, ...]) -> None:
     draft.replace(folder / MANIFEST)
 
 
-def read(folder: Path, types: Mapping[str, Any]) -> Any:
-    """What `write` was given, with its arrays mapped. It may only hold tuples of these `types`."""
+def read(folder: Path) -> Saved:
+    """What `write` was given, with its arrays mapped."""
 
     def restore(entry: Any, name: str) -> Any:
         if not isinstance(entry, dict):
@@ -54,8 +98,8 @@ def read(folder: Path, types: Mapping[str, Any]) -> Any:
             if list(array.shape) != entry["array"]:
                 raise ValueError(f"{name}.npy belongs to another index")
             return array
-        fields = {key: restore(value, f"{name}.{key}") for key, value in entry["fields"].items()}
-        return types[entry["type"]](**fields)
+        kind, keys = SCHEMA[entry["type"]]
+        return kind(*(restore(entry["fields"][key], f"{name}.{key}") for key in keys))
 
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())

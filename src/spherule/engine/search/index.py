@@ -5,46 +5,29 @@ import zlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.dense.codes import Panels
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.inputs import require_finite, rows_of, tidy
 from spherule.engine.matrices import Matrix
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.search import folder
-from spherule.engine.search.calibration import Tuning
-from spherule.engine.search.cells import Cells
 from spherule.engine.search.coded import LAYOUT, Coded
 from spherule.engine.search.dense import SCORES, DenseIndex
 from spherule.engine.search.exact import search_exactly
+from spherule.engine.search.folder import Saved, SparseRows
 from spherule.engine.search.postings import Postings
 from spherule.engine.search.ranks import Hits, hits_of, vacant_ranks
 from spherule.engine.search.request import Exclude, request_for
-from spherule.engine.search.scan import Router
 from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 
 MAX_ROWS = 2**31 - 1
-
-
-class SparseRows(NamedTuple):
-    data: NDArray[Any]
-    indices: NDArray[np.integer]
-    indptr: NDArray[np.integer]
-
-
-class Saved(NamedTuple):
-    structure: DenseIndex | Postings
-    layout: str  # The instruction set that the codes were laid out for.
-    shape: list[int]
-    checksum: int
-    rows: NDArray[Any] | SparseRows | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,8 +119,7 @@ class Index:
     @classmethod
     def load(cls, path: str | PathLike[str], *, rows: Any = None) -> Self:
         """Map a saved index into memory, where all processes that load it share it."""
-        types = Saved, SparseRows, Postings, DenseIndex, Cells, Coded, Panels, Tuning, Router
-        saved = folder.read(Path(path), {kind.__name__: kind for kind in types})
+        saved = folder.read(Path(path))
         if rows is None and saved.rows is None:
             raise InvalidRowsError(f"The index in {path} was saved without its rows. Give `rows`.")
         if rows is None and isinstance(rows := saved.rows, SparseRows):

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from spherule import SphericalKMeans, TextVectorizer
 from spherule.copies import text_duplicates
 from spherule.engine import insights
-from spherule.engine.threads import Threads
+from spherule.engine.simd.threads import Threads
 from spherule.insights import Insights
 from spherule.text import SentenceEncoder
 from spherule.text.topics import describe_topics

@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 from bench.service import SPHERULE, Service, wait_until
 
-from spherule.service.disk import FORMAT_VERSION
+from spherule.service.storage.disk import FORMAT_VERSION
 
 FOLDER = Path(__file__).parents[1] / "tests" / "operations" / "stored"
 SUBJECTS = ["card payment declined bank", "parcel delivery late courier", "login password reset"]

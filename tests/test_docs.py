@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

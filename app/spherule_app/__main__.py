@@ -11,9 +11,9 @@ import uvicorn
 from redis import RedisError
 
 from spherule.service import logs, metrics
+from spherule.service.admin.startup import open_store
 from spherule.service.settings import Settings
-from spherule.service.startup import open_store
-from spherule.service.store import Store
+from spherule.service.storage.store import Store
 from spherule_app.access import Access
 from spherule_app.application import create_app
 from spherule_app.idempotency import Idempotency

@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spherule.errors import ForbiddenError, UnauthorizedError
-from spherule.service.keys import is_loopback
+from spherule.service.admin.keys import is_loopback
 from spherule.service.settings import Settings
 from spherule_app import problems
 

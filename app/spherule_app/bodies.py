@@ -22,8 +22,8 @@ from spherule.errors import (
     UnreadableFileError,
 )
 from spherule.formats.metadata import MAX_FIELDS
-from spherule.service import disk
 from spherule.service.limits import require_within
+from spherule.service.storage import disk
 from spherule_app import spooling
 from spherule_app.npy import from_npy
 from spherule_app.problems import Problem, invalid

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spherule.errors import AlreadyAppliedError, KeyReusedError
 from spherule.service.logs import log
-from spherule.service.receipts import Receipt, owed, receipt_key
 from spherule.service.records import Corpus, Job, Record
-from spherule.service.store import Store
+from spherule.service.storage.receipts import Receipt, owed, receipt_key
+from spherule.service.storage.store import Store
 from spherule_app import problems
 from spherule_app.replies import JSON, Json
 

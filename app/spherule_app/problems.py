@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from spherule import errors
 from spherule.service.logs import log
 from spherule.service.records import Failure
-from spherule.service.store import InDoubtError
+from spherule.service.storage.store import InDoubtError
 from spherule_app.replies import Json
 
 MEDIA_TYPE = "application/problem+json"

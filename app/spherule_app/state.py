@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Request
 
-from spherule.service.corpora import Corpora
-from spherule.service.loaded import LoadedModel
-from spherule.service.models import Models
-from spherule.service.store import Store
+from spherule.service.corpus.corpora import Corpora
+from spherule.service.serving.loaded import LoadedModel
+from spherule.service.serving.models import Models
+from spherule.service.storage.store import Store
 
 
 class Service:

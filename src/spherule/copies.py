@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.engine.insights.pairs import MAX_PAIRS, TooManyPairsError, require_threshold
-from spherule.text.copies import find_copies
+from spherule.text.copies.pairs import find_copies
 
 Item = TypeVar("Item")
 Batches = Iterable[pa.LargeStringArray]  # At least one text in all.

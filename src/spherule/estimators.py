@@ -19,11 +19,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spherule import engine
+from spherule.engine.fit import driver
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.insights import Lineage, refit
 from spherule.engine.monitor import Listener
 from spherule.engine.options import Algorithm, Init, Metric
-from spherule.engine.sharded.shards import is_sharded
+from spherule.engine.rows.sharded.shards import is_sharded
 from spherule.errors import InvalidOptionError
 
 MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
@@ -61,7 +62,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         options, start = self._options()
         fresh = type(self)()  # A fit that fails must leave this one as it was.
         rows = fresh._rows(X, reset=True)
-        fit = engine.fit(
+        fit = driver.fit(
             rows,
             options,
             weights=sample_weight,

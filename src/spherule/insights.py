@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from spherule import copies
 from spherule.engine import insights
 from spherule.engine.centroids import Assignment
-from spherule.engine.inputs import tidy
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
-from spherule.engine.sharded.shards import per_row, tidy_or_sharded
-from spherule.engine.threads import Threads
+from spherule.engine.rows.inputs import tidy
+from spherule.engine.rows.sharded.shards import per_row, tidy_or_sharded
+from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, NoTermsError
 from spherule.estimators import BregmanKMeans, SphericalKMeans
 from spherule.text import Texts, Vocabulary

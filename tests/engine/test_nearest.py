@@ -10,11 +10,11 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, mixture, unit
 from tests.engine.test_tile import AWKWARD
 
-from spherule.engine.dense import codes
 from spherule.engine.geometry import COSINE, GEOMETRIES
-from spherule.engine.inputs import rows_of, tidy
-from spherule.engine.rows import Rule
-from spherule.engine.threads import Threads
+from spherule.engine.rows.inputs import rows_of, tidy
+from spherule.engine.rows.interface import Rule
+from spherule.engine.simd import codes
+from spherule.engine.simd.threads import Threads
 
 
 @pytest.fixture(params=["tile", "floats", "sparse"], scope="module")

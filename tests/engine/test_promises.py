@@ -10,7 +10,8 @@ from scipy import sparse
 from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, dense, documents, mixture
 
-from spherule.engine import Centroids, FitOptions, fit
+from spherule.engine import Centroids, FitOptions
+from spherule.engine.fit.driver import fit
 from spherule.errors import (
     InvalidOptionError,
     InvalidRowsError,

@@ -9,9 +9,10 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, dense, documents, mixture, unit
 from tests.engine.test_nearest import rows_from
 
-from spherule.engine import Centroids, FitOptions, fit, update
-from spherule.engine.refinement import elkan
-from spherule.engine.refinement.coreset import coreset_size, draw_coreset
+from spherule.engine import Centroids, FitOptions, update
+from spherule.engine.fit.driver import fit
+from spherule.engine.fit.refinement import elkan
+from spherule.engine.fit.refinement.coreset import coreset_size, draw_coreset
 
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 

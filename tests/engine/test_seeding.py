@@ -7,8 +7,9 @@ from tests.engine.oracles import KINDS, mixture, unit
 from tests.engine.test_nearest import rows_from
 
 from spherule import choose_seeds
-from spherule.engine import FitOptions, fit
-from spherule.engine.seeding import SEEDERS
+from spherule.engine import FitOptions
+from spherule.engine.fit.driver import fit
+from spherule.engine.fit.seeding import SEEDERS
 
 ANGLES = np.array([0, 0.1, 0.2, 0.8, 0.9, 2.5])
 CIRCLE = np.float32([np.cos(ANGLES), np.sin(ANGLES)]).T

@@ -17,13 +17,14 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, mixture
 
 from spherule import BregmanKMeans, Shards, SphericalKMeans, choose_seeds
-from spherule.engine import FitOptions, fit
+from spherule.engine import FitOptions
+from spherule.engine.fit.driver import fit
+from spherule.engine.fit.sampling import draw_by_cost
 from spherule.engine.geometry import Totals
-from spherule.engine.parts import add_up
-from spherule.engine.sampling import draw_by_cost
-from spherule.engine.sharded.sums import Unrounded
+from spherule.engine.rows.parts import add_up
+from spherule.engine.rows.sharded.sums import Unrounded
+from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
-from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 MATRIX, GROUPS = mixture(6000, 24, 8, noise=0.6)
@@ -113,7 +114,7 @@ def test_shards_of_different_widths_are_refused():
 
 
 def test_a_large_mapped_file_is_fitted_within_the_budget(tmp_path, monkeypatch):
-    monkeypatch.setattr("spherule.engine.sharded.shards.MEMORY_BUDGET", 2**24)
+    monkeypatch.setattr("spherule.engine.rows.sharded.shards.MEMORY_BUDGET", 2**24)
     matrix, groups = mixture(200_000, 200, 10, noise=0.5)
     np.save(tmp_path / "rows.npy", matrix.astype(np.float16))
     model = SphericalKMeans(10, random_state=0).fit(matrix[:3000])

@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from spherule.engine.insights import similar_pairs
-from spherule.engine.threads import one_blas_thread
+from spherule.engine.simd.threads import one_blas_thread
 
 
 def counts():

@@ -12,8 +12,8 @@ import pytest
 from llvmlite import ir
 from tests.engine.oracles import unit
 
-from spherule.engine.dense import codes, tile
-from spherule.engine.lanes import padded
+from spherule.engine.simd import codes, tile
+from spherule.engine.simd.lanes import padded
 
 rng = np.random.default_rng(0)
 AWKWARD = {
@@ -95,8 +95,9 @@ def test_the_tile_compiles_for_its_processor(name, processor, instruction):
 
 def test_a_processor_without_a_tile_fits_with_numpy():
     program = """
-from spherule.engine import FitOptions, fit
-from spherule.engine.dense import codes
+from spherule.engine import FitOptions
+from spherule.engine.fit.driver import fit
+from spherule.engine.simd import codes
 from tests.engine.oracles import assert_nearest, mixture
 assert codes.ISA is None
 rows, _ = mixture(3000, 37, 20)

@@ -36,5 +36,8 @@ def read(tmp_path):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    for module in ("source", "json_files", "grids", "dense_files", "sparse_files", "tables"):
+    for module in (
+        "tables.grids",
+        *(f"readers.{name}" for name in ("source", "json", "dense", "sparse", "arrow")),
+    ):
         monkeypatch.setattr(f"spherule.formats.{module}.BATCH_BYTES", 40)

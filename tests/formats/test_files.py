@@ -157,7 +157,7 @@ def test_a_zip_of_one_table_is_that_table(read):
     ids=["gzip", "zip", "parquet", "mtx", "uci"],
 )
 def test_a_small_file_cannot_unpack_or_declare_a_huge_one(content, read, monkeypatch):
-    monkeypatch.setattr("spherule.formats.packing.ALWAYS_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("spherule.formats.containers.packing.ALWAYS_UNPACKED_BYTES", 1 << 20)
     with pytest.raises(LimitExceededError):
         read(content)
 

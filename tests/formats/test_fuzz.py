@@ -12,7 +12,7 @@ from tests.service.test_uploads import MATRIX_FILES, TEXT_FILES
 
 from spherule import formats
 from spherule.errors import InputError
-from spherule.formats import json_files
+from spherule.formats.readers import json as json_files
 
 FILES = TEXT_FILES | MATRIX_FILES | {"t.jsonl": b'{"id": 1, "vector": [1, 2]}\n[3, 4]\n'}
 FILES["s.json"] = b'[{"sparse": {"indices": [1], "values": [2]}, "weight": 2, "metadata": {}}]'

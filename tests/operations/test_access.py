@@ -6,7 +6,7 @@ from bench.service import Service
 from pydantic import ValidationError
 from tests.service.support import TICKETS, assert_problem
 
-from spherule.service.keys import with_api_key
+from spherule.service.admin.keys import with_api_key
 from spherule.service.settings import Settings
 from spherule_app.application import create_app
 

@@ -8,9 +8,9 @@ from bench.service import SPHERULE, Service
 from tests.service.support import NPY, TICKETS, corpus_of, npy, random_rows
 
 from spherule.errors import InUseError, UnknownVersionError, UnreadableFileError
-from spherule.service import backup
+from spherule.service.admin import backup
 from spherule.service.settings import Settings
-from spherule.service.store import Store
+from spherule.service.storage.store import Store
 
 
 def run(service, command, file):

@@ -17,17 +17,17 @@ from bench import kills, parts
 from bench.service import Service, wait_until
 from tests.service.support import NPY, TICKETS, assert_problem, npy, random_rows
 
-from spherule.service import disk, jobs
 from spherule.service.settings import Settings
-from spherule.service.store import Store
+from spherule.service.storage import disk, jobs
+from spherule.service.storage.store import Store
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, prctl and prlimit")
 
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 # A worker that reads the kernel's counters from a file of the test's.
 WORKER_WITH_COUNTERS = """
-import pathlib, sys, spherule.service.processes, spherule_worker.__main__
-spherule.service.processes.KERNEL_COUNTERS = pathlib.Path(sys.argv[1])
+import pathlib, sys, spherule.service.admin.processes, spherule_worker.__main__
+spherule.service.admin.processes.KERNEL_COUNTERS = pathlib.Path(sys.argv[1])
 spherule_worker.__main__.main()
 """
 

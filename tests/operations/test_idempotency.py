@@ -5,7 +5,7 @@ import pytest
 from bench.parts import redis_of
 from tests.service.support import TICKETS, assert_problem
 
-from spherule.service.receipts import receipt_key
+from spherule.service.storage.receipts import receipt_key
 
 
 @pytest.fixture

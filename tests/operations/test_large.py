@@ -14,10 +14,12 @@ from tests.engine.oracles import mixture
 from tests.service.support import NPY, assert_problem, found_ids, npy, random_rows, settled, unit
 
 from spherule.errors import LimitExceededError
-from spherule.service import blocks, disk, sharding, sizing
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
+from spherule.service.corpus import blocks
+from spherule.service.model import sharding, sizing
 from spherule.service.records import Corpus, StoredSegment
 from spherule.service.settings import Settings
+from spherule.service.storage import disk
 from spherule.text import Vocabulary
 
 ROWS, GROUPS = mixture(12_000, 48, 6, noise=0.3)

@@ -70,7 +70,7 @@ def test_included_texts_count_towards_the_size_of_a_reply(service):
     step=st.integers(1, 9),
 )
 def test_items_are_counted_across_any_cut(items, step):
-    with mock.patch("spherule.formats.json_files.COUNTED_BYTES", step):
+    with mock.patch("spherule.formats.readers.json.COUNTED_BYTES", step):
         body = json.dumps({"top_k": 1, "queries": items}).encode()
         assert formats.count_items(body, len(items)) == len(items) - 1
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from tests.search.oracles import best_rows
 
 from spherule.engine.search import Index, coded, exact, search_exactly
-from spherule.engine.threads import Threads
+from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 LAYOUTS = [np.asarray, csr_array]

@@ -10,8 +10,8 @@ from scipy import sparse
 from tests.search.oracles import best_rows, recall_of, topical
 
 from spherule import Index
-from spherule.engine.dense.tile import INSTRUCTION_SETS
 from spherule.engine.search import coded
+from spherule.engine.simd.tile import INSTRUCTION_SETS
 from spherule.errors import (
     InvalidOptionError,
     InvalidRowsError,

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from tests.service.support import assert_problem
 
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 from spherule_app.application import openapi_file
 
 OPENAPI = Path(__file__).parents[2] / "openapi" / "openapi.json"

@@ -1,6 +1,6 @@
 import numpy as np
 
-from spherule.service.cache import Cache
+from spherule.service.corpus.cache import Cache
 
 
 def test_the_entry_used_longest_ago_goes_first_and_the_latest_always_stays():

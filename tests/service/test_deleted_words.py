@@ -8,9 +8,9 @@ from tests.service.support import TICKETS, corpus_of
 from tests.service.test_uploads import zipped
 
 from spherule import formats
-from spherule.service.local import LocalModel
-from spherule.service.options import ModelOptions
-from spherule.service.snapshot import Snapshot
+from spherule.options import ModelOptions
+from spherule.service.corpus.snapshot import Snapshot
+from spherule.service.serving.local import LocalModel
 from spherule.text.topics import Topic
 
 PRIVATE = [{"id": f"x{n}", "text": f"Okapi takeover {n}", "metadata": {"hour": 1}} for n in (1, 2)]

@@ -9,7 +9,7 @@ from tests.text.encoders import MODELS, TEXTS, edit, unpack
 
 from spherule.service.records import Corpus
 from spherule.service.settings import Settings
-from spherule.service.store import Store
+from spherule.service.storage.store import Store
 
 
 def drop_recipes(service, corpus_id):

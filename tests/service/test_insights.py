@@ -18,8 +18,8 @@ from tests.service.support import (
 )
 
 from spherule import formats
-from spherule.service.local import LocalModel
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
+from spherule.service.serving.local import LocalModel
 
 ROWS = mixture(range(4), 250)
 
@@ -207,6 +207,6 @@ def test_a_local_model_gives_the_replies_of_the_service(service, documents):
 
 
 def test_a_local_model_loads_no_server_library():
-    code = "import sys, spherule.service.local; print(*sys.modules)"
+    code = "import sys, spherule.service.serving.local; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"redis", "rq", "fastapi", "sklearn"} & set(loaded)

@@ -11,10 +11,10 @@ from bench.service import SPHERULE, Service, wait_until
 from tests.service.support import NPY, TICKETS, assert_problem, npy, random_rows
 
 from spherule.errors import InternalError
-from spherule.service import jobs
 from spherule.service.records import Job
 from spherule.service.settings import Settings
-from spherule.service.store import Store
+from spherule.service.storage import jobs
+from spherule.service.storage.store import Store
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 

@@ -15,7 +15,7 @@ from tests.service.support import (
     sparse_documents,
 )
 
-from spherule.service.compaction import GROWTH, tiers
+from spherule.service.corpus.compaction import GROWTH, tiers
 
 SETTINGS = {
     "erase_after_seconds": 0,

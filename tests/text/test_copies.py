@@ -6,7 +6,7 @@ import pytest
 
 from spherule import copies
 from spherule.errors import InvalidOptionError, LimitExceededError
-from spherule.text import copies as search
+from spherule.text.copies import pairs as search
 from spherule.text.words import as_arrow
 
 FORM = "Describe what went wrong with your order, when you noticed it, and what we should do now. "

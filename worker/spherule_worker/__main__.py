@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from numba.core import event
 
 from spherule.service import logs
+from spherule.service.admin.startup import open_store
+from spherule.service.jobs.runner import prepare_to_fork
 from spherule.service.logs import log
-from spherule.service.runner import prepare_to_fork
 from spherule.service.settings import Settings
-from spherule.service.startup import open_store
 from spherule_worker.worker import work_until_stopped
 
 

@@ -13,10 +13,13 @@ from rq import Queue
 from rq.job import Job as Delivery
 
 from spherule.errors import OutOfMemoryError
-from spherule.service import jobs, logs, metrics, processes, runner
+from spherule.service import logs, metrics
+from spherule.service.admin import processes
+from spherule.service.jobs import runner
 from spherule.service.logs import log
 from spherule.service.records import Job
-from spherule.service.store import Store
+from spherule.service.storage import jobs
+from spherule.service.storage.store import Store
 
 if TYPE_CHECKING or sys.platform != "darwin":
     from rq import Worker

@@ -3,8 +3,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from spherule.service import catalog
 from spherule.service.records import Alias
+from spherule.service.storage import catalog
 from spherule_app.bodies import read_json, takes
 from spherule_app.replies import Json, page
 from spherule_app.schemas.requests import AliasRequest, ListQuery

@@ -3,9 +3,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from spherule.service import catalog
-from spherule.service.importing import register
+from spherule.service.corpus.importing import register
 from spherule.service.records import Corpus
+from spherule.service.storage import catalog
 from spherule_app.bodies import FILES, named_source, read_json, read_upload, takes
 from spherule_app.replies import NPY, Json, page
 from spherule_app.schemas.requests import (

@@ -7,8 +7,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from rq import Worker
 
-from spherule.service import jobs, metrics
-from spherule.service.store import Store
+from spherule.service import metrics
+from spherule.service.storage import jobs
+from spherule.service.storage.store import Store
 from spherule_app.replies import Json
 from spherule_app.schemas.responses import Health
 from spherule_app.state import ServiceDep

@@ -6,10 +6,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from spherule.engine.insights import Duplicates
-from spherule.service import comparing, duplicates, exports, models, overviews, results
-from spherule.service.blocks import NO_ROWS, RowNumbers
-from spherule.service.loaded import LoadedModel
+from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.jobs import duplicates as comparing
 from spherule.service.records import Comparison, Job
+from spherule.service.serving import duplicates, exports, models, overviews, results
+from spherule.service.serving.loaded import LoadedModel
 from spherule_app.bodies import read_json, takes
 from spherule_app.replies import PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
 from spherule import formats
-from spherule.service import jobs, submitting
+from spherule.service.jobs import submitting
 from spherule.service.records import Job
+from spherule.service.storage import jobs
 from spherule_app.bodies import read_json, takes
 from spherule_app.replies import Json, page
 from spherule_app.schemas.requests import FitRequest, ListQuery, WaitQuery

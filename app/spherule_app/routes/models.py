@@ -5,8 +5,10 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from spherule import formats
-from spherule.service import catalog, models, results, submitting
+from spherule.service.jobs import submitting
 from spherule.service.records import Job, Model
+from spherule.service.serving import models, results
+from spherule.service.storage import catalog
 from spherule_app.bodies import FILES, holds_file, read_batch, read_query, read_upload, takes
 from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted

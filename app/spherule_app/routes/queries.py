@@ -7,11 +7,11 @@ from fastapi import APIRouter, Request
 from spherule import formats
 from spherule.errors import ForbiddenError
 from spherule.formats import Documents
-from spherule.service import queries
-from spherule.service.asking import Queries
 from spherule.service.limits import require_within
-from spherule.service.loaded import LoadedModel
-from spherule.service.neighbours import Goal
+from spherule.service.serving import queries
+from spherule.service.serving.asking import Queries
+from spherule.service.serving.loaded import LoadedModel
+from spherule.service.serving.neighbours import Goal
 from spherule_app.bodies import SMALL_BODY_BYTES, off_loop, read_batch, takes
 from spherule_app.replies import NPY, Json
 from spherule_app.schemas.requests import (

@@ -6,9 +6,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, model_v
 
 from spherule import formats
 from spherule.engine.options import Count
-from spherule.service.neighbours import Score
-from spherule.service.options import ModelOptions, OutlierRate
+from spherule.options import ModelOptions, OutlierRate
 from spherule.service.records import Described
+from spherule.service.serving.neighbours import Score
 
 
 def _split_commas(values: Any) -> Any:

@@ -11,7 +11,7 @@ from spherule.cli import clustering, operating, querying
 from spherule.cli.display import remark
 from spherule.cli.options import flag
 from spherule.errors import SpheruleError
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 
 app = typer.Typer(
     help="Group documents or embeddings by cosine, and serve the result.",

@@ -8,11 +8,11 @@ import typer
 from spherule.cli import options
 from spherule.cli.display import describe_columns, print_json, print_table, remark
 from spherule.errors import InvalidOptionError
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 
 if TYPE_CHECKING:
     from spherule.cli.served import ServedModel
-    from spherule.service.local import LocalModel
+    from spherule.service.serving.local import LocalModel
 
 
 def _option(metavar: str, description: str, **checks: Any) -> Any:
@@ -99,7 +99,7 @@ def _fit(
 
     with progress_bar("reading") as show:
         batches = list(formats.read(file, fields=fields))
-        from spherule.service.local import LocalModel  # A bad file need not wait for Numba.
+        from spherule.service.serving.local import LocalModel
 
         return LocalModel.fit(
             batches,

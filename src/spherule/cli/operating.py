@@ -13,7 +13,7 @@ from spherule.errors import InstallationError, InUseError, InvalidOptionError
 
 if TYPE_CHECKING:
     from spherule.service.settings import Settings
-    from spherule.service.store import Store
+    from spherule.service.storage.store import Store
 
 
 def _option(description: str, default: str) -> Any:
@@ -61,7 +61,7 @@ def backup(
     redis_url: RedisUrl = None,
 ) -> None:
     """Copy every corpus, job, model and alias into one file. The service may be running."""
-    from spherule.service.backup import back_up
+    from spherule.service.admin.backup import back_up
 
     settings = _settings(data_dir=data_dir, redis_url=redis_url)
     if not (settings.data_dir / "installation").is_dir():
@@ -77,7 +77,7 @@ def restore(
     redis_url: RedisUrl = None,
 ) -> None:
     """Fill an empty installation from a backup. The service may be running."""
-    from spherule.service import backup
+    from spherule.service.admin import backup
 
     with _opened(_settings(data_dir=data_dir, redis_url=redis_url)) as store:
         backup.restore(store, file)
@@ -90,7 +90,7 @@ def _opened(settings: "Settings") -> Iterator["Store"]:
     from redis import RedisError
 
     from spherule.cli.own_redis import claimed, own_redis
-    from spherule.service.startup import open_store
+    from spherule.service.admin.startup import open_store
 
     with ExitStack() as stack:
         with suppress(InUseError):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 
 SHORT_NAMES = {"n_clusters": ["-k"]}
 PLACEHOLDERS = {int: "N", float: "X", str: "TEXT", list: "FILE"}

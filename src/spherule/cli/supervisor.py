@@ -9,7 +9,7 @@ import time
 from spherule.cli.children import Child, running
 from spherule.cli.own_redis import claimed, own_redis
 from spherule.errors import InstallationError
-from spherule.service.keys import with_api_key
+from spherule.service.admin.keys import with_api_key
 from spherule.service.logs import log
 from spherule.service.settings import Settings
 

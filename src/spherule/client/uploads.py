@@ -17,10 +17,10 @@ from scipy import sparse
 
 from spherule.client.connection import Connection, given, require_known, to_json
 from spherule.errors import InvalidDocumentError, InvalidOptionError
-from spherule.formats.folders import list_folder
+from spherule.formats.containers.folders import list_folder
+from spherule.formats.containers.packing import vocabulary_beside
 from spherule.formats.objects import RESERVED, SHADOWED
-from spherule.formats.packing import vocabulary_beside
-from spherule.formats.tables import REQUEST_MARK
+from spherule.formats.readers.arrow import REQUEST_MARK
 from spherule.formats.vector_columns import vector_column
 from spherule.progress import progress_bar
 

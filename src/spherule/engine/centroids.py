@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from spherule.engine.inputs import require_finite, tidy_weights
-from spherule.engine.jit import frozen
-from spherule.engine.labelling import Labelling
+from spherule.engine.fit.labelling import Labelling
 from spherule.engine.matrices import Matrix, densify, is_sparse
-from spherule.engine.rows import UNASSIGNED, Nearest, Rows
-from spherule.engine.sharded.shards import parts_of, tidy_like
+from spherule.engine.rows.inputs import require_finite, tidy_weights
+from spherule.engine.rows.interface import UNASSIGNED, Nearest, Rows
+from spherule.engine.rows.sharded.shards import parts_of, tidy_like
+from spherule.engine.simd.jit import frozen
+from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
-from spherule.engine.threads import Threads
 
 BLOCK_VALUES = 2**22  # The most similarities that `rank` holds at once.
 

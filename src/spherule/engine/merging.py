@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.geometry import Geometry
-from spherule.engine.jit import kernel
 from spherule.engine.matrices import Matrix
+from spherule.engine.simd.jit import kernel
 from spherule.errors import InvalidOptionError
 
 COMMON_SHARE = 1 / 16  # A column that more rows use than this is faster to multiply densely.

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from spherule.engine.geometry import COSINE, FLOOR, GEOMETRIES, Geometry
-from spherule.engine.inputs import require_domain, require_finite, rows_of, tidy
 from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows
-from spherule.engine.rows import Rows
-from spherule.engine.sharded.rows import ShardedRows
-from spherule.engine.sharded.shards import Shards, parts_of, sample_of
-from spherule.engine.threads import Threads
+from spherule.engine.rows.inputs import require_domain, require_finite, rows_of, tidy
+from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.sharded.rows import ShardedRows
+from spherule.engine.rows.sharded.shards import Shards, parts_of, sample_of
+from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError
 
 FAR = 1000  # Spreads from zero. Nearer than this, float64 costs keep ten digits.

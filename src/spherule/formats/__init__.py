@@ -3,9 +3,9 @@
 from spherule.formats.documents import Documents, Fields, Kind
 from spherule.formats.exports import WRITERS, Style, write_table
 from spherule.formats.files import read
-from spherule.formats.json_files import count_items, parse_json
 from spherule.formats.objects import from_objects, from_queries
-from spherule.formats.recognition import FORMATS
+from spherule.formats.readers.json import count_items, parse_json
+from spherule.formats.readers.recognition import FORMATS
 from spherule.formats.schema import Columns, Schema
 
 __all__ = [

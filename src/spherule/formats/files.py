@@ -18,11 +18,11 @@ from pyarrow import parquet
 
 from spherule.errors import SpheruleError, UnreadableFileError
 from spherule.formats.columns import note_empty
+from spherule.formats.containers.packing import unpack, unpacked_limit
 from spherule.formats.documents import Documents, Fields
-from spherule.formats.packing import unpack, unpacked_limit
-from spherule.formats.recognition import FORMATS, recognise
+from spherule.formats.readers.recognition import FORMATS, recognise
+from spherule.formats.readers.source import Source
 from spherule.formats.schema import Schema
-from spherule.formats.source import Source
 from spherule.formats.vectors import ragged
 
 # What the libraries that we read with raise for a damaged file.

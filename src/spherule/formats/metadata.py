@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spherule.errors import LimitExceededError
-from spherule.formats.cells import MISSING, ColumnType
 from spherule.formats.documents import Column
 from spherule.formats.places import Places
+from spherule.formats.tables.cells import MISSING, ColumnType
 
 MAX_FIELDS = 1000
 SCALARS = {"int64": float, "double": float, "bool": bool, "string": str, "timestamp": str}

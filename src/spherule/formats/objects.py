@@ -12,7 +12,7 @@ from spherule.formats.columns import assemble, note_empty
 from spherule.formats.documents import Column, Documents, Fields
 from spherule.formats.metadata import check_field_count
 from spherule.formats.places import Places, Warnings
-from spherule.formats.roles import document_roles
+from spherule.formats.tables.roles import document_roles
 from spherule.formats.vectors import as_vectors
 
 BARE: dict[type, str] = {str: "text", list: "vector"}

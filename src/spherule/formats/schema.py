@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spherule.errors import InputError
 from spherule.formats import times
-from spherule.formats.cells import nearly_a_number
+from spherule.formats.tables.cells import nearly_a_number
 from spherule.formats.times import DateOrder
 
 TIMESTAMP = "timestamp"

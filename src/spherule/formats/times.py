@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spherule.formats.cells import MISSING
+from spherule.formats.tables.cells import MISSING
 
 DateOrder = Literal["any", "ambiguous", "day_first", "month_first"]
 """Under `any`, both orders give the same dates. Under `ambiguous`, both fit but they differ."""

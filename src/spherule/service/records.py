@@ -13,7 +13,7 @@ from spherule.errors import SpheruleError
 from spherule.formats import Columns, Kind, Schema
 from spherule.formats.schema import Layout
 from spherule.formats.times import DateOrder
-from spherule.service.options import ModelOptions
+from spherule.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
 JobKind = Literal["fit", "update", "duplicates", "upkeep", "purge"]

@@ -17,9 +17,9 @@ from spherule.engine.insights.pairs import (
     comparable_rows,
     find_pairs,
 )
-from spherule.engine.jit import kernel
 from spherule.engine.matrices import Matrix
-from spherule.engine.rows import Rows
+from spherule.engine.rows.interface import Rows
+from spherule.engine.simd.jit import kernel
 from spherule.errors import LimitExceededError
 
 PAIRS_AT_ONCE, PAIRS_PER_ROW = 2**20, 4  # The larger of these bounds the memory.

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.choice import rough_centroids
+from spherule.engine.fit.auto.n_clusters import rough_centroids
 from spherule.engine.geometry import COSINE
 from spherule.engine.insights.members import RowNumbers, members_of
-from spherule.engine.jit import kernel
 from spherule.engine.matrices import row_products, scale_rows
 from spherule.engine.monitor import Monitor
-from spherule.engine.rows import Rows
-from spherule.engine.sparse.rows import SparseRows
-from spherule.engine.sparse.table import Csr
+from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.sparse.rows import SparseRows
+from spherule.engine.rows.sparse.table import Csr
+from spherule.engine.simd.jit import kernel
 
 Found = Iterator[tuple[RowNumbers, RowNumbers, NDArray[np.float32]]]
 Task = Callable[[], Found]

@@ -17,7 +17,7 @@ from spherule.engine.insights.members import (
 )
 from spherule.engine.matrices import Matrix
 from spherule.engine.merging import separations
-from spherule.engine.threads import one_blas_thread
+from spherule.engine.simd.threads import one_blas_thread
 
 Points = NDArray[np.floating[Any]]
 

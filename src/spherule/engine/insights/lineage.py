@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 
 from spherule.engine.centroids import Centroids
-from spherule.engine.fitting import Fit, fit
-from spherule.engine.inputs import tidy, tidy_weights
+from spherule.engine.fit.driver import Fit, fit
+from spherule.engine.fit.labelling import Labelling
+from spherule.engine.fit.sampling import weigh_clusters
 from spherule.engine.insights.hierarchy import require_few_clusters
-from spherule.engine.labelling import Labelling
 from spherule.engine.matrices import Array, Matrix, of_same_kind, row_products, stack
 from spherule.engine.merging import merge_all, separations
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
-from spherule.engine.sampling import weigh_clusters
-from spherule.engine.sharded.shards import sample_of, tidy_or_sharded
+from spherule.engine.rows.inputs import tidy, tidy_weights
+from spherule.engine.rows.sharded.shards import sample_of, tidy_or_sharded
+from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
-from spherule.engine.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Ids = NDArray[np.int64]

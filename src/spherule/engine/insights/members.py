@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
 from spherule.engine.matrices import Matrix, row_products
 from spherule.engine.merging import products
-from spherule.engine.threads import one_blas_thread
+from spherule.engine.simd.threads import one_blas_thread
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Labels = NDArray[np.integer[Any]]

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spherule.engine.centroids import Centroids
-from spherule.engine.inputs import tidy, tidy_weights
 from spherule.engine.insights.members import Labels, require_one_each, rounding_error
 from spherule.engine.insights.unknown import UnknownWords
 from spherule.engine.matrices import Matrix, row_products, with_values
+from spherule.engine.rows.inputs import tidy, tidy_weights
 from spherule.errors import InvalidOptionError, TooFewRowsError
 
 OUTLIER_RATE = 0.05

@@ -10,8 +10,8 @@ from spherule.engine.insights.joins import Task, dense_tasks, sparse_tasks
 from spherule.engine.insights.members import RowNumbers
 from spherule.engine.insights.quality import directions
 from spherule.engine.matrices import Matrix
-from spherule.engine.rows import Rows
-from spherule.engine.threads import Threads, one_blas_thread
+from spherule.engine.rows.interface import Rows
+from spherule.engine.simd.threads import Threads, one_blas_thread
 from spherule.errors import InvalidOptionError, LimitExceededError
 
 DUPLICATE_THRESHOLD = 0.95

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from spherule.engine.inputs import require_finite, tidy
 from spherule.engine.insights.members import Labels, cohesions, members_of, require_one_each
 from spherule.engine.matrices import Matrix, scale_rows
-from spherule.engine.rows import Rows, Rule
+from spherule.engine.rows.inputs import require_finite, tidy
+from spherule.engine.rows.interface import Rows, Rule
+from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
-from spherule.engine.threads import Threads
 from spherule.errors import TooFewRowsError
 
 

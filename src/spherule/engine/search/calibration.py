@@ -18,7 +18,7 @@ from spherule.engine.search.cells import Cells
 from spherule.engine.search.ranks import hits_of, vacant_ranks
 from spherule.engine.search.request import Exclude, Request, request_for
 from spherule.engine.search.scan import Router
-from spherule.engine.threads import Threads
+from spherule.engine.simd.threads import Threads
 
 DEPTHS = (1, 3, 10, 30, 100)  # Values of top_k.
 RECALLS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995)

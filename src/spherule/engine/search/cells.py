@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.dense.tile import PANEL_WIDTH
-from spherule.engine.fitting import fit
-from spherule.engine.jit import frozen
+from spherule.engine.fit.driver import fit
 from spherule.engine.options import FitOptions
 from spherule.engine.search import scan
 from spherule.engine.search.coded import Coded, code_rows
 from spherule.engine.search.ranks import Ranks
 from spherule.engine.search.request import Request
 from spherule.engine.search.scan import Router, Workspace
-from spherule.engine.threads import Threads
+from spherule.engine.simd.jit import frozen
+from spherule.engine.simd.threads import Threads
+from spherule.engine.simd.tile import PANEL_WIDTH
 
 CELLS_BY_ROOT = 4  # Cells, over the square root of the rows.
 LEAST_CELL = 64  # Rows, on average. A cell is padded to whole panels, so smaller ones waste bytes.

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.dense import codes
-from spherule.engine.dense.codes import Panels, pack_panels
-from spherule.engine.dense.kernels import Block, read_rows
-from spherule.engine.dense.tile import INSTRUCTION_SETS, PANEL_WIDTH
-from spherule.engine.jit import frozen, step
-from spherule.engine.lanes import aligned_zeros, padded
-from spherule.engine.threads import Threads
+from spherule.engine.rows.dense.kernels import Block, read_rows
+from spherule.engine.simd import codes
+from spherule.engine.simd.codes import Panels, pack_panels
+from spherule.engine.simd.jit import frozen, step
+from spherule.engine.simd.lanes import aligned_zeros, padded
+from spherule.engine.simd.threads import Threads
+from spherule.engine.simd.tile import INSTRUCTION_SETS, PANEL_WIDTH
 
 LAYOUT = codes.ISA or INSTRUCTION_SETS["avx2"]
 WIDEST_TILE = max(isa.tile_width for isa in INSTRUCTION_SETS.values())

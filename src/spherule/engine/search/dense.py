@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.dense.codes import MAX_COLUMNS
 from spherule.engine.monitor import Monitor
 from spherule.engine.search.calibration import (
     DEPTHS,
@@ -20,7 +19,8 @@ from spherule.engine.search.cells import Cells, equally_long, label_rows, router
 from spherule.engine.search.exact import scan_rows
 from spherule.engine.search.ranks import Ranks
 from spherule.engine.search.request import Request
-from spherule.engine.threads import Threads
+from spherule.engine.simd.codes import MAX_COLUMNS
+from spherule.engine.simd.threads import Threads
 
 SCORES = ("inner_product", "cosine")
 FEW_ROWS = 10_000  # Up to here a scan of every row's codes is exact, and nearly as fast.

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.dense.codes import MAX_COLUMNS
-from spherule.engine.inputs import tidy
 from spherule.engine.matrices import Matrix
+from spherule.engine.rows.inputs import tidy
 from spherule.engine.search.cells import Cells
 from spherule.engine.search.postings import Postings
 from spherule.engine.search.ranks import Hits, Ranks, hits_of, vacant_ranks
 from spherule.engine.search.request import Exclude, Request, request_for
 from spherule.engine.search.shortlist import score_all
-from spherule.engine.threads import Threads
+from spherule.engine.simd.codes import MAX_COLUMNS
+from spherule.engine.simd.threads import Threads
 
 MANY_QUERIES = 16  # From here on, coding the rows for the tile repays its cost,
 ROWS_PER_HIT = 20  # if there are enough rows for bounds to rule most of them out.

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.dense.codes import Panels
 from spherule.engine.search.calibration import Tuning
 from spherule.engine.search.cells import Cells
 from spherule.engine.search.coded import Coded
 from spherule.engine.search.dense import DenseIndex
 from spherule.engine.search.postings import Postings
 from spherule.engine.search.scan import Router
+from spherule.engine.simd.codes import Panels
 from spherule.errors import UnknownVersionError, UnreadableFileError
 
 VERSION = 1

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.geometry import GEOMETRIES
-from spherule.engine.inputs import require_finite, rows_of, tidy
 from spherule.engine.matrices import Matrix
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
+from spherule.engine.rows.inputs import require_finite, rows_of, tidy
 from spherule.engine.search import folder
 from spherule.engine.search.coded import LAYOUT, Coded
 from spherule.engine.search.dense import SCORES, DenseIndex
@@ -24,7 +24,7 @@ from spherule.engine.search.folder import Saved, SparseRows
 from spherule.engine.search.postings import Postings
 from spherule.engine.search.ranks import Hits, hits_of, vacant_ranks
 from spherule.engine.search.request import Exclude, request_for
-from spherule.engine.threads import Threads
+from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 
 MAX_ROWS = 2**31 - 1

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.jit import frozen, kernel, step
 from spherule.engine.search.ranks import Ranks, keep_if_better, rank_of, score_of
 from spherule.engine.search.request import Request, Sieve, competes, sparse_lengths
-from spherule.engine.threads import Threads
+from spherule.engine.simd.jit import frozen, kernel, step
+from spherule.engine.simd.threads import Threads
 
 WINDOW = 4096  # Rows whose sums stay in the first cache.
 POSTING_WORK = 400  # In multiply-adds of the dense tile, the unit of `Threads`.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.jit import kernel, step
+from spherule.engine.simd.jit import kernel, step
 from spherule.errors import InvalidRowsError
 
 Ranks = NDArray[np.int64]

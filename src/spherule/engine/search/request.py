@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.inputs import tidy
-from spherule.engine.jit import frozen, step
 from spherule.engine.matrices import Matrix, densify
+from spherule.engine.rows.inputs import tidy
+from spherule.engine.simd.jit import frozen, step
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Exclude = Sequence[Any] | NDArray[np.integer]  # For each query, a sequence of row numbers.

@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.dense.codes import encode_row
-from spherule.engine.dense.kernels import WIDE, dot
-from spherule.engine.dense.tile import PANEL_WIDTH, TILE_ROWS
-from spherule.engine.jit import kernel, step
-from spherule.engine.lanes import (
+from spherule.engine.rows.dense.kernels import WIDE, dot
+from spherule.engine.search import shortlist
+from spherule.engine.search.coded import Coded, multiply, stretch_of
+from spherule.engine.search.ranks import VACANT, keep_if_better, number_of, rank_of, score_of
+from spherule.engine.search.request import Request, competes
+from spherule.engine.search.shortlist import Shortlists, blank_shortlists, settle
+from spherule.engine.simd.codes import encode_row
+from spherule.engine.simd.jit import kernel, step
+from spherule.engine.simd.lanes import (
     LANES,
     aligned_zeros,
     at_least,
@@ -25,11 +29,7 @@ from spherule.engine.lanes import (
     prefetch,
     store,
 )
-from spherule.engine.search import shortlist
-from spherule.engine.search.coded import Coded, multiply, stretch_of
-from spherule.engine.search.ranks import VACANT, keep_if_better, number_of, rank_of, score_of
-from spherule.engine.search.request import Request, competes
-from spherule.engine.search.shortlist import Shortlists, blank_shortlists, settle
+from spherule.engine.simd.tile import PANEL_WIDTH, TILE_ROWS
 
 GROUP, STRETCH = 6 * TILE_ROWS, 128  # Queries and slots whose bounds stay in the first cache.
 FETCH_BYTES = 1024

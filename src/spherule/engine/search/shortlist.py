@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.dense.kernels import WIDE
-from spherule.engine.jit import kernel, step
-from spherule.engine.lanes import LANES, convert, load, load_tail, prefetch, total
+from spherule.engine.rows.dense.kernels import WIDE
 from spherule.engine.search.ranks import keep_if_better, rank_of, score_of
 from spherule.engine.search.request import Request, competes
+from spherule.engine.simd.jit import kernel, step
+from spherule.engine.simd.lanes import LANES, convert, load, load_tail, prefetch, total
 
 ROWS_PER_STRIP = 16  # They stay in the cache while every query meets them.
 

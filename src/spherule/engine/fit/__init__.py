@@ -1,0 +1,1 @@
+"""From rows to centroids: a seeding, a refinement, and the driver that runs them."""

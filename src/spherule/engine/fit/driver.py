@@ -1,0 +1,214 @@
+"""A fit from end to end: check the rows, plan, try each start, and label every row exactly."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from spherule.engine.centroids import Centroids
+from spherule.engine.fit.auto.missed_groups import overlooks_a_group
+from spherule.engine.fit.auto.n_clusters import choose_n_clusters
+from spherule.engine.fit.auto.plan import (
+    check_fit,
+    check_room,
+    check_shape,
+    require_seedable,
+    resolve,
+    second_try,
+)
+from spherule.engine.fit.capacity import hold_to_size
+from spherule.engine.fit.labelling import Labelling, settle
+from spherule.engine.fit.refinement import REFINERS
+from spherule.engine.fit.refinement.attempt import Attempt
+from spherule.engine.fit.seeding import SEEDERS, Seeds
+from spherule.engine.matrices import Matrix, of_same_kind
+from spherule.engine.monitor import Listener, Monitor
+from spherule.engine.options import FitOptions
+from spherule.engine.rows.inputs import counted_rows, tidy, tidy_weights
+from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.sharded.shards import sample_of, tidy_or_sharded
+from spherule.engine.simd.threads import Threads
+from spherule.engine.space import Space
+from spherule.errors import InvalidOptionError
+
+# Passes over fewer values are too short to share, so each start gets a thread instead.
+SIDE_BY_SIDE_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Fit:
+    centroids: Centroids
+    labels: NDArray[np.int32]  # -1 for a row with no direction
+    similarities: NDArray[Any]
+    cost: float  # The weighted sum of 1 - cosine, or of the divergence.
+    mean_similarity: float
+    options: FitOptions  # What each `auto` became.
+    history: list[float]  # The cost after each pass.
+    statistics: dict[str, float]
+    timings: dict[str, float]
+    warnings: list[str]
+    n_clusters_scores: dict[int, float]  # The evidence for `auto`: the best number scores 1.
+    moved: NDArray[np.bool_]  # The rows that `max_cluster_size` keeps from their nearest centroid.
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+
+class Outcome(NamedTuple):
+    labelling: Labelling
+    attempt: Attempt
+
+
+def fit(
+    matrix: Any,
+    options: FitOptions,
+    *,
+    weights: Any = None,
+    start: Any = None,
+    n_threads: int | None = None,
+    on_progress: Listener | None = None,
+) -> Fit:
+    """Cluster the rows of a dense or sparse matrix, from the centroids `start` if they are given.
+
+    `on_progress` is called from this thread several times a second, and may raise to cancel.
+    """
+    monitor = Monitor(on_progress)
+    threads = Threads(n_threads, monitor.heartbeat)
+    matrix = tidy_or_sharded(matrix, threads)
+    starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
+    n_rows, n_columns = matrix.shape
+    check_shape(
+        n_rows, n_columns, options, matrix.size if sparse.issparse(sample_of(matrix)) else None
+    )
+    space = Space.around(matrix, options.metric, threads, *starts)
+    everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
+    rows, left_out = counted_rows(everything)
+    if options.max_cluster_size:
+        check_room(_n_labelled(everything, left_out), options)
+    if starts:
+        options, start = _adopt_start(space.rows(starts[0], threads), options)
+    n_clusters, scores = choose_n_clusters(rows, options, monitor)
+    plan = options.model_copy(update={"n_clusters": n_clusters})
+    plan = resolve(plan, rows, has_start=bool(starts))
+
+    best = _best_outcome(everything, rows, plan, start, monitor)
+    careful = None if starts else second_try(options, plan)
+    if careful and overlooks_a_group(everything, best.labelling, plan.random_state):
+        best = min(best, _best_outcome(everything, rows, careful, None, monitor), key=_cost)
+    labelling, attempt = best
+    moved = np.broadcast_to(False, len(everything))
+    if cap := plan.max_cluster_size:
+        with monitor.stage("capping"):
+            labelling, moved = hold_to_size(
+                everything, labelling.centroids, attempt.n_clusters, cap
+            )
+    centroids = Centroids.of(space, labelling)
+    warnings = []
+    if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
+        warnings.append(
+            f"n_clusters is {options.n_clusters}, but the rows that count have only "
+            f"{len(centroids)} distinct {'directions' if rows.geometry.unit_rows else 'values'}, "
+            "so there are that many clusters."
+        )
+    return Fit(
+        centroids,
+        *centroids.assignment(everything, labelling.nearest),
+        cost=labelling.cost,
+        mean_similarity=rows.geometry.similarities(labelling.cost / float(labelling.weights.sum())),
+        options=attempt.options.model_copy(update={"n_clusters": len(centroids)}),
+        history=attempt.history,
+        statistics=attempt.statistics,
+        timings=dict(monitor.timings),
+        warnings=warnings,
+        n_clusters_scores=scores,
+        moved=moved,
+    )
+
+
+def choose_seeds(
+    matrix: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    n_threads: int | None = None,
+    init: str = "mcmc",
+    random_state: int | None = None,
+    **options: Any,
+) -> Seeds:
+    """The numbers of `n_clusters` distinct rows for a fit to start from.
+
+    `init` is `random`, `k-means++` or `mcmc`. The options are `metric`, `alpha`, `chain_length` and
+    `epsilon`.
+    """
+    init = "mcmc" if init == "auto" else init
+    if init not in SEEDERS:
+        raise InvalidOptionError(
+            f"init={init!r} chooses no rows. Use one of: {', '.join(SEEDERS)}."
+        )
+    plan = FitOptions.of(n_clusters=n_clusters, init=init, **options)
+    if plan.n_clusters == "auto":
+        raise InvalidOptionError("choose_seeds needs a number as n_clusters.")
+    matrix = tidy_or_sharded(matrix, threads := Threads(n_threads))
+    weights = tidy_weights(sample_weight, matrix.shape[0])
+    space = Space.around(matrix, plan.metric, threads)
+    rows, left_out = counted_rows(space.rows(matrix, threads, weights))
+    check_fit(len(rows), 1, plan)
+    require_seedable(rows, init)
+    seeds = SEEDERS[init](rows, plan.n_clusters, plan, np.random.default_rng(random_state))
+    return seeds + np.searchsorted(left_out - np.arange(len(left_out)), seeds, "right")
+
+
+def _n_labelled(rows: Rows, left_out: NDArray[np.int64]) -> int:
+    """A row without weight gets a cluster, but a row without direction does not."""
+    n_zeros = np.count_nonzero(rows.take(left_out).lengths() == 0) if rows.geometry.unit_rows else 0
+    return len(rows) - int(n_zeros)
+
+
+def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
+    if options.n_clusters not in ("auto", len(start)):
+        raise InvalidOptionError(
+            f"init has {len(start)} centroids, but n_clusters is {options.n_clusters}."
+        )
+    if counted_rows(start)[1].size:
+        raise InvalidOptionError("A centroid in init is all zeros, so it has no direction.")
+    return options.model_copy(update={"n_clusters": len(start)}), start.vectors()
+
+
+def _best_outcome(
+    everything: Rows, counted: Rows, plan: FitOptions, start: Matrix | None, monitor: Monitor
+) -> Outcome:
+    """Each start refines on the rows that count, and then labels them all."""
+    n_clusters, n_starts = int(plan.n_clusters), int(plan.n_init)
+    start = None if start is None else start[:n_clusters]
+
+    def attempt_once(everything: Rows, counted: Rows, number: int) -> Outcome:
+        rng = np.random.default_rng([plan.random_state, number])
+        span = 0.95 * number / n_starts, 0.95 * (number + 1) / n_starts
+        attempt = Attempt(plan, n_clusters, rng, monitor, start, span)
+        with monitor.stage("refining"):
+            centroids = REFINERS[plan.algorithm](counted, attempt)
+        with monitor.stage("labelling"):
+            return Outcome(settle(everything, centroids), attempt)
+
+    threads, numbers = counted.threads, range(n_starts)
+    if n_starts > 1 and not counted.is_sharded and counted.n_values <= SIDE_BY_SIDE_VALUES:
+        alone = partial(replace, threads=replace(threads, limit=1))
+        outcomes = threads.map(partial(attempt_once, alone(everything), alone(counted)), numbers)
+        return min(outcomes, key=_cost)
+    return min((attempt_once(everything, counted, number) for number in numbers), key=_cost)
+
+
+def _cost(outcome: Outcome) -> float:
+    return outcome.labelling.cost
+
+
+def warm_up() -> None:
+    """Compile or load the kernels that float32 rows need under the cosine. Starts no thread."""
+    matrix = np.random.default_rng(0).random((64, 8), np.float32)
+    for rows in (matrix, sparse.csr_array(matrix)):
+        fit(rows, FitOptions(), n_threads=1).centroids.rank(rows, 1)
+    fit(matrix, FitOptions(n_clusters=4, algorithm="progressive"), n_threads=1)

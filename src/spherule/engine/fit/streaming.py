@@ -1,0 +1,54 @@
+"""Follows a stream of rows: each batch moves the centroids, and every cluster keeps its number."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spherule.engine.centroids import Centroids
+from spherule.engine.fit.partition import worst_served
+from spherule.engine.fit.refinement.minibatch import absorb
+from spherule.engine.matrices import Matrix, stack
+from spherule.engine.options import FitOptions
+from spherule.engine.rows.inputs import counted_rows, tidy_weights
+from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.sharded.shards import tidy_like
+from spherule.engine.simd.threads import Threads
+from spherule.errors import TooFewRowsError
+
+
+def update(
+    centroids: Centroids,
+    matrix: Any,
+    *,
+    weights: Any = None,
+    decay: float | None = None,
+    n_clusters: int = 0,
+    n_threads: int | None = None,
+) -> Centroids:
+    """The centroids after one more batch. Earlier rows then count `decay` times as much.
+
+    While there are fewer than `n_clusters`, the rows that they serve worst start new ones.
+    """
+    FitOptions.of(decay=decay)
+    matrix = tidy_like(matrix, centroids.inner, threads := Threads(n_threads))
+    space, inner = centroids.space.widened(matrix, centroids.inner, threads)
+    rows = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    support = centroids.support * (1.0 if decay is None else decay)
+    try:
+        rows = counted_rows(rows)[0]
+    except TooFewRowsError:  # One empty batch is no reason to end a stream.
+        return replace(centroids, support=support)
+    if (n_missing := n_clusters - len(centroids)) > 0:
+        newcomers = _distinct_strays(rows, inner, n_missing)
+        inner, support = stack([inner, newcomers]), np.pad(support, (0, newcomers.shape[0]))
+    moved = absorb(rows, inner, support)
+    inner = moved.centroids.astype(space.geometry.dtype, copy=False)
+    return replace(centroids, space=space, inner=inner, support=moved.support)
+
+
+def _distinct_strays(rows: Rows, centroids: Matrix, n_wanted: int) -> Matrix:
+    labels, costs, _ = rows.nearest(centroids)
+    strays = rows.take(worst_served(rows, labels, costs, n_wanted))
+    vectors = strays.vectors()
+    return vectors[np.unique(strays.nearest(vectors).labels)] if len(strays) else vectors

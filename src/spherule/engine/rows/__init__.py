@@ -1,0 +1,1 @@
+"""What an algorithm may ask of its rows, and the dense, sparse and sharded rows that answer."""

@@ -1,0 +1,246 @@
+"""Kernels over dense rows. `matrix[numbers[i]]` is row i, so a sample needs no copy."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spherule.engine.rows.interface import UNASSIGNED
+from spherule.engine.simd.argmax import first_highest, highest
+from spherule.engine.simd.codes import Panels, encode_row, multiply
+from spherule.engine.simd.jit import kernel, step
+from spherule.engine.simd.lanes import (
+    LANES,
+    at_least,
+    convert,
+    fill,
+    load,
+    load_tail,
+    lowest_bit,
+    prefetch,
+    store,
+    total,
+)
+from spherule.engine.simd.threads import Queue, claim
+
+LOOKAHEAD = 6  # Rows between asking memory for one and reading it.
+WIDE = np.zeros(1)  # Names float64 to `fill` and `convert`.
+
+
+class Block(NamedTuple):
+    matrix: NDArray[Any]
+    numbers: NDArray[np.int64]
+    unit_rows: bool
+    weights: NDArray[np.float64]
+    bases: NDArray[np.float64]
+
+
+class Targets(NamedTuple):
+    """Float centroids, with columns padded to whole lanes, and the frame of their score bounds."""
+
+    normals: NDArray[Any]
+    biases: NDArray[np.float64]
+    row_centre: NDArray[Any]
+    normal_centre: NDArray[Any]
+    offset: float  # A score is at most its bound + <row, normal_centre> + offset + rounding,
+    rounding: float  # where rounding is this
+    rounding_by_length: float  # plus this times the row's length.
+
+
+class Strip(NamedTuple):
+    """Scratch space for as many rows as stay in the cache together."""
+
+    rows: NDArray[Any]
+    lengths: NDArray[np.float64]
+    bounds: NDArray[np.float32]
+    codes: NDArray[np.uint8]
+    terms: NDArray[np.float32]
+
+
+@step
+def dot(left: Any, right: Any) -> float:
+    even = odd = fill(left, 0)
+    for at in range(0, len(left) - LANES, 2 * LANES):
+        even = even + load(left, at) * load(right, at)
+        odd = odd + load(left, at + LANES) * load(right, at + LANES)
+    if len(left) % (2 * LANES):
+        even = even + load(left, len(left) - LANES) * load(right, len(left) - LANES)
+    return total(even + odd)
+
+
+@step
+def _length(values: Any, upcoming: Any) -> float:
+    whole = len(values) - len(values) % LANES
+    tail = convert(load_tail(values, whole), WIDE)
+    squares = tail * tail
+    for at in range(0, whole, LANES):
+        prefetch(upcoming, at)
+        wide = convert(load(values, at), WIDE)
+        squares = squares + wide * wide
+    prefetch(upcoming, whole)
+    prefetch(upcoming, len(values) - 1)
+    return math.sqrt(total(squares))
+
+
+@step
+def read_row(block: Block, row: int, out_row: Any) -> float:
+    """Copy a row, at unit length if the geometry wants that. Give its length as it was."""
+    return _read(block, row, min(row + LOOKAHEAD, len(block.numbers) - 1), out_row)
+
+
+@step
+def _read(block: Block, row: int, upcoming: int, out_row: Any) -> float:
+    values = block.matrix[block.numbers[row]]
+    length = _length(values, block.matrix[block.numbers[upcoming]])
+    factor = 1 / length if block.unit_rows and length > 0 else 1.0
+    if 1e-30 < factor < 1e30:
+        scale, last = fill(out_row, factor), len(out_row) - LANES
+        for at in range(0, last, LANES):
+            store(out_row, at, convert(load(values, at), out_row) * scale)
+        store(out_row, last, convert(load_tail(values, last), out_row) * scale)
+    else:  # The factor itself would leave float32's range.
+        for at in range(0, len(out_row), LANES):
+            store(out_row, at, convert(load_tail(values, at), WIDE) * fill(WIDE, factor))
+    return length
+
+
+@kernel
+def measure_rows(block: Block, out_lengths: Any) -> None:
+    for row, number in enumerate(block.numbers):
+        upcoming = block.numbers[min(row + LOOKAHEAD, len(block.numbers) - 1)]
+        out_lengths[row] = _length(block.matrix[number], block.matrix[upcoming])
+
+
+@kernel
+def read_rows(block: Block, out_rows: Any, out_lengths: Any) -> None:
+    for row in range(len(block.numbers)):
+        out_lengths[row] = read_row(block, row, out_rows[row])
+
+
+@kernel
+def multiply_rows(block: Block, normals: Any, vector: Any, first: int, out_products: Any) -> None:
+    for row in range(len(block.numbers)):
+        read_row(block, row, vector)
+        for number in range(len(normals)):
+            out_products[number, first + row] = dot(vector, normals[number])
+
+
+@step
+def _score(vector: Any, targets: Targets, cluster: int) -> float:
+    return dot(vector, targets.normals[cluster]) + targets.biases[cluster]
+
+
+@kernel
+def choose(
+    block: Block, first: int, n_rows: int, strip: Strip, targets: Targets, masses: Any, out: Any
+) -> None:
+    """Label a strip of rows, scoring in floats each centroid that its bound does not rule out.
+
+    Invariant: with infinite `masses` the label is the float argmax, the lowest on a tie, whatever
+    label the row held. With finite ones a row leaves only if that lowers the total cost, and
+    from a mass of zero it always leaves.
+    """
+    labels, costs, runners_up = out
+    for row in range(first, first + n_rows):
+        vector, bounds = strip.rows[row - first], strip.bounds[row - first]
+        length, base = strip.lengths[row - first], block.bases[row]
+        if not length < 1e150 or (block.unit_rows and length == 0):
+            labels[row], costs[row] = UNASSIGNED, base if length == 0 else np.nan
+            continue
+        offset = dot(vector, targets.normal_centre) + targets.offset + targets.rounding
+        offset += targets.rounding_by_length * (1.0 if block.unit_rows else length)
+
+        held = labels[row] if labels[row] != UNASSIGNED else first_highest(bounds)
+        held = min(held, len(masses) - 1)
+        held_score = _score(vector, targets, held)
+        share = block.weights[row] / masses[held]
+        leaving = np.inf if masses[held] == 0 else (base - held_score) / max(1 - share, 0.1)
+        best, best_score = held, held_score if share == 0 else base - leaving * (1 + share)
+
+        bounds[held] = -np.inf
+        runner_up = -np.inf
+        bar = np.float32(best_score - offset)
+        for at in range(0, len(bounds), LANES):
+            rivals = at_least(load(bounds, at), bar)
+            while rivals:
+                rival = at + lowest_bit(rivals)
+                rivals &= rivals - 1
+                if rival == held or rival >= len(masses):
+                    continue
+                score, bounds[rival] = _score(vector, targets, rival), -np.inf
+                runner_up = max(runner_up, min(score, best_score))
+                if score > best_score or (score == best_score and rival < best):
+                    best, best_score, bar = rival, score, np.float32(score - offset)
+
+        joining = (base - best_score) / (1 + block.weights[row] / masses[best])
+        if best == held or (share > 0 and joining >= leaving):
+            best, best_score = held, held_score
+        labels[row], costs[row] = best, base - best_score
+        if len(runners_up):
+            runners_up[row] = base - max(runner_up, highest(bounds) + offset)
+
+
+@kernel
+def scan_by_tiles(
+    queue: Queue,
+    block: Block,
+    strip: Strip,
+    targets: Targets,
+    panels: Panels,
+    caution: float,
+    masses: Any,
+    out: Any,
+) -> None:
+    while True:
+        first, end = claim(queue, len(strip.rows))
+        if first == end:
+            return
+        for slot in range(end - first):
+            strip.lengths[slot] = read_row(block, first + slot, strip.rows[slot])
+        for slot in range(end - first):
+            vector, codes = strip.rows[slot], strip.codes[slot]
+            encode_row(vector, targets.row_centre, panels, caution, codes, strip.terms[slot])
+        multiply(strip.codes, strip.terms, end - first, panels, strip.bounds)
+        choose(block, first, end - first, strip, targets, masses, out)
+
+
+@kernel
+def move_rows(
+    block: Block,
+    sources: Any,
+    targets: Any,
+    low: int,
+    high: int,
+    vector: Any,
+    movers: Any,
+    out: Any,
+) -> None:
+    """Take each row out of its source's totals and into its target's, for the clusters low:high."""
+    sums, tallies = out
+    for first in range(0, len(sources), len(movers)):
+        n_movers = 0
+        for row in range(first, min(first + len(movers), len(sources))):
+            source, target = sources[row], targets[row]
+            movers[n_movers] = row
+            ours = ((low <= source) & (source < high)) | ((low <= target) & (target < high))
+            n_movers += ours & (source != target)
+        for position in range(n_movers):
+            row, upcoming = movers[position], movers[min(position + LOOKAHEAD, n_movers - 1)]
+            _read(block, row, upcoming, vector)
+            for cluster, sign in ((sources[row], -1.0), (targets[row], 1.0)):
+                if low <= cluster < high:
+                    weight = sign * block.weights[row]
+                    _add(sums[cluster], weight, vector)
+                    tallies[cluster, 0] += sign
+                    tallies[cluster, 1] += weight
+                    tallies[cluster, 2] += weight * block.bases[row]
+
+
+@step
+def _add(out_sum: Any, weight: float, vector: Any) -> None:
+    whole, factor = len(out_sum) - len(out_sum) % LANES, fill(out_sum, weight)
+    for at in range(0, whole, LANES):
+        store(out_sum, at, load(out_sum, at) + factor * convert(load(vector, at), out_sum))
+    for column in range(whole, len(out_sum)):
+        out_sum[column] += weight * vector[column]

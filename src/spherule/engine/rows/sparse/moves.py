@@ -1,0 +1,248 @@
+"""Hartigan's moves for the cosine (Dhillon, Guan and Kogan's first variation).
+
+The fit maximises the total length of the clusters' sums. A row moves if that total grows, which
+counts how the move itself shifts both centroids. Lloyd's rule does not, and so on text a document's
+own terms hold it wherever it is.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from spherule.engine.geometry import COSINE
+from spherule.engine.matrices import Array
+from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.sparse.rows import work_per_row
+from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
+from spherule.engine.simd.argmax import first_highest
+from spherule.engine.simd.jit import frozen, kernel, step
+from spherule.engine.simd.lanes import (
+    LANES,
+    aligned_zeros,
+    fill,
+    load,
+    maximum,
+    padded,
+    root,
+    store,
+)
+from spherule.engine.simd.threads import LEAST_WORK, MOST_WORK, Queue, claim
+
+N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
+MOST_DRIFT = 1e-3  # Of the cost, were every rounding error at its largest and of one sign.
+
+
+class Mover:
+    """Holds the clusters' sums while rows move between them. `labels` is updated in place.
+
+    Moves are checked against `sums`, which has the rows' precision until a float32 sum could drift,
+    and then float64. They are proposed from `table`, the same in float32, which is twice as fast.
+    """
+
+    def __init__(self, rows: Rows, labels: Array, n_clusters: int, tol: float) -> None:
+        self.rows, self.labels, self.entries = rows, labels, rows.entries()
+        self.work, self.tol = work_per_row(rows, n_clusters), tol
+        self.unit = float(rows.weights.mean())  # Keeps the float32 sums in range.
+        self.weights = frozen(rows.weights / self.unit)
+        self.sizes = np.bincount(labels, minlength=n_clusters)
+        self._add_up(rows.geometry.dtype)
+        self._forestall_drift()
+
+    @property
+    def cost(self) -> float:
+        return self.unit * max(float(len(self.rows) - np.sqrt(self.squares).sum()), 0.0)
+
+    def products(self) -> Array:
+        """The inner product of every two clusters' sums."""
+        table = self._fastest_table()
+        products = np.zeros((len(self.sizes), table.runs.shape[1]), table.runs.dtype)
+        _multiply_sums(table, products)
+        return products[:, : len(products)].astype(np.float64)
+
+    def sweep(self) -> int:
+        """Offer every row a move, and give the number that moved.
+
+        Threads propose against frozen sums. One then checks each proposal against the sums as they
+        stand and commits it, in row order, so the cost only falls and no thread count changes it.
+        """
+        n_rows = len(self.rows)
+        n_batches = min(N_BATCHES, 1 + n_rows * self.work // (4 * LEAST_WORK))
+        size = math.ceil(min(n_rows / n_batches, MOST_WORK / self.work))
+        n_moved = sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
+        self._forestall_drift()
+        return n_moved
+
+    def _add_up(self, dtype: DTypeLike) -> None:
+        n_columns, n_clusters = self.rows.n_columns, len(self.sizes)
+        sums = build_table(self.entries, n_columns, self.labels, self.weights, n_clusters, dtype)
+        self.sums = self.table = sums
+        if sums.runs.dtype != np.float32:
+            self.table = sums._replace(runs=aligned_zeros(sums.runs.shape, np.float32))
+            self.table.runs[:] = sums.runs
+        self.squares = np.zeros(n_clusters)
+        _square_sums(sums, np.zeros(n_clusters), self.squares)
+
+    def _forestall_drift(self) -> None:
+        # Each row that is added in float32 can move the sum by 2 ** -24 of its length.
+        drift = 2.0**-24 * self.unit * (self.sizes * np.sqrt(self.squares)).sum()
+        if self.sums.runs.dtype == np.float32 and drift > MOST_DRIFT * self.cost:
+            self._add_up(np.float64)
+
+    def _fastest_table(self) -> Table:
+        """Float32 serves unless the gains that it hides could reach `tol` of the cost."""
+        hidden = COSINE.resolution * self.unit * len(self.rows)
+        matters = self.rows.geometry.small_angles and hidden >= self.tol * self.cost
+        return self.sums if matters else self.table
+
+    def _sweep_batch(self, first: int, size: int) -> int:
+        table = self._fastest_table()
+        wishes, n_clusters = np.empty(min(size, len(self.rows) - first), np.int32), len(self.sizes)
+        lengths = np.full(padded(n_clusters), 1e18, table.runs.dtype)
+        lengths[:n_clusters] = np.sqrt(self.squares)
+        state = self.entries, self.weights, COSINE.for_dtype(table.runs.dtype).resolution
+
+        def prepare(stretch: slice) -> Callable[[Queue], None]:
+            rest: Any = first + stretch.start, lengths, n_clusters, wishes[stretch]
+            return lambda queue: _propose(queue, *state, table, np.empty_like(lengths), *rest)
+
+        self.rows.threads.share(prepare, len(wishes), self.work)
+        return _commit(*state, self.sums, first, wishes, self.sizes, self.squares, self.table.runs)
+
+
+@step
+def _growth(square: float, product: float, weight: float) -> float:
+    """How much longer a sum gets, for each unit of `weight`, by adding that much of a unit row."""
+    after = math.sqrt(max(square + weight * (2 * product + weight), 0.0))
+    return (2 * product + weight) / max(after + math.sqrt(square), 1e-30)
+
+
+@step
+def _wish(
+    rows: Csr,
+    row: int,
+    weight: float,
+    least_gain: float,
+    table: Table,
+    lengths: Any,
+    n_clusters: int,
+    gains: Any,
+) -> int:
+    zero, held, weights = fill(gains, 0), table.owners[row], fill(gains, weight)
+    for at in range(0, len(gains), LANES):
+        store(gains, at, zero)
+    add_products(rows, row, table, gains)
+    loss = _growth(np.float64(lengths[held]) ** 2, gains[held], -weight)
+    for at in range(0, len(gains), LANES):  # `_growth`, for 16 clusters at once.
+        length, rise = load(lengths, at), fill(gains, 2) * load(gains, at) + weights
+        after = root(maximum(length * length + weights * rise, zero))
+        store(gains, at, rise / (after + length))
+    gains[held] = -np.inf
+    for padding in range(n_clusters, len(gains)):
+        gains[padding] = -np.inf
+    best = min(first_highest(gains), n_clusters - 1)
+    return best if gains[best] > loss + least_gain else int(held)
+
+
+@kernel
+def _propose(
+    queue: Queue,
+    rows: Csr,
+    weights: Any,
+    least_gain: float,
+    table: Table,
+    gains: Any,
+    first: int,
+    lengths: Any,
+    n_clusters: int,
+    out_wishes: Any,
+) -> None:
+    while True:
+        start, end = claim(queue, 32)
+        if start == end:
+            return
+        for row in range(first + start, first + end):
+            out_wishes[row - first] = _wish(
+                rows, row, weights[row], least_gain, table, lengths, n_clusters, gains
+            )
+
+
+@kernel
+def _commit(
+    rows: Csr,
+    weights: Any,
+    least_gain: float,
+    table: Table,
+    first: int,
+    wishes: Any,
+    sizes: Any,
+    squares: Any,
+    out_rounded: Any,
+) -> int:
+    n_moved = 0
+    for row in range(first, first + len(wishes)):
+        source, target = np.uint32(table.owners[row]), np.uint32(wishes[row - first])
+        if source == target or sizes[source] == 1:
+            continue
+        with_source = with_target = 0.0
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            place, value = table.places[rows.columns[at]], np.float64(rows.values[at])
+            if place >= 0:
+                with_source += value * table.runs[place, source]
+                with_target += value * table.runs[place, target]
+            else:
+                for entry in range(table.list_starts[~place], table.list_starts[~place + 1]):
+                    owner = table.owners[table.list_sources[entry]]
+                    with_source += value * table.list_values[entry] * (owner == source)
+                    with_target += value * table.list_values[entry] * (owner == target)
+        weight = weights[row]
+        loss = _growth(squares[source], with_source, -weight)
+        if _growth(squares[target], with_target, weight) <= loss + least_gain:
+            continue
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            place = table.places[rows.columns[at]]
+            if place >= 0:
+                table.runs[place, source] -= weight * rows.values[at]
+                table.runs[place, target] += weight * rows.values[at]
+                out_rounded[place, source] = table.runs[place, source]
+                out_rounded[place, target] = table.runs[place, target]
+        squares[source] = max(squares[source] + weight * (weight - 2 * with_source), 0.0)
+        squares[target] = max(squares[target] + weight * (weight + 2 * with_target), 0.0)
+        sizes[source] -= 1
+        sizes[target] += 1
+        table.owners[row] = target
+        n_moved += 1
+    return n_moved
+
+
+@kernel
+def _square_sums(table: Table, scratch: Any, out_squares: Any) -> None:
+    for run in table.runs:
+        for cluster in range(len(out_squares)):
+            out_squares[cluster] += np.float64(run[cluster]) ** 2
+    for column in range(len(table.list_starts) - 1):
+        for entry in range(table.list_starts[column], table.list_starts[column + 1]):
+            scratch[table.owners[table.list_sources[entry]]] += table.list_values[entry]
+        for entry in range(table.list_starts[column], table.list_starts[column + 1]):
+            owner = table.owners[table.list_sources[entry]]
+            out_squares[owner] += scratch[owner] ** 2
+            scratch[owner] = 0.0
+
+
+@kernel
+def _multiply_sums(table: Table, out_products: Any) -> None:
+    for run in table.runs:
+        for cluster in range(len(out_products)):
+            if run[cluster]:
+                products, factor = out_products[cluster], fill(run, run[cluster])
+                for at in range(0, len(run), LANES):
+                    store(products, at, load(products, at) + factor * load(run, at))
+    for column in range(len(table.list_starts) - 1):
+        entries = range(table.list_starts[column], table.list_starts[column + 1])
+        for entry in entries:
+            products = out_products[table.owners[table.list_sources[entry]]]
+            for other in entries:
+                value = table.list_values[entry] * table.list_values[other]
+                products[table.owners[table.list_sources[other]]] += value

@@ -1,0 +1,195 @@
+"""Sparse rows in CSR form, with sparse centroids."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from spherule.engine.geometry import Geometry, Totals
+from spherule.engine.matrices import Array, Matrix, densify, with_values
+from spherule.engine.rows.interface import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
+from spherule.engine.simd.argmax import blank_nearest, first_highest, highest, row_terms
+from spherule.engine.simd.jit import kernel
+from spherule.engine.simd.lanes import padded
+from spherule.engine.simd.threads import Threads
+
+LOOKUP = 512  # Reaching a column's place takes as long as this many dense multiply-adds.
+
+
+def work_per_row(rows: Rows, n_clusters: int) -> float:
+    return (4 + rows.n_values / max(len(rows), 1)) * (LOOKUP + 8 * n_clusters)
+
+
+class Packed(NamedTuple):
+    table: Table
+    biases: Array  # Padded to whole lanes with ones that can never win.
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows(Rows):
+    matrix: sparse.csr_array  # At unit length, if the geometry wants that.
+    given_lengths: Array
+
+    @classmethod
+    def of(cls, matrix: Matrix, geometry: Geometry, threads: Threads, *terms: Array) -> Self:
+        given = Csr.of(matrix, matrix.dtype)
+        values, lengths = np.empty(matrix.nnz, geometry.dtype), np.empty(matrix.shape[0])
+        threads.map(
+            lambda block: _read(given, block.start, geometry.unit_rows, values, lengths[block]),
+            threads.blocks(len(lengths), LOOKUP / 4 * matrix.nnz / max(len(lengths), 1)),
+        )
+        weights, bases = terms
+        return cls(geometry, threads, weights, bases, with_values(matrix, values), lengths)
+
+    @cached_property
+    def csr(self) -> Csr:
+        return Csr.of(self.matrix, self.geometry.dtype)
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def n_values(self) -> int:
+        return int(self.matrix.nnz)
+
+    def take(self, numbers: Numbers) -> Self:
+        return replace(
+            self,
+            matrix=self.matrix[numbers],
+            given_lengths=self.given_lengths[numbers],
+            weights=select(self.weights, numbers),
+            bases=select(self.bases, numbers),
+        )
+
+    def entries(self) -> Csr:
+        return self.csr
+
+    def costs_at(self, vectors: Matrix) -> Array:
+        normals, biases = self.geometry.planes(vectors)
+        dtype = self.geometry.dtype
+        columns = normals.astype(dtype).T
+        few = vectors.shape[0] * self.n_columns <= max(self.n_values, 2**18)
+        products = densify(self.matrix @ (columns.toarray() if few else columns))
+        return self.bases - (products + biases).T
+
+    def lengths(self) -> Array:
+        return self.given_lengths
+
+    def vectors(self) -> Matrix:
+        return self.matrix.astype(np.float64)
+
+    def pack(self, centroids: Matrix) -> Packed:
+        planes, n_clusters = self.geometry.planes(centroids), centroids.shape[0]
+        normals, owners = Csr.of(planes.normals, self.geometry.dtype), np.arange(n_clusters)
+        ones = np.ones(n_clusters)
+        table = build_table(normals, self.n_columns, owners.astype(np.int32), ones, n_clusters)
+        biases = np.full(padded(n_clusters), -np.inf, self.geometry.dtype)
+        biases[:n_clusters] = planes.biases
+        return Packed(table, biases)
+
+    def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
+        """Sparse scores are always exact, and Hartigan's rule has a kernel of its own."""
+        nearest, csr = blank_nearest(len(self), rule), self.csr
+
+        def scan_block(block: slice) -> None:
+            terms = self.given_lengths[block], row_terms(self, block)[1], self.geometry.unit_rows
+            out = tuple(array[block] for array in nearest)
+            _scan(csr, block.start, *terms, *packed, np.empty_like(packed.biases), out)
+
+        work = work_per_row(self, len(packed.biases))
+        self.threads.map(scan_block, self.threads.blocks(len(self), work))
+        return nearest
+
+    def tally(self, labels: Array, n_clusters: int) -> Totals:
+        csr, (weights, bases) = self.csr, row_terms(self, slice(None))
+        terms = (None, weights, weights * bases)
+        tallies = np.stack([np.bincount(labels, t, n_clusters) for t in terms], 1, dtype=float)
+        members = np.argsort(labels.astype(np.min_scalar_type(n_clusters)), kind="stable")
+        ends = np.concatenate([[0], np.cumsum(tallies[:, 0], dtype=np.int64)])
+        n_values = np.bincount(labels, np.diff(self.matrix.indptr), n_clusters)
+        n_values = np.minimum(n_values, self.n_columns).astype(np.int64)
+
+        def sum_clusters(block: slice) -> tuple[Array, ...]:
+            room, scratch = n_values[block].sum() + 1, np.zeros(self.n_columns)
+            out = (
+                np.empty(block.stop - block.start, np.int64),
+                np.empty(room, np.int32),
+                np.empty(room),
+            )
+            n_used = _sum(csr, weights, members, ends[block.start : block.stop + 1], scratch, out)
+            return out[0], out[1][:n_used], out[2][:n_used]
+
+        blocks = self.threads.blocks(n_clusters, LOOKUP / 2 * self.n_values / n_clusters)
+        parts = self.threads.map(sum_clusters, blocks)
+        counts, columns, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+        starts = np.concatenate([[0], np.cumsum(counts)]).astype(self.matrix.indptr.dtype)
+        return Totals(
+            sparse.csr_array((values, columns, starts), (n_clusters, self.n_columns)), tallies
+        )
+
+
+@kernel
+def _read(rows: Csr, first: int, unit_rows: bool, out_values: Any, out_lengths: Any) -> None:
+    for row in range(first, first + len(out_lengths)):
+        squares = 0.0
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            squares += np.float64(rows.values[at]) ** 2
+        out_lengths[row - first] = np.sqrt(squares)
+        factor = 1 / np.sqrt(squares) if unit_rows and squares > 0 else 1.0
+        for at in range(rows.starts[row], rows.starts[row + 1]):
+            out_values[at] = rows.values[at] * factor
+
+
+@kernel
+def _scan(
+    rows: Csr,
+    first: int,
+    lengths: Any,
+    bases: Any,
+    unit_rows: bool,
+    table: Table,
+    biases: Any,
+    scores: Any,
+    out: Any,
+) -> None:
+    labels, costs, runners_up = out
+    for row in range(len(labels)):
+        if not lengths[row] < 1e150 or (unit_rows and lengths[row] == 0):
+            labels[row], costs[row] = UNASSIGNED, bases[row] if lengths[row] == 0 else np.nan
+            continue
+        for cluster in range(len(scores)):
+            scores[cluster] = biases[cluster]
+        add_products(rows, first + row, table, scores)
+        best = min(first_highest(scores), len(table.owners) - 1)
+        labels[row], costs[row] = best, bases[row] - scores[best]
+        if len(runners_up):
+            scores[best] = -np.inf
+            runners_up[row] = bases[row] - highest(scores)
+
+
+@kernel
+def _sum(rows: Csr, weights: Any, members: Any, ends: Any, scratch: Any, out: Any) -> int:
+    """Sum each cluster's members into CSR parts. `scratch` is all zeros, before and after."""
+    counts, columns, values = out
+    n_used = 0
+    for cluster in range(len(counts)):
+        first = n_used
+        for row in members[ends[cluster] : ends[cluster + 1]]:
+            for at in range(rows.starts[row], rows.starts[row + 1]):
+                column = rows.columns[at]
+                columns[n_used] = column
+                n_used += scratch[column] == 0
+                # A sum that cancels must not look untouched, or its column is listed twice.
+                scratch[column] = (scratch[column] + weights[row] * rows.values[at]) or 1e-300
+        for at in range(first, n_used):
+            values[at], scratch[columns[at]] = scratch[columns[at]], 0.0
+        counts[cluster] = n_used - first
+    return n_used

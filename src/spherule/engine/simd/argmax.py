@@ -1,0 +1,40 @@
+"""The steps that dense and sparse kernels share once they have a row's scores."""
+
+from typing import Any
+
+import numpy as np
+
+from spherule.engine.rows.interface import UNASSIGNED, Nearest, Rows, Rule
+from spherule.engine.simd.jit import frozen, step
+from spherule.engine.simd.lanes import LANES, at_least, load, lowest_bit, maximum, peak
+
+
+def blank_nearest(n_rows: int, rule: Rule) -> Nearest:
+    """Arrays for a kernel to fill. It finds each row's held label where it writes the new one."""
+    labels = np.full(n_rows, UNASSIGNED, np.int32) if rule.held is None else rule.held.copy()
+    return Nearest(labels, np.empty(n_rows), np.empty(n_rows if rule.runners_up else 0))
+
+
+def row_terms(rows: Rows, block: slice) -> tuple[Any, Any]:
+    """A block's weights and bases, in the one layout that kernels are compiled for."""
+    weights, bases = (frozen(np.ascontiguousarray(v[block])) for v in (rows.weights, rows.bases))
+    return weights, bases
+
+
+@step
+def highest(scores: Any) -> float:
+    best = load(scores, 0)
+    for at in range(LANES, len(scores), LANES):
+        best = maximum(best, load(scores, at))
+    return peak(best)
+
+
+@step
+def first_highest(scores: Any) -> int:
+    """The position of the highest score, and the lowest on a tie."""
+    best = highest(scores)
+    for at in range(0, len(scores), LANES):
+        found = at_least(load(scores, at), best)
+        if found:
+            return at + lowest_bit(found)
+    return 0

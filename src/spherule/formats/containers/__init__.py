@@ -1,0 +1,1 @@
+"""What is wrapped around files: compression, zips and folders."""

@@ -1,0 +1,154 @@
+"""The formats that can be read, and how each is told from the others."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
+from pathlib import PurePosixPath
+
+from spherule.errors import UnreadableFileError, UnsupportedFormatError
+from spherule.formats.containers.folders import list_members
+from spherule.formats.containers.packing import DATA_NAME, ZIP, parquet_shards
+from spherule.formats.documents import Documents
+from spherule.formats.readers import arrow, dense, json, sparse, spreadsheets, text
+from spherule.formats.readers.source import Source
+
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"  # Old Office files, and encrypted new ones.
+# What tools send when they know nothing of a file, or only that it is packed.
+VAGUE_MEDIA_TYPE = re.compile(r"|text/plain|.*(octet-stream|form-urlencoded|zip|-xz|-compressed)2?")
+
+
+@dataclass(frozen=True)
+class Format:
+    read: Callable[[Source], Iterator[Documents]]
+    suffixes: tuple[str, ...] = ()
+    media_types: tuple[str, ...] = ()
+    signatures: tuple[bytes, ...] = ()
+    """First bytes that prove a binary format, whatever the file is called."""
+    opening: bytes | None = None
+    """A pattern for how a text format starts, used where its name and media type say nothing."""
+    is_text: bool = True
+
+
+def _binary(read: Callable[[Source], Iterator[Documents]], *signatures: bytes) -> Format:
+    return Format(read, signatures=signatures, is_text=False)
+
+
+FORMATS = {
+    "NumPy .npy": _binary(dense.read_npy, b"\x93NUMPY"),
+    "Parquet": _binary(arrow.read_parquet, b"PAR1"),
+    "Parquet shards": _binary(arrow.read_shards),
+    "Arrow": _binary(arrow.read_arrow, b"ARROW1", b"\xff\xff\xff\xff"),
+    "xlsx": _binary(spreadsheets.read_xlsx),
+    "SciPy .npz": _binary(sparse.read_npz),
+    "a folder or zip of texts": _binary(text.read_texts),
+    "fvecs": Format(dense.read_fvecs, (".fvecs",), ("application/x-fvecs",), is_text=False),
+    "JSON": Format(
+        json.read_json, (".json",), ("application/json",), opening=rb'\s*(\[\s*[\[{"]|\{\s*")'
+    ),
+    "JSON Lines": Format(
+        json.read_json_lines,
+        (".jsonl", ".ndjson"),
+        ("application/x-ndjson", "application/jsonl", "application/x-jsonlines"),
+    ),
+    "Matrix Market": Format(sparse.read_matrix_market, (".mtx",), opening=b"%%MatrixMarket"),
+    "UCI bag-of-words": Format(sparse.read_uci, opening=rb"(\d+\s*\n){3}\d+ +\d+ +\d+\s"),
+    "svmlight": Format(
+        sparse.read_svmlight,
+        (".svmlight", ".svm", ".libsvm"),
+        opening=rb"(#.*\n)*[-+\d.,]+( +(qid|\d+):[-+\d.eE]+)+ *(#|\r?\n|$)",
+    ),
+    "CSV": Format(
+        spreadsheets.read_delimited,
+        (".csv", ".tsv", ".tab"),
+        # Browsers on Windows send a CSV file as Excel's.
+        ("text/csv", "application/csv", "text/tab-separated-values", "application/vnd.ms-excel"),
+        opening=rb'(?i)([^\n,;]{0,40}[,;])*"?(id|text)"?[,;]|([^\n,;]{0,40}[,;])+"?text"?\r?\n'
+        rb"|([^\t\n]*\t.*\n){2}",
+    ),
+    "plain text": Format(
+        text.read_lines,
+        (".md", ".markdown"),
+        ("text/markdown", "text/x-markdown"),
+        opening=b"",
+    ),
+}
+
+
+def recognise(source: Source, name: str, media_type: str | None) -> str:
+    """Name the file's format by its first bytes, its name or its media type, in that order.
+
+    A text file is left recoded as UTF-8.
+    """
+    if source.path.is_dir():
+        return _recognise_members(list_members(source))
+    if not (head := source.head()):
+        raise UnreadableFileError("The file is empty: it has 0 bytes. Export or download it again.")
+    if head.startswith(ZIP):
+        names = list_members(source)
+        is_npz = names and all(name.endswith(".npy") for name in names)
+        return "SciPy .npz" if is_npz else _recognise_members(names)
+    _refuse_workbook(source, suffix := PurePosixPath(name).suffix.lower())
+    media_type = (media_type or "").partition(";")[0].strip().lower()
+    label = (
+        _first(lambda format: head.startswith(format.signatures))
+        or _first(lambda format: suffix in format.suffixes)
+        or _first(lambda format: media_type in format.media_types)
+    )
+    if label and not FORMATS[label].is_text:
+        return label
+    if label is None and _is_fvecs(head, source.path.stat().st_size):
+        return "fvecs"
+    if (label or VAGUE_MEDIA_TYPE.fullmatch(media_type)) and text.recode_as_utf8(source):
+        head = source.head()
+        label = label or _first(lambda f: f.opening is not None and re.match(f.opening, head))
+        return str(label)
+    raise UnsupportedFormatError(
+        f"The file, sent as {media_type or suffix or 'bytes'}, is not in a known format. "
+        f"Send one of {', '.join(FORMATS)}."
+    )
+
+
+def _first(matches: Callable[[Format], object]) -> str | None:
+    return next((label for label, format in FORMATS.items() if matches(format)), None)
+
+
+def _is_fvecs(head: bytes, size: int) -> bool:
+    """It has no signature, but its first number gives a row length that divides its size."""
+    width = int.from_bytes(head[:4], "little")
+    return 0 < width < 1 << 16 and size % (4 * width + 4) == 0
+
+
+def _recognise_members(names: list[str]) -> str:
+    if "xl/workbook.xml" in names:
+        return "xlsx"
+    if {"[Content_Types].xml", "META-INF/manifest.xml"} & set(names):
+        raise UnsupportedFormatError("Of office files only xlsx is read. Save it as that or CSV.")
+    if parquet_shards(names):
+        return "Parquet shards"
+    tables = [name for name in names if DATA_NAME.search(name) and not name.endswith(".json")]
+    if tables and 2 * len(tables) >= len(names):
+        raise UnreadableFileError(
+            f"{tables[0]!r} is a table among {len(names)} files. Send one table at a time."
+        )
+    return "a folder or zip of texts"
+
+
+def _refuse_workbook(source: Source, suffix: str) -> None:
+    """Say what is wrong with a workbook that is no zip, as every sound xlsx file is."""
+    if source.head().startswith(COMPOUND_FILE):
+        with source.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            is_encrypted = content.find("EncryptedPackage".encode("utf-16-le")) >= 0
+        if is_encrypted or suffix == ".xlsx":
+            raise UnreadableFileError(
+                "The workbook is encrypted, or an old .xls by another name. Save it as xlsx "
+                "without a password, or as CSV."
+            )
+        raise UnsupportedFormatError(
+            "This is an old .xls workbook, or another old Office file. Save it as xlsx or CSV."
+        )
+    if suffix in (".xls", ".xlsx") and source.head().lstrip(BOM_UTF8 + b" \r\n").startswith(b"<"):
+        raise UnsupportedFormatError(
+            f"This {suffix} file holds HTML or XML. Open it in Excel, and save it as xlsx or CSV."
+        )

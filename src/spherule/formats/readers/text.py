@@ -1,0 +1,95 @@
+"""Read plain text: a document on each line, or in each file of a folder or a zip."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import chardet
+
+from spherule.errors import LimitExceededError, UnreadableFileError
+from spherule.formats.containers.folders import open_members
+from spherule.formats.documents import Documents
+from spherule.formats.places import Places
+from spherule.formats.readers.source import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, Source
+
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "mac-roman"),
+    *("cp874", "cp932", "gb18030", "cp949", "big5hkscs"),
+    *(f"cp{page}" for page in range(1250, 1259)),
+)
+"""What Windows, Excel and macOS save in."""
+
+
+def detect_encoding(sample: bytes) -> str | None:
+    """None means that the bytes are not text."""
+    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS)[
+        "encoding"
+    ]
+
+
+def recode_as_utf8(source: Source) -> bool:
+    """Point the source at its text in UTF-8, and say whether it is text at all."""
+    with source.path.open("rb") as file:
+        chunks = iter(lambda: file.read(1 << 16) + file.readline(1 << 16), b"")
+        sample = next((chunk for chunk in chunks if not chunk.isascii() or b"\0" in chunk), None)
+    encoding = "utf-8" if sample is None else detect_encoding(sample)
+    if encoding is None or encoding == "utf-8":
+        return encoding is not None
+    if not encoding.lower().startswith("utf"):
+        source.warnings.note(f"The file is not UTF-8, and was read as {encoding}.")
+    recoded = source.scratch / "recoded"
+    with source.path.open("rb") as file, recoded.open("wb") as out:
+        chunks = iter(partial(file.read, BATCH_BYTES), b"")
+        out.writelines(text.encode() for text in codecs.iterdecode(chunks, encoding))
+    source.path, source.dialect = recoded, replace(source.dialect, is_plain_utf8=False)
+    return True
+
+
+def read_lines(source: Source) -> Iterator[Documents]:
+    source.form = "documents"
+    for lines, numbers in source.line_batches():
+        texts = list(map(_decode_line, lines, numbers))
+        yield source.from_table({"text": texts}, Places.on_lines(source.n_rows, numbers))
+
+
+def _decode_line(line: bytes, number: int) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        raise not_utf8(number) from None
+
+
+def not_utf8(number: int) -> UnreadableFileError:
+    return UnreadableFileError(
+        f"Line {number} is not UTF-8, as the lines before it are. Save the file as UTF-8."
+    )
+
+
+def read_texts(source: Source) -> Iterator[Documents]:
+    """Each file of a folder or a zip is a text. Its path is its id, and its folder is metadata."""
+    source.form = "documents"
+    names: list[str] = []
+    texts: list[str] = []
+    n_bytes = 0
+
+    def batch() -> Documents:
+        folders = [name.rpartition("/")[0] for name in names]
+        table = {"id": names, "text": texts, "folder": folders}
+        return source.from_table(table, Places(source.n_rows))
+
+    for name, file in open_members(source):
+        content = file.read(MAX_RECORD_BYTES)
+        if (encoding := detect_encoding(content)) is None:
+            source.warnings.add("Files skipped because they are not text", [name], repr)
+            continue
+        if len(content) == MAX_RECORD_BYTES:
+            raise LimitExceededError(f"{name!r} is over the limit of {MAX_RECORD_BYTES:,} bytes.")
+        names.append(name)
+        texts.append(content.decode(encoding))
+        n_bytes += len(content)
+        if n_bytes >= BATCH_BYTES or len(names) == BATCH_ROWS:
+            yield batch()
+            names, texts, n_bytes = [], [], 0
+    if names:
+        yield batch()

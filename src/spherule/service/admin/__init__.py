@@ -1,0 +1,1 @@
+"""Running an installation: start-up, migration, keys, processes and backups."""

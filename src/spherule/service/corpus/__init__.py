@@ -1,0 +1,1 @@
+"""Documents as they are stored: writes, segments, snapshots and filters."""

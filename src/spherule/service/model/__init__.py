@@ -1,0 +1,1 @@
+"""Fitting a snapshot: its features, its clusters, and a model's files."""

@@ -1,0 +1,175 @@
+"""A corpus's rows under one feature set: its vectors, or its texts' tf-idf rows or embeddings."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spherule import text
+from spherule.errors import InvalidDocumentError
+from spherule.formats import Documents
+from spherule.service.corpus import blocks, filters
+from spherule.service.corpus.blocks import Block, Mask
+from spherule.service.corpus.segments import Shape
+from spherule.service.corpus.snapshot import Snapshot
+from spherule.service.model import encoders, indexes
+from spherule.service.records import Corpus, FeatureSet
+
+MIN_INDEXED_ROWS = 1000  # Fewer are searched exactly in about the time that a request takes anyway.
+MAX_KEPT_SELECTIONS = 16
+MAX_MADE_ROWS = 1 << 16  # At once: 100 MB of the default encoder's.
+
+Selection = list[tuple[Block, Mask | None]]
+"""The blocks that have wanted rows, each with a mask unless all of its rows are wanted."""
+
+
+def needs_index(record: FeatureSet, n_rows: int) -> bool:
+    return n_rows - record.n_tended >= MIN_INDEXED_ROWS
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    record: FeatureSet
+    shape: Shape
+    vocabulary: text.Vocabulary | None
+    snapshot: Snapshot
+    blocks: tuple[Block, ...]
+    _selections: dict[str, Selection] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def stored(
+        cls,
+        folder: Path,
+        corpus: Corpus,
+        record: FeatureSet,
+        snapshot: Snapshot,
+        known: "Features | None" = None,
+    ) -> "Features":
+        """Open the rows and the indexes that are on disk."""
+        vocabulary = (
+            known.vocabulary if known and known.record.vocabulary == record.vocabulary else None
+        )
+        if record.vocabulary and not vocabulary:
+            stored_terms = (folder / record.vocabulary / "vocabulary").read_bytes()
+            vocabulary = text.Vocabulary.from_bytes(stored_terms)
+        if record.is_of_texts:
+            stored = [Block.load(folder / name) for name in record.blocks]
+        else:
+            stored = [
+                replace(segment.vectors, name=segment.name)
+                for segment in snapshot.segments
+                if segment.vectors is not None
+            ]
+        parts = (part for block in stored for part in _indexed(block, folder, record, known))
+        shape = Shape(corpus.kind, corpus.n_columns)
+        return cls(record, shape, vocabulary, snapshot, tuple(filter(len, parts)))
+
+    @property
+    def nbytes(self) -> int:
+        in_memory = sum(8 * block.rows.size for block in self.blocks if block.name is None)
+        return self.snapshot.nbytes + in_memory + MAX_KEPT_SELECTIONS * self.snapshot.n_rows
+
+    @cached_property
+    def is_indexed(self) -> bool:
+        """Whether few rows are left to be searched one by one."""
+        return sum(len(b) for b in self.blocks if b.index is None) < 2 * MIN_INDEXED_ROWS
+
+    @property
+    def has_every_word(self) -> bool:
+        """Whether the rows are texts' whole rows, so that a score of 0 means no shared word."""
+        return self.vocabulary is not None and self.vocabulary.counts_unknown
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Texts' rows that were stored for a later revision leave out what it had deleted."""
+        live, n_stored = self.snapshot.live, self.record.n_stored
+        held = (one.numbers[: np.searchsorted(one.numbers, len(live))] for one in self.blocks)
+        n_held = sum(np.count_nonzero(live[numbers]) for numbers in held)
+        return bool(n_held < np.count_nonzero(live[:n_stored]))
+
+    def completed(
+        self,
+        known: "Features | None" = None,
+        on_progress: Callable[[float], None] = lambda fraction: None,
+    ) -> "Features":
+        """With the rows of the texts that came after the stored ones, made in memory."""
+        if not self.record.is_of_texts:
+            return self
+        later = self.made_from(self.record.n_stored, known, on_progress)
+        return replace(self, blocks=(*self.blocks, *later))
+
+    def following(self, snapshot: Snapshot) -> "Features":
+        """These features in a snapshot that has more segments."""
+        moved = replace(self, snapshot=snapshot)
+        if self.record.is_of_texts:
+            later = list(moved.made_from(self.snapshot.n_rows))
+        else:
+            later = snapshot.vectors[len(self.snapshot.vectors) :]
+        return replace(moved, blocks=blocks.extended(self.blocks, later))
+
+    def rows_for(self, documents: Documents) -> Any:
+        """Turn new documents or queries into rows, as the corpus's were."""
+        if not self.record.is_of_texts:
+            self.shape.joined(Shape.of(documents))
+            return documents.vectors
+        if documents.texts is None:
+            raise InvalidDocumentError("This model was fitted on texts. Send texts, not vectors.")
+        return self.rows_for_texts(documents.texts)
+
+    def rows_for_texts(
+        self, texts: pa.Array, on_progress: Callable[[float], None] = lambda fraction: None
+    ) -> Any:
+        if self.vocabulary:
+            return self.vocabulary.transform(texts, whole=True)
+        return encoders.encoder_of(self.record).encode(texts, on_progress)
+
+    def select(self, *conditions: filters.Filter) -> Selection:
+        """The live rows that pass some filters. The latest answers are kept."""
+        blocks.require_unchanged(self.blocks)
+        key = repr([condition for condition in conditions if condition])
+        if (selection := self._selections.get(key)) is None:
+            mask = filters.matching(self.snapshot, *conditions)
+            masks = ((block, mask[block.numbers]) for block in self.blocks)
+            selection = [(block, None if m.all() else m) for block, m in masks if m.any()]
+            if len(self._selections) >= MAX_KEPT_SELECTIONS:
+                self._selections.clear()
+            self._selections[key] = selection
+        return selection
+
+    def made_from(
+        self,
+        first_row: int,
+        known: "Features | None" = None,
+        on_progress: Callable[[float], None] = lambda fraction: None,
+    ) -> Iterator[Block]:
+        """The rows of the live texts from a row on, in batches. The `known` are not made again."""
+        snapshot = self.snapshot
+        if known and known.record.vocabulary != self.record.vocabulary:
+            known = None  # A purge has made unknown words of some terms.
+        n_known = max(known.snapshot.n_rows if known else 0, first_row)
+        if known and len(numbers := first_row + np.flatnonzero(snapshot.live[first_row:n_known])):
+            yield Block(numbers, blocks.take(known.blocks, numbers))
+        n_wanted = np.count_nonzero(snapshot.live[n_known:])
+
+        def report(places: slice, share: float) -> None:
+            on_progress((places.start + share * (places.stop - places.start)) / n_wanted)
+
+        size = min(snapshot.texts_per_batch, MAX_MADE_ROWS)
+        for numbers, places in snapshot.live_batches(size, n_known):
+            report(places, 0)
+            texts = snapshot.texts_at(numbers)
+            yield Block(numbers, self.rows_for_texts(texts, partial(report, places)))
+
+
+def _indexed(
+    block: Block, folder: Path, record: FeatureSet, known: Features | None
+) -> Iterable[Block]:
+    if (name := record.indexes.get(block.name or "")) is None:
+        return [block]
+    if known and known.record.indexes.get(block.name or "") == name:
+        return [old for old in known.blocks if old.name == block.name] or [block]
+    return indexes.load(folder / name, block)

@@ -1,0 +1,67 @@
+"""How much memory a job needs, and so whether it reads a corpus whole."""
+
+import math
+
+from spherule.engine.fit.auto.plan import BYTES_PER_CENTROID_VALUE, SHARDED_INITS
+from spherule.engine.matrices import is_sparse
+from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
+from spherule.options import ModelOptions
+from spherule.service.corpus.blocks import Block
+from spherule.service.limits import require_within
+from spherule.service.records import Corpus
+from spherule.service.settings import Settings
+
+COPIES = 3  # A whole fit joins the stored rows, and then holds its own forms of them.
+LEAST_BUDGET = 32 << 20
+EMBEDDING_BYTES = 4 * 384  # The default encoder's. Another's are known only once it is loaded.
+BYTES_PER_SHARDED_ROW = 10  # Whether it is live, and where its entry is.
+# About what building a large index allocates at its peak. A small, wide one takes a third more.
+INDEX_BYTES_PER_VALUE, INDEX_BYTES_PER_NON_ZERO, INDEX_BYTES_PER_ROW = 3, 40, 128
+
+
+def budget(settings: Settings) -> int:
+    """What a fit of shards may fill with rows."""
+    return min(max(settings.max_fit_bytes // 2, LEAST_BUDGET), MEMORY_BUDGET)
+
+
+def is_large(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
+    most = min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
+    return _whole_bytes(corpus, options) > most
+
+
+def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
+    """Whether the corpus is large, and nothing that was asked for needs all of its rows at once."""
+    samples = options.algorithm in ("auto", "coreset")
+    streams = options.algorithm in ("lloyd", "minibatch")
+    streams &= options.init in ("auto", *SHARDED_INITS)
+    can_be = (samples or streams) and not options.max_cluster_size
+    return can_be and is_large(settings, corpus, options)
+
+
+def require_memory(
+    settings: Settings,
+    corpus: Corpus,
+    options: ModelOptions,
+    n_centroid_values: int,
+    *,
+    sharded: bool,
+) -> None:
+    n_bytes = _whole_bytes(corpus, options)
+    if sharded:
+        n_bytes = min(n_bytes, budget(settings)) + BYTES_PER_SHARDED_ROW * corpus.n_rows
+    else:
+        n_bytes += BYTES_PER_ROW * corpus.n_documents
+    n_bytes += BYTES_PER_CENTROID_VALUE * n_centroid_values
+    require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
+
+
+def n_index_parts(settings: Settings, block: Block) -> int:
+    """As few as can each be built within `max_fit_bytes`, since a search visits them all."""
+    per_value = INDEX_BYTES_PER_NON_ZERO if is_sparse(block.rows) else INDEX_BYTES_PER_VALUE
+    n_bytes = per_value * block.rows.size + INDEX_BYTES_PER_ROW * len(block)
+    return min(math.ceil(n_bytes / settings.max_fit_bytes), len(block))
+
+
+def _whole_bytes(corpus: Corpus, options: ModelOptions) -> int:
+    n_embedded = corpus.n_documents if options.features == "embedding" else 0
+    return sum(segment.n_bytes for segment in corpus.segments) + EMBEDDING_BYTES * n_embedded

@@ -1,0 +1,164 @@
+"""A model's topics, without the terms and phrases that only deleted documents use.
+
+Each term and phrase has a witness: a live row that uses it. Only the deletion of a witness starts a
+search, and only one that fails reads the whole corpus. The outcome depends on nothing but the live
+documents, so every process agrees on it, even after the deleted texts are erased.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from spherule.service.corpus import blocks
+from spherule.service.corpus.blocks import RowNumbers
+from spherule.service.corpus.snapshot import Snapshot
+from spherule.service.model.membership import Membership
+from spherule.text import uses
+from spherule.text.languages import Language
+from spherule.text.topics import Topic
+from spherule.text.words import as_arrow
+
+ABSENT, UNKNOWN = -1, -2  # In the place of a row: no live row uses it; one has yet to be sought.
+FIRST_MEMBERS, FIRST_ROWS, GROWTH = 16, 256, 4  # Most searches end early, so batches start small.
+MOST_ROWS = 1 << 16
+
+Find = Callable[[RowNumbers, Sequence[str]], uses.Positions]
+"""Where among some ascending rows each expression is first used."""
+
+
+class Witnesses(NamedTuple):
+    """An entry for each term and phrase of each topic."""
+
+    expressions: NDArray[np.object_]
+    clusters: NDArray[np.int64]
+    is_term: NDArray[np.bool_]
+    rows: RowNumbers
+    stem_rows: RowNumbers
+    """For a term that is absent as it is spelled, the first live row with another form of it."""
+
+    @classmethod
+    def unknown(cls, topics: Sequence[Topic]) -> Self:
+        entries = [(one, at) for at, topic in enumerate(topics) for one in topic.expressions]
+        expressions = np.array([one for one, _ in entries], object)
+        clusters = np.array([at for _, at in entries], np.int64)
+        is_term = np.array([one in topics[at].terms for one, at in entries], bool)
+        return cls(expressions, clusters, is_term, *np.full((2, len(entries)), UNKNOWN))
+
+
+@dataclass(frozen=True, eq=False)
+class LiveTopics:
+    topics: list[Topic]
+    fitted: list[Topic]
+    language: str
+    witnesses: Witnesses | None = None
+    n_rows: int = 0
+    """The rows that the witnesses were sought in."""
+
+    @classmethod
+    def of(cls, fitted: list[Topic], language: str) -> Self:
+        return cls(fitted, fitted, language)
+
+    def following(self, snapshot: Snapshot, members: Membership) -> Self:
+        """At a later revision. An added document can bring back a term that had left."""
+        if snapshot.n_live == snapshot.n_rows:
+            return self
+        before = self.witnesses or Witnesses.unknown(self.fitted)
+
+        search = _Search(snapshot, partial(_find_uses, snapshot), before.expressions, before.rows)
+        search.among_members(members, before.clusters)
+        rows, stem_rows = search.completed(self.n_rows), np.full_like(before.rows, UNKNOWN)
+        # A language is resolved only where texts gave the terms.
+        if (gone := before.is_term & (rows == ABSENT)).any() and self.language != "auto":
+            find = partial(_find_stems, snapshot, Language.named(self.language))
+            search = _Search(snapshot, find, before.expressions[gone], before.stem_rows[gone])
+            stem_rows[gone] = search.completed(self.n_rows)
+
+        after, topics = before._replace(rows=rows, stem_rows=stem_rows), list(self.topics)
+        changed = ((rows == ABSENT) != (before.rows == ABSENT)) | (stem_rows != before.stem_rows)
+        for cluster in np.unique(after.clusters[changed]).tolist():
+            topics[cluster] = self._revised(cluster, after, snapshot)
+        return replace(self, topics=topics, witnesses=after, n_rows=snapshot.n_rows)
+
+    def _revised(self, cluster: int, witnesses: Witnesses, snapshot: Snapshot) -> Topic:
+        own = np.arange(*np.searchsorted(witnesses.clusters, (cluster, cluster + 1)))
+        spellings = {}
+        for at in own[witnesses.rows[own] == ABSENT]:
+            term, row = witnesses.expressions[at], witnesses.stem_rows[at]
+            spellings[term] = ""
+            if row >= 0:
+                text = snapshot.texts_at(np.array([row]))
+                spellings[term] = uses.spelling_in(text, term, Language.named(self.language))
+        return self.fitted[cluster].respelled(spellings)
+
+
+class _Search:
+    """For a witness of each expression that has none, or whose witness was deleted."""
+
+    def __init__(
+        self, snapshot: Snapshot, find: Find, expressions: NDArray[np.object_], rows: RowNumbers
+    ) -> None:
+        self._snapshot, self._find, self._expressions = snapshot, find, expressions
+        self._rows = np.where((rows >= 0) & ~snapshot.live[rows.clip(0)], UNKNOWN, rows)
+
+    def among_members(self, members: Membership, clusters: NDArray[np.int64]) -> None:
+        """A term is common in its cluster. The latest members are the last to expire."""
+        start, stop = 0, FIRST_MEMBERS
+        while wanting := np.unique(clusters[self._rows == UNKNOWN]).tolist():
+            rows = np.sort(
+                np.concatenate([members.members(at)[::-1][start:stop] for at in wanting])
+            )
+            if not len(rows):
+                return
+            for first in range(0, len(rows), size := self._most_rows()):
+                self._read(rows[first : first + size], UNKNOWN)
+            start, stop = stop, GROWTH * stop
+
+    def completed(self, n_known: int) -> RowNumbers:
+        """What was absent from the first `n_known` rows can only be in later ones."""
+        self._read_from(n_known, ABSENT)
+        self._read_from(0, UNKNOWN)
+        return self._rows.clip(ABSENT)
+
+    def _read_from(self, first: int, state: int) -> None:
+        live, size = self._snapshot.live, FIRST_ROWS
+        while first < len(live) and (self._rows == state).any():
+            size = min(size, self._most_rows())
+            self._read(first + np.flatnonzero(live[first : first + size]), state)
+            first, size = first + size, GROWTH * size
+
+    def _read(self, rows: RowNumbers, state: int) -> None:
+        if len(rows) and len(wanted := np.flatnonzero(self._rows == state)):
+            positions = self._find(rows, self._expressions[wanted].tolist())
+            self._rows[wanted] = np.where(positions >= 0, rows[positions], state)
+
+    def _most_rows(self) -> int:
+        return min(self._snapshot.texts_per_batch, MOST_ROWS)
+
+
+def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str]) -> uses.Positions:
+    """A row of a bag of words uses the names of the columns that it counts."""
+    positions = uses.first_uses(_texts_at(snapshot, rows), expressions)
+    if not (names := snapshot.terms):
+        return positions
+    counts = blocks.take(snapshot.vectors, rows)
+    columns, entries = np.unique(counts.indices, return_index=True)
+    firsts = np.searchsorted(counts.indptr, entries, "right") - 1
+    pairs = zip(columns.tolist(), firsts.tolist(), strict=True)
+    counted = {names[column]: first for column, first in pairs if column < len(names)}
+    return np.maximum(positions, [counted.get(expression, -1) for expression in expressions])
+
+
+def _find_stems(
+    snapshot: Snapshot, language: Language, rows: RowNumbers, terms: Sequence[str]
+) -> uses.Positions:
+    return uses.first_stems(_texts_at(snapshot, rows), terms, language)
+
+
+def _texts_at(snapshot: Snapshot, rows: RowNumbers) -> pa.LargeStringArray:
+    """Unlike `Snapshot.texts_at`, this serves a corpus that has none."""
+    return as_arrow(snapshot.table_at(rows, ["text"])["text"])

@@ -1,0 +1,1 @@
+"""Loaded models, and the queries and views that they answer."""

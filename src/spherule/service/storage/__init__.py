@@ -1,0 +1,1 @@
+"""Redis, the queue and the data directory."""

@@ -1,7 +1,10 @@
 """The manual's examples run, its links lead somewhere, and its reference follows the code."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from spherule.options import ModelOptions
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def values_of(schema):
@@ -23,9 +26,9 @@ def values_of(schema):
 def options_page():
     lines = [
         "# Fit options\n",
-        "Each has one name in Python and in JSON, and the same with dashes on the command line.",
-        "The estimators default to 8 clusters and a fresh seed, and lack the options from",
-        "`features` on. [Fit in Python](fit.md) explains the values.",
+        "An option has the same name in Python and in JSON. The command line uses dashes.",
+        "The [estimators](fit.md) default to 8 clusters and a fresh seed, and do not have",
+        "`features` or the options below it.",
         "`scripts/generate` writes this page.\n",
         "| Option | Values | Default | Meaning |\n|---|---|---|---|",
     ]
@@ -37,7 +40,8 @@ def options_page():
 
 
 def test_the_options_page_is_up_to_date():
-    assert (ROOT / "docs/options.md").read_text() == options_page(), "Run scripts/generate."
+    page = (ROOT / "docs/reference/options.md").read_text()
+    assert page == options_page(), "Run scripts/generate."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -46,11 +50,28 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def examples_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", ["fit.md", "scale.md", "search.md", "insights.md", "text.md"])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_headings(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
+        assert anchor in anchors_in(page.parent / target if target else page), target
+
+
+def examples_in(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "guides/ml.md",
+        *(f"reference/{name}.md" for name in ("fit", "scale", "search", "insights", "text")),
+    ],
+)
 def test_the_librarys_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = (ROOT / "examples/tickets.jsonl").read_text().splitlines()
@@ -58,6 +79,18 @@ def test_the_librarys_examples_run(page, tmp_path, monkeypatch):
     names = {"texts": texts, "tickets": texts, "new_tickets": texts[:5]}
     exec(examples_in(f"docs/{page}"), names)
     assert any(type(value).__module__.startswith("spherule") for value in names.values())
+
+
+def test_the_analysts_guide_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    page = "docs/guides/analyst.md"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    printed = subprocess.check_output(["bash", "-ec", examples_in(page, "sh")], text=True)
+    assert printed == examples_in(page, "text")
+    assert (tmp_path / "report.html").exists()
+    exec(examples_in(page), {})
+    assert "parcel" in capsys.readouterr().out
 
 
 def test_the_readmes_python_names_the_clusters(service, monkeypatch, capsys):

@@ -1,4 +1,4 @@
-"""The figures of docs/insights.md. Exits with 1 if one misses its target.
+"""The figures under Insights in docs/benchmarks.md. Exits with 1 if one misses its target.
 
 SPHERULE_BENCH_DATA=FOLDER python -m bench.insights PART [CORPUS ...]
 

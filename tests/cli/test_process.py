@@ -29,7 +29,8 @@ def test_it_loads_only_what_it_needs(arguments, unwanted):
 
 
 def test_the_manual_runs_as_written(service, tmp_path):
-    page = (ROOT / "docs/cli.md").read_text().replace("http://127.0.0.1:8000", service.url)
+    page = (ROOT / "docs/reference/cli.md").read_text()
+    page = page.replace("http://127.0.0.1:8000", service.url)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     first, *_, last = [

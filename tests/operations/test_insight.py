@@ -97,6 +97,6 @@ def test_the_log_ties_a_request_to_its_job(service):
 
 
 def test_the_docs_list_every_setting():
-    page = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     listed = re.findall(r"^\| `SPHERULE_(\w+)` \|", page, re.MULTILINE)
     assert sorted(listed) == sorted(name.upper() for name in Settings.model_fields)

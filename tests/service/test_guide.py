@@ -1,4 +1,4 @@
-"""The ticket guide's code, run as it is written."""
+"""The back-end guide's code, run as it is written."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,8 @@ def test_the_ticket_guide_prints_what_it_shows(service, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("SPHERULE_URL", service.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    blocks = re.findall(r"```(\w+)\n(.*?)```", Path("docs/tickets.md").read_text(), re.DOTALL)
+    page = Path("docs/guides/backend.md").read_text()
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     names = {}
     for language, block in blocks:
         if language == "python":

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numba
@@ -12,7 +13,8 @@ import pytest
 from llvmlite import ir
 from tests.engine.oracles import unit
 
-from spherule.engine.simd import codes, tile
+import spherule.engine
+from spherule.engine.simd import codes, jit, tile
 from spherule.engine.simd.lanes import padded
 
 rng = np.random.default_rng(0)
@@ -107,3 +109,14 @@ assert model.mean_similarity > 0.95
 """
     plain = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     subprocess.run([sys.executable, "-c", program], env=plain, check=True)
+
+
+def test_changing_an_inlined_step_anywhere_in_the_engine_retires_cached_kernels(monkeypatch):
+    engine, read_bytes = Path(spherule.engine.__file__).parent, Path.read_bytes
+    fingerprint = jit._fingerprint.__wrapped__
+    original = fingerprint()
+    with_steps = [path for path in engine.rglob("*.py") if b"\n@step" in path.read_bytes()]
+    assert len({path.parent for path in with_steps}) > 1
+    for edited in with_steps:
+        monkeypatch.setattr(Path, "read_bytes", lambda p, e=edited: read_bytes(p) + b"#" * (p == e))
+        assert fingerprint() != original, edited

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+ENGINE = Path(__file__).parents[1]
+
 # A kernel is handed its scratch space, so it needs no reference counts (`_nrt`), which would cost
 # two atomic operations for each row that it slices.
 _OPTIONS: Any = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -27,7 +29,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
     with _CONFIG_LOCK:
         configured = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-        folder = Path(configured or Path(__file__).with_name("__pycache__")) / _fingerprint()
+        folder = Path(configured or ENGINE / "__pycache__") / _fingerprint()
         vars(numba.config)["CACHE_DIR"] = str(folder)
         try:
             return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
@@ -51,6 +53,6 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 @cache
 def _fingerprint() -> str:
     # Numba only watches a kernel's own file, not the files of the steps that it inlines.
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    sources = (path.read_bytes() for path in sorted(ENGINE.rglob("*.py")))
     inlined = b"".join(text for text in sources if b"@step" in text or b"@intrinsic" in text)
     return f"kernels-{hashlib.sha256(inlined).hexdigest()[:16]}"

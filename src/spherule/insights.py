@@ -7,16 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from spherule import copies
 from spherule.engine import insights
+from spherule.engine.arrays import Mask, Matrix
 from spherule.engine.centroids import Assignment
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
 from spherule.engine.rows.inputs import tidy
-from spherule.engine.rows.sharded.shards import per_row, tidy_or_sharded
+from spherule.engine.rows.sharded.shards import Shards, per_row, tidy_or_sharded
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, NoTermsError
 from spherule.estimators import BregmanKMeans, SphericalKMeans
@@ -27,7 +28,7 @@ from spherule.vectorizer import TextVectorizer
 
 
 class Cluster(NamedTuple):
-    id: int  # It lasts through refits. Until one retires a cluster, it is the value in `labels_`.
+    id: int  # Lasts through refits. It equals the value in `labels_` until one retires a cluster.
     size: int
     label: str
     terms: list[str]
@@ -48,11 +49,11 @@ class Insights:
     """
 
     model: SphericalKMeans | BregmanKMeans
-    rows: Any
+    rows: Matrix
     _: KW_ONLY
     texts: Texts | None = None
     vectorizer: TextVectorizer | None = None
-    sample_weight: Any = None
+    sample_weight: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         check_is_fitted(self.model)
@@ -76,7 +77,7 @@ class Insights:
         exemplars = insights.exemplars(
             model.centroids_, self.rows, model.labels_, model.similarities_
         )
-        nearest, similarities = insights.nearest_clusters(model.centroids_)
+        nearest, scores = insights.nearest_clusters(model.centroids_)
         return [
             Cluster(
                 id=int(ids[at]),
@@ -87,20 +88,18 @@ class Insights:
                 exemplars=exemplars[at].tolist(),
                 cohesion=float(cohesions[at]),
                 silhouette=float(self.silhouette.by_cluster[at]),
-                nearest=dict(
-                    zip(ids[nearest[at]].tolist(), similarities[at].tolist(), strict=True)
-                ),
+                nearest=dict(zip(ids[nearest[at]].tolist(), scores[at].tolist(), strict=True)),
             )
             for at, topic in enumerate(self._topics())
         ]
 
     @cached_property
     def silhouette(self) -> insights.Silhouette:
-        """Exact, and by cosine whatever the model's metric."""
+        """The exact silhouette, by the cosine whatever the model's metric."""
         model = self.model
         return insights.silhouette(self.rows, model.labels_, model.n_clusters_, model.n_threads)
 
-    def agreement(self, classes: Any) -> insights.Agreement:
+    def agreement(self, classes: ArrayLike) -> insights.Agreement:
         """NMI and purity against each row's known class. None and NaN stand for unknown."""
         coded = pa.array(classes, from_pandas=True).dictionary_encode()
         numbers = coded.indices.fill_null(-1).to_numpy()
@@ -121,11 +120,13 @@ class Insights:
             n_threads=self.model.n_threads,
         )
 
-    def outliers(self, new_rows: Any, outlier_rate: float = OUTLIER_RATE) -> NDArray[np.bool_]:
+    def outliers(self, new_rows: Matrix | Shards, outlier_rate: float = OUTLIER_RATE) -> Mask:
         """Which new rows fit no cluster. About `outlier_rate` of ordinary ones are flagged too."""
         return self.baseline.outliers(*self._assign(new_rows), outlier_rate)
 
-    def drift(self, new_rows: Any, outlier_rate: float = OUTLIER_RATE) -> insights.Drift:
+    def drift(
+        self, new_rows: Matrix | Shards, outlier_rate: float = OUTLIER_RATE
+    ) -> insights.Drift:
         """How later rows compare with the fitted ones in similarity, outliers and shares."""
         return insights.measure_drift(
             self.baseline, *self._assign(new_rows), self.model.n_clusters_, outlier_rate
@@ -133,28 +134,28 @@ class Insights:
 
     def refit(
         self,
-        rows: Any,
+        rows: Matrix,
         *,
         texts: Texts | None = None,
         vectorizer: TextVectorizer | None = None,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
         **params: Any,
     ) -> Self:
-        """The insights of `model.refit`, following the terms into the new vocabulary."""
+        """Refit the model on new rows and return its insights. Terms move to their new columns."""
         columns = None
         if self.vectorizer is not None:
             if vectorizer is None:
                 raise InvalidOptionError("Pass the vectorizer that made the new rows, too.")
             places = {stem: column for column, stem in enumerate(vectorizer.vocabulary_.stems)}
             columns = [places.get(stem, -1) for stem in self.vectorizer.vocabulary_.stems]
-            columns += [-1] * (self.rows.shape[1] - len(columns))  # That of the unknown words.
+            columns += [-1] * (self.rows.shape[1] - len(columns))  # The unknown words' column.
         model = self.model.refit(rows, sample_weight, columns, **params)
         return type(self)(
             model, rows, texts=texts, vectorizer=vectorizer, sample_weight=sample_weight
         )
 
     def duplicates(self, threshold: float = DUPLICATE_THRESHOLD) -> insights.Duplicates:
-        """Rows this similar to an earlier, kept one: by their `texts`, or else by cosine."""
+        """The rows this similar to an earlier, kept row: by their `texts`, or else by cosine."""
         if self.texts is not None:
             return copies.text_duplicates([as_arrow(self.texts)], threshold)
         return insights.duplicate_groups(self.rows, threshold, n_threads=self.model.n_threads)
@@ -173,7 +174,7 @@ class Insights:
         dedup: float | None = None,
         random_state: int = 0,
     ) -> NDArray[np.int64]:
-        """Row numbers from across the clusters. `dedup` leaves out the `duplicates` at it."""
+        """Row numbers from across the clusters, without the duplicates at the threshold `dedup`."""
         labels = self.model.labels_.copy()
         if dedup is not None:
             labels[self.duplicates(dedup).dropped] = -1
@@ -194,7 +195,7 @@ class Insights:
         model = self.model
         return insights.draw_map(model.centroids_, self.rows, model.labels_, n_rows, random_state)
 
-    def _unknown(self, rows: Any) -> insights.UnknownWords | None:
+    def _unknown(self, rows: Matrix | Shards) -> insights.UnknownWords | None:
         if self.vectorizer is None:
             return None
         vectorizer, threads = self.vectorizer, Threads(self.model.n_threads)
@@ -202,7 +203,7 @@ class Insights:
         [shares] = per_row(rows, lambda part: vectorizer.split(part)[1:], threads.heartbeat)
         return insights.UnknownWords(shares, vectorizer.vocabulary_.unknown_weight)
 
-    def _assign(self, new_rows: Any) -> Assignment:
+    def _assign(self, new_rows: Matrix | Shards) -> Assignment:
         centroids = self.model.centroids_
         labels, similarities = centroids.assign(new_rows, self.model.n_threads)
         if unknown := self._unknown(new_rows):

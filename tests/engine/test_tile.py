@@ -36,16 +36,16 @@ def scorer(name):
     multiply = codes.multiplier_for(tile.INSTRUCTION_SETS[name])
 
     @numba.njit
-    def score(rows, panels, caution, out_codes, out_terms, out_scores):
+    def score(rows, panels, error_scale, out_codes, out_terms, out_scores):
         for row in range(len(rows)):
             centre = np.zeros_like(rows[row])
-            codes.encode_row(rows[row], centre, panels, caution, out_codes[row], out_terms[row])
+            codes.encode_row(rows[row], centre, panels, error_scale, out_codes[row], out_terms[row])
         multiply(out_codes, out_terms, len(rows), panels, out_scores)
 
     return score
 
 
-def run_tile(name, given, caution):
+def run_tile(name, given, error_scale):
     if name not in tile.executable_sets():
         pytest.skip(f"this processor cannot run {name}")
     n_rows, n_columns = given.shape
@@ -55,14 +55,14 @@ def run_tile(name, given, caution):
     height = padded(n_rows, tile.TILE_ROWS)
     row_codes, terms = np.zeros((height, rows.shape[1]), np.uint8), np.zeros((height, 2), "f")
     scores = np.zeros((height, len(panels.units)), np.float32)
-    scorer(name)(rows, panels, caution, row_codes, terms, scores)
+    scorer(name)(rows, panels, error_scale, row_codes, terms, scores)
     return rows, panels, row_codes[:n_rows], terms[:n_rows], scores[:n_rows, :n_rows]
 
 
 @pytest.mark.parametrize("name", tile.INSTRUCTION_SETS)
 @pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
 def test_the_tile_gives_the_exact_integer_products(name, rows):
-    rows, panels, row_codes, terms, scores = run_tile(name, rows, caution=0.0)
+    rows, panels, row_codes, terms, scores = run_tile(name, rows, error_scale=0.0)
     centroid_codes = panels.codes.transpose(0, 2, 1, 3).reshape(len(panels.units), -1)[: len(rows)]
     products = (row_codes.astype(int) - 128)[:, : centroid_codes.shape[1]] @ centroid_codes.T
     found = scores.astype(float) / terms[:, :1] / panels.units[: len(rows)]
@@ -72,7 +72,7 @@ def test_the_tile_gives_the_exact_integer_products(name, rows):
 @pytest.mark.parametrize("name", tile.INSTRUCTION_SETS)
 @pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
 def test_the_tile_bounds_every_float_product_closely(name, rows):
-    rows, *_, bounds = run_tile(name, rows, caution=1.0)
+    rows, *_, bounds = run_tile(name, rows, error_scale=1.0)
     excess = bounds - rows.astype(float) @ rows.T
     assert excess.min() >= 0
     assert excess.max() < 0.4

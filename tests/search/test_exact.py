@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy.sparse import csr_array
 from tests.search.oracles import best_rows
 
-from spherule.engine.search import Index, coded, exact, search_exactly
+from spherule.engine.search import Index, cells, exact, search_exactly
+from spherule.engine.simd.codes import multiply, multiply_scalar
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
@@ -32,15 +33,15 @@ def test_it_agrees_with_a_stable_sort(seed, n_rows, n_columns, n_queries, top_k,
     # Small whole numbers are exact and tie often, so the order must be the very same.
     rows, queries = (floats(rng.integers(-2, 3, (n, n_columns))) for n in (n_rows, n_queries))
     rows *= rng.random(rows.shape) < rng.choice([0.002, 0.2, 1])
-    sieve = {
+    filters = {
         "mask": rng.random(n_rows) < rng.choice([0.1, 0.9, 1]),
         "exclude": [rng.integers(n_rows, size=rng.integers(50)) for _ in queries],
     }
-    expected = best_rows(rows, queries, top_k, **sieve)
+    expected = best_rows(rows, queries, top_k, **filters)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact, "CODED_VALUES", 2**16)
-        assert_equal(search_exactly(layout(rows), layout(queries), top_k, **sieve), expected)
-    assert_equal(Index.build(layout(rows)).search(layout(queries), top_k, **sieve), expected)
+        patch.setattr(exact, "MAX_CODED_VALUES", 2**16)
+        assert_equal(search_exactly(layout(rows), layout(queries), top_k, **filters), expected)
+    assert_equal(Index.build(layout(rows)).search(layout(queries), top_k, **filters), expected)
 
 
 HARD_ROWS = {
@@ -66,15 +67,15 @@ def test_bounds_lose_no_row(kind, cosine):
 
 def test_processors_without_a_tile_get_the_same_bounds():
     rng = np.random.default_rng(0)
-    panels = coded.code_rows(floats(rng.normal(size=(64, 21))), np.arange(64), Threads(1)).panels
+    panels = cells.code_rows(floats(rng.normal(size=(64, 21))), np.arange(64), Threads(1)).panels
     codes, terms = rng.integers(120, 136, (6, 32), np.uint8), floats(rng.random((6, 2)))
 
-    def bounds(multiply):
+    def bounds(function):
         out = np.zeros((6, len(panels.units)), np.float32)
-        numba.njit(lambda *arguments: multiply(*arguments))(codes, terms, 6, panels, out)
+        numba.njit(lambda *arguments: function(*arguments))(codes, terms, 6, panels, out)
         return out
 
-    assert_allclose(bounds(coded.multiply_plainly), bounds(coded.multiply), atol=1e-5)
+    assert_allclose(bounds(multiply_scalar), bounds(multiply), atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

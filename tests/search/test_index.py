@@ -10,7 +10,7 @@ from scipy import sparse
 from tests.search.oracles import best_rows, recall_of, topical
 
 from spherule import Index
-from spherule.engine.search import coded
+from spherule.engine.search import cells
 from spherule.engine.simd.tile import INSTRUCTION_SETS
 from spherule.errors import (
     InvalidOptionError,
@@ -20,7 +20,7 @@ from spherule.errors import (
 )
 
 ROWS, QUERIES = topical(20_000, seed=1), topical(400, seed=2)
-STRANGERS = np.random.default_rng(3).normal(size=QUERIES.shape)
+RANDOM_QUERIES = np.random.default_rng(3).normal(size=QUERIES.shape)
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +29,13 @@ def index():
 
 
 @pytest.mark.parametrize("score", ["inner_product", "cosine"])
-@pytest.mark.parametrize("queries", [QUERIES, STRANGERS], ids=["like the rows", "unlike them"])
+@pytest.mark.parametrize("queries", [QUERIES, RANDOM_QUERIES], ids=["like the rows", "unlike them"])
 def test_unseen_queries_get_the_recall_that_they_ask_for(index, queries, score):
     scores, truth = best_rows(ROWS, queries, 300, cosine=score == "cosine")
     for top_k in (5, 10, 50, 300):
         for recall in (0.8, 0.9, 0.95, 0.99):
             found = index.search(queries, top_k, recall=recall, score=score)[1]
-            assert recall_of(found, truth[:, :top_k]) >= recall - 0.01, (top_k, recall)
+            assert recall_of(found, truth[:, :top_k]) >= recall, (top_k, recall)
     exact = index.search(queries, 300, recall=1, score=score)
     assert_allclose(exact[0], scores, rtol=2e-7)
     assert recall_of(exact[1], truth) == 1
@@ -55,8 +55,10 @@ def test_the_curve_tells_what_a_search_gets_for_how_little_work(index):
 def test_sample_queries_are_what_the_curve_is_measured_on():
     index = Index.build(ROWS, sample_queries=np.random.default_rng(4).normal(size=(600, 40)))
     point = next(p for p in index.curve if (p["top_k"], p["asked"]) == (10, 0.8))
-    got = recall_of(index.search(STRANGERS, recall=0.8)[1], best_rows(ROWS, STRANGERS, 10)[1])
-    assert got >= 0.79
+    got = recall_of(
+        index.search(RANDOM_QUERIES, recall=0.8)[1], best_rows(ROWS, RANDOM_QUERIES, 10)[1]
+    )
+    assert got >= 0.8
     assert got == pytest.approx(point["recall"], abs=0.03)
 
 
@@ -76,7 +78,7 @@ def test_a_mask_keeps_the_recall(index, share, by_direction):
     assert found.shape == truth.shape
     assert found.min() >= 0
     assert mask[found].all()
-    assert recall_of(found, truth) >= 0.94
+    assert recall_of(found, truth) >= 0.95
 
 
 @pytest.mark.parametrize("n_seen", [1, 30, 2000])
@@ -84,7 +86,7 @@ def test_excluding_a_querys_best_rows_keeps_the_recall(index, n_seen):
     seen, truth = np.hsplit(best_rows(ROWS, QUERIES, n_seen + 10)[1], [n_seen])
     found = index.search(QUERIES, exclude=seen)[1]
     assert recall_of(found, seen) == 0
-    assert recall_of(found, truth) >= 0.94
+    assert recall_of(found, truth) >= 0.95
 
 
 def test_a_query_left_short_ends_in_no_row(index):
@@ -188,12 +190,12 @@ def test_mapped_rows_are_not_copied_and_must_be_the_same_ones(index, tmp_path):
 @pytest.mark.parametrize("writer", INSTRUCTION_SETS)
 def test_an_index_from_another_processor_loads(index, writer, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(coded, "LAYOUT", INSTRUCTION_SETS[writer])
+        patch.setattr(cells, "LAYOUT", INSTRUCTION_SETS[writer])
         starts = index.structure.cells.coded.for_this_processor().panels.starts
     index.save(tmp_path)
     np.save(tmp_path / "index.structure.cells.coded.panels.starts.npy", starts)
     manifest = tmp_path / "index.json"
-    manifest.write_text(manifest.read_text().replace(coded.LAYOUT.feature, "another"))
+    manifest.write_text(manifest.read_text().replace(cells.LAYOUT.feature, "another"))
     assert_equal(Index.load(tmp_path).search(QUERIES), index.search(QUERIES))
 
 
@@ -212,10 +214,10 @@ def test_a_broken_or_newer_folder_is_refused(index, tmp_path):
 def test_warming_up_starts_no_thread_and_leaves_nothing_to_compile():
     script = """
 import threading, numpy as np
-from spherule.engine.search import Index, scan, search_exactly, shortlist, warm_up
+from spherule.engine.search import Index, scan, search_exactly, top_k, warm_up
 warm_up()
 assert threading.active_count() == 1
-kernels = scan.scan_nearby, scan.scan_everything, shortlist.score_all
+kernels = scan._scan_nearby, scan._scan_everything, top_k.score_all
 assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
 rows = np.random.default_rng(0).random((11_000, 8), np.float32)
 index = Index.build(rows)

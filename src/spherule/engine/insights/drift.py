@@ -1,21 +1,23 @@
-"""Whether rows that came after the fit still look like those that it was made from."""
+"""Whether rows that arrived after a fit still look like the fitted rows."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import special
 
-from spherule.engine.insights.members import Labels, cluster_sizes, rounding_error
+from spherule.engine.arrays import Integers, Labels, PerRow
+from spherule.engine.insights.members import cluster_sizes, rounding_error
 from spherule.engine.insights.outliers import OUTLIER_RATE, Baseline
 
-# A sign must be both unlikely by chance and large, or else a million rows would always drift.
-FALSE_ALARMS = 0.001  # For each kind of test.
-LEAST_FALL = 0.25  # Of the mean similarity, in standard deviations of a row's.
-LEAST_RATIO = 1.5  # Of a share to what it was,
-LEAST_RISE = 0.02  # and their difference.
-LOW_SHARES = (0.1, 0.2)  # A new topic in familiar words gathers there, above the outliers.
+# A change must be both significant and large, or else a million rows would always drift.
+FALSE_ALARM_RATE = 0.001  # For each kind of test.
+MIN_FALL = 0.25  # Of the mean similarity, in standard deviations of one row's similarity.
+MIN_RATIO, MIN_RISE = 1.5, 0.02  # A share must grow by this factor, and by this difference.
+LOW_QUANTILES = (0.1, 0.2)  # A new topic in familiar words scores low, but above the outliers.
+
+Counts = Integers | np.integer
 
 
 class Drift(NamedTuple):
@@ -39,7 +41,7 @@ class Drift(NamedTuple):
 def measure_drift(
     baseline: Baseline,
     labels: Labels,
-    similarities: NDArray[Any],
+    similarities: PerRow,
     n_clusters: int,
     outlier_rate: float = OUTLIER_RATE,
 ) -> Drift:
@@ -50,13 +52,13 @@ def measure_drift(
     new_outliers = baseline.outliers(labels, similarities, outlier_rate).sum()
     old_outliers = baseline.outliers(*baseline, outlier_rate).sum()
 
-    grown = _risen(new_sizes, n_new, old_sizes, n_old, FALSE_ALARMS / n_clusters)
-    bars = np.array([baseline.threshold(share) for share in LOW_SHARES])
-    new_low, old_low = ((each < bars[:, None]).sum(axis=1) for each in (new, old))
-    more_are_low = _risen(new_low, n_new, old_low, n_old, FALSE_ALARMS / len(bars)).any()
+    grown = _risen(new_sizes, n_new, old_sizes, n_old, FALSE_ALARM_RATE / n_clusters)
+    cutoffs = np.array([baseline.threshold(share) for share in LOW_QUANTILES])
+    new_low, old_low = ((each < cutoffs[:, None]).sum(axis=1) for each in (new, old))
+    more_are_low = _risen(new_low, n_new, old_low, n_old, FALSE_ALARM_RATE / len(cutoffs)).any()
     signs = {
         "similarity": n_new > 0 and (more_are_low or _fallen(new, old, similarities.dtype)),
-        "outliers": _risen(new_outliers, n_new, old_outliers, n_old, FALSE_ALARMS),
+        "outliers": _risen(new_outliers, n_new, old_outliers, n_old, FALSE_ALARM_RATE),
         "shares": grown.any(),
     }
     return Drift(
@@ -72,15 +74,16 @@ def measure_drift(
     )
 
 
-def _risen(new: Any, n_new: int, old: Any, n_old: int, chance: float) -> Any:
-    """Were the shares equal, each counted row would be a new one with the same chance."""
+def _risen(new: Counts, n_new: int, old: Counts, n_old: int, alpha: float) -> NDArray[np.bool_]:
+    """A binomial test: under equal shares, a counted row is new as often as any other row."""
     before, after = old / n_old, new / max(n_new, 1)
-    unlikely = special.bdtrc(new - 1, new + old, n_new / (n_new + n_old)) < chance
-    return unlikely & (after >= LEAST_RATIO * before) & (after >= before + LEAST_RISE)
+    unlikely = special.bdtrc(new - 1, new + old, n_new / (n_new + n_old)) < alpha
+    return unlikely & (after >= MIN_RATIO * before) & (after >= before + MIN_RISE)
 
 
-def _fallen(new: NDArray[np.float64], old: NDArray[np.float64], dtype: DTypeLike) -> bool:
+def _fallen(new: PerRow, old: PerRow, dtype: DTypeLike) -> bool:
+    """A one-sided t-test of the mean similarity."""
     spread = old.std() + 2 * rounding_error(old.mean(), dtype)
     noise = math.sqrt(1 / len(new) + 1 / len(old))
-    margin = max(LEAST_FALL, -special.stdtrit(max(len(old) - 1, 1), FALSE_ALARMS) * noise)
+    margin = max(MIN_FALL, -special.stdtrit(max(len(old) - 1, 1), FALSE_ALARM_RATE) * noise)
     return bool(old.mean() - new.mean() > margin * spread)

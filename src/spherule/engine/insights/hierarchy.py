@@ -1,15 +1,14 @@
 """A tree over the clusters."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from spherule.engine.arrays import Integers
 from spherule.engine.centroids import Centroids
 from spherule.engine.merging import merge_all
 from spherule.errors import LimitExceededError
 
-MAX_CLUSTERS = 4096  # A table of every two then takes 128 MB.
+MAX_CLUSTERS = 4096  # A table of all pairs of clusters then takes 128 MB.
 
 
 def require_few_clusters(n_clusters: int, purpose: str) -> None:
@@ -20,7 +19,7 @@ def require_few_clusters(n_clusters: int, purpose: str) -> None:
         )
 
 
-def merge_tree(centroids: Centroids, sizes: NDArray[Any]) -> NDArray[np.float64]:
-    """Ward's tree, with each centroid weighing as its cluster's size."""
+def merge_tree(centroids: Centroids, sizes: Integers) -> NDArray[np.float64]:
+    """Ward's tree as a SciPy linkage matrix, with each centroid weighted by its cluster's size."""
     require_few_clusters(len(centroids), "hierarchy")
     return merge_all(centroids.inner, sizes, centroids.space.geometry).tree()

@@ -1,37 +1,30 @@
-"""Who is in each cluster, which of them stand for it, and which clusters lie next to it."""
+"""Each cluster's size, its most typical rows and its nearest clusters; and samples across them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from spherule.engine.arrays import Integers, Labels, Matrix, PerRow, RowNumbers
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
-from spherule.engine.matrices import Matrix, row_products
+from spherule.engine.matrices import row_products
 from spherule.engine.merging import products
+from spherule.engine.neighbours.cells import members_of
 from spherule.engine.simd.threads import one_blas_thread
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
-Labels = NDArray[np.integer[Any]]
-RowNumbers = NDArray[np.int64]
 Balance = Literal["equal", "proportional"]
 
 COPY_SHARE = 0.3  # Two rows are copies if they differ by less than this share of the mean cost.
-FIRST_CANDIDATES, MOST_CANDIDATES = 16, 4096
+FIRST_CANDIDATES, MAX_CANDIDATES = 16, 4096
 
 
 def cluster_sizes(labels: Labels, n_clusters: int = 0) -> NDArray[np.int64]:
     return np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
 
 
-def members_of(labels: Labels, n_clusters: int = 0) -> list[RowNumbers]:
-    """Each cluster's rows, in order."""
-    ends = np.cumsum(np.bincount(labels + 1, minlength=n_clusters + 1))
-    keys = (labels + 1).astype(np.min_scalar_type(len(ends)))  # Short keys sort in linear time.
-    return np.split(np.argsort(keys, kind="stable"), ends[:-1])[1:]
-
-
-def cohesions(labels: Labels, values: NDArray[Any], n_clusters: int) -> NDArray[np.float64]:
+def cohesions(labels: Labels, values: PerRow, n_clusters: int) -> NDArray[np.float64]:
     """The mean of each cluster's values, such as its similarities. NaN for an empty cluster."""
     sizes = cluster_sizes(labels, n_clusters)
     return np.bincount(labels + 1, values, n_clusters + 1)[1:] / np.where(sizes, sizes, np.nan)
@@ -55,13 +48,13 @@ def exemplars(
     centroids: Centroids,
     matrix: Matrix,
     labels: Labels,
-    similarities: NDArray[Any],
+    similarities: PerRow,
     n_exemplars: int = 3,
     clusters: Sequence[int] | None = None,
 ) -> list[RowNumbers]:
     """For each cluster, the rows nearest its centroid that are not copies of a nearer one.
 
-    Only a few rows of each are read, as `matrix[numbers]`. `clusters` limits it to those.
+    Only a few rows of each cluster are read, as `matrix[numbers]`. `clusters` selects clusters.
     """
     require_one_each(labels, matrix.shape[0])
     costs = centroids.space.geometry.similarities(0.0) - similarities
@@ -75,7 +68,7 @@ def exemplars(
     }
     chosen, n_candidates = [members[:0] for members in wanted], FIRST_CANDIDATES
     while waiting:  # Only a cluster whose nearest rows are copies needs a second, wider look.
-        batches = np.array_split(list(waiting), -(len(waiting) * n_candidates // -MOST_CANDIDATES))
+        batches = np.array_split(list(waiting), -(len(waiting) * n_candidates // -MAX_CANDIDATES))
         for batch in batches:
             lists = [np.append(chosen[at], waiting[at][:n_candidates]) for at in batch]
             found = _distinct(centroids, matrix, lists, n_exemplars, COPY_SHARE * usual)
@@ -86,17 +79,17 @@ def exemplars(
             for at, ranked in waiting.items()
             if len(ranked) > n_candidates and len(chosen[at]) < n_exemplars
         }
-        n_candidates = min(4 * n_candidates, MOST_CANDIDATES)
+        n_candidates = min(4 * n_candidates, MAX_CANDIDATES)
     return chosen
 
 
 def _distinct(
-    centroids: Centroids, matrix: Matrix, lists: list[RowNumbers], n_wanted: int, least: float
+    centroids: Centroids, matrix: Matrix, lists: list[RowNumbers], n_wanted: int, min_cost: float
 ) -> list[RowNumbers]:
-    """From each list, the first rows whose cost at every earlier choice is over `least`."""
+    """From each list, the first rows that cost more than `min_cost` at every earlier choice."""
     numbers, owners = np.concatenate(lists), np.repeat(range(len(lists)), list(map(len, lists)))
     rows = centroids.rows(matrix[numbers])
-    points, bars = rows.vectors(), least + 4 * rows.geometry.resolution * abs(rows.bases)
+    points, cutoffs = rows.vectors(), min_cost + 4 * rows.geometry.resolution * abs(rows.bases)
     is_open, is_chosen = np.ones(len(numbers), bool), np.zeros(len(numbers), bool)
     for _ in range(n_wanted):
         places = np.flatnonzero(is_open)
@@ -106,7 +99,7 @@ def _distinct(
         firsts = places[is_first]
         normals, biases = rows.geometry.planes(points[firsts[np.cumsum(is_first) - 1]])
         costs = rows.bases[places] - row_products(points[places], normals) - biases
-        is_open[places], is_chosen[firsts] = (costs > bars[places]) & ~is_first, True
+        is_open[places], is_chosen[firsts] = (costs > cutoffs[places]) & ~is_first, True
     counts = np.bincount(owners[is_chosen], minlength=len(lists))
     return np.split(numbers[is_chosen], np.cumsum(counts)[:-1])
 
@@ -114,7 +107,7 @@ def _distinct(
 def nearest_clusters(
     centroids: Centroids, n_nearest: int = 3, clusters: Sequence[int] | None = None
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """For each cluster, or each of `clusters`: the nearest others, best first, and how similar."""
+    """The nearest other clusters, best first, and their similarities. `clusters` says whose."""
     geometry, points = centroids.space.geometry, centroids.inner.astype(np.float64)
     normals, biases = geometry.planes(points)
     n_nearest = max(min(n_nearest, len(centroids) - 1), 0)
@@ -122,18 +115,18 @@ def nearest_clusters(
     wanted = np.arange(len(centroids)) if clusters is None else np.array(clusters)
     for own in np.array_split(wanted, 1 + len(wanted) * len(centroids) // BLOCK_VALUES):
         bases = np.reshape(geometry.bases(points[own]), (-1, 1))
-        with one_blas_thread():  # These products are too thin to share.
+        with one_blas_thread():  # These products are too small to gain from threads.
             table = (bases - products(points[own], normals) - biases).clip(min=0)
         table[np.arange(len(own)), own] = np.inf
-        some = np.argpartition(table, n_nearest)[:, :n_nearest]
-        order = np.lexsort((some, np.take_along_axis(table, some, 1)))
-        found.append(np.take_along_axis(some, order, 1))
+        unsorted = np.argpartition(table, n_nearest)[:, :n_nearest]
+        order = np.lexsort((unsorted, np.take_along_axis(table, unsorted, 1)))
+        found.append(np.take_along_axis(unsorted, order, 1))
         costs.append(np.take_along_axis(table, found[-1], 1))
     return np.concatenate(found), geometry.similarities(np.concatenate(costs))
 
 
-def _equal_quotas(sizes: NDArray[np.int64], n_rows: int, rng: np.random.Generator) -> Any:
-    """Each cluster gives the same number, or all it has."""
+def _equal_quotas(sizes: Integers, n_rows: int, rng: np.random.Generator) -> Integers:
+    """Each cluster gives the same number of rows, or all of its rows if it has fewer."""
     quotas = np.zeros_like(sizes)
     for n_served, cluster in enumerate(np.lexsort((rng.random(len(sizes)), sizes))):
         quotas[cluster] = min(sizes[cluster], n_rows // (len(sizes) - n_served))
@@ -141,16 +134,13 @@ def _equal_quotas(sizes: NDArray[np.int64], n_rows: int, rng: np.random.Generato
     return quotas
 
 
-def _proportional_quotas(sizes: NDArray[np.int64], n_rows: int, rng: np.random.Generator) -> Any:
+def _proportional_quotas(sizes: Integers, n_rows: int, rng: np.random.Generator) -> Integers:
     """Each cluster gives its share, rounded at random so that every row has the same chance."""
     total = max(int(sizes.sum()), 1)
     return np.diff((np.cumsum(sizes) * n_rows + rng.integers(total)) // total, prepend=0)
 
 
-QUOTAS: dict[str, Callable[[NDArray[np.int64], int, np.random.Generator], Any]] = {
-    "equal": _equal_quotas,
-    "proportional": _proportional_quotas,
-}
+QUOTAS = {"equal": _equal_quotas, "proportional": _proportional_quotas}
 
 
 def draw_sample(

@@ -2,28 +2,54 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
+from scipy import sparse
 
+from spherule.engine.arrays import Floats, Integers, Labels, Mask, Matrix, PerRow
 from spherule.engine.centroids import Centroids
-from spherule.engine.insights.members import Labels, require_one_each, rounding_error
-from spherule.engine.insights.unknown import UnknownWords
-from spherule.engine.matrices import Matrix, row_products, with_values
+from spherule.engine.insights.members import require_one_each, rounding_error
+from spherule.engine.matrices import row_products, with_values
 from spherule.engine.rows.inputs import tidy, tidy_weights
 from spherule.errors import InvalidOptionError, TooFewRowsError
 
 OUTLIER_RATE = 0.05
-MOST_HELD_OUT = 8000  # The rate is then right to a quarter of a percentage point.
-FOLD_SHARE = 0.05  # Of the rows. Without more, the centroids would be noticeably worse.
+MAX_HELD_OUT = 8000  # The rate is then right to a quarter of a percentage point.
+FOLD_SHARE = 0.05  # Of the rows. Holding out more at once would make the centroids worse.
+MIN_COSINE = 0.1  # Keeps the divergence of a text with no known term finite.
+
+
+class UnknownWords(NamedTuple):
+    """The words of some texts that the vocabulary lacks, which count against their similarity."""
+
+    shares: PerRow  # Of each text's squared tf-idf weights. 1 if the text has no known term.
+    weight: float  # How many times an unknown word counts. With 0 it does not count.
+
+    def take(self, numbers: Integers) -> Self:
+        return self._replace(shares=self.shares[numbers])
+
+    def discount(self, centroids: Centroids, similarities: Floats) -> Floats:
+        """Lower each text's similarity, or its row of similarities, whose order is kept."""
+        if not self.weight:
+            return similarities
+        known = 1 - self.shares
+        # The cosine between a text's row and the row that it would have with its unknown words.
+        cosines = np.sqrt(known / (known + self.weight**2 * self.shares)).astype(similarities.dtype)
+        if similarities.ndim == 2:
+            cosines = cosines[:, None]
+        if centroids.space.geometry.unit_rows:
+            return similarities * cosines
+        # Divergences differ in scale, so they grow by a factor. The added 1 lets them grow from 0.
+        return similarities - (1 - similarities) * (1 / cosines.clip(min=MIN_COSINE) - 1)
 
 
 class Baseline(NamedTuple):
     """How a sample of the fitted rows was assigned by centroids that were made without them."""
 
-    labels: NDArray[np.int32]
-    similarities: NDArray[Any]
+    labels: Labels
+    similarities: PerRow
 
     def threshold(self, rate: float = OUTLIER_RATE) -> float:
         """The similarity that about `rate` of ordinary new rows fall below."""
@@ -34,10 +60,8 @@ class Baseline(NamedTuple):
         quantile = float(np.quantile(self.similarities, rate, method="weibull"))
         return quantile - rounding_error(quantile, self.similarities.dtype)
 
-    def outliers(
-        self, labels: Labels, similarities: NDArray[Any], rate: float = OUTLIER_RATE
-    ) -> NDArray[np.bool_]:
-        """Which assigned rows fit no cluster. A row without a cluster is one of them."""
+    def outliers(self, labels: Labels, similarities: PerRow, rate: float = OUTLIER_RATE) -> Mask:
+        """Which rows fit no cluster, including those that were assigned to none."""
         return (labels < 0) | (similarities < self.threshold(rate))
 
 
@@ -46,7 +70,7 @@ def calibrate(
     matrix: Matrix,
     labels: Labels,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     learned_columns: bool = False,
     unknown: UnknownWords | None = None,
     random_state: int = 0,
@@ -61,11 +85,11 @@ def calibrate(
     """
     matrix = tidy(matrix)
     require_one_each(labels, matrix.shape[0])
-    rows = centroids.rows(matrix, n_threads).weighted(tidy_weights(weights, len(labels)))
+    rows = replace(centroids.rows(matrix, n_threads), weights=tidy_weights(weights, len(labels)))
     counted = (labels >= 0) & (rows.weights > 0)
     if not (numbers := np.flatnonzero(counted)).size:
         raise TooFewRowsError("No row has a cluster, so there is nothing to calibrate on.")
-    held_out = np.random.default_rng(random_state).permutation(numbers)[:MOST_HELD_OUT]
+    held_out = np.random.default_rng(random_state).permutation(numbers)[:MAX_HELD_OUT]
     n_folds = min(math.ceil(len(held_out) / (FOLD_SHARE * len(numbers)) - 1e-9), len(held_out))
     uses = np.bincount(matrix.indices, minlength=matrix.shape[1]) if learned_columns else None
 
@@ -73,9 +97,8 @@ def calibrate(
     for fold in np.array_split(held_out, n_folds):
         others = counted.copy()
         others[fold] = len(numbers) == 1
-        totals = rows.take(np.flatnonzero(others)).tally(
-            labels[others].astype(np.int32), len(centroids)
-        )
+        own = labels[others].astype(np.int32)
+        totals = rows.take(np.flatnonzero(others)).tally(own, len(centroids))
         filled = np.flatnonzero(totals.sizes)
         without = replace(centroids, inner=rows.geometry.centroids(totals)[filled])
         fresh, kept = (matrix[fold], 1.0) if uses is None else _known_terms(matrix[fold], uses)
@@ -88,10 +111,10 @@ def calibrate(
     return Baseline(np.concatenate(found).astype(np.int32), np.concatenate(similarities))
 
 
-def _known_terms(fold: Matrix, uses: NDArray[np.int64]) -> tuple[Matrix, NDArray[np.float64]]:
-    """The fold without the terms that other rows use less than the vocabulary's rarest.
+def _known_terms(fold: sparse.csr_array, uses: Integers) -> tuple[Matrix, PerRow]:
+    """Remove the terms that are rarer outside the fold than the vocabulary's rarest term.
 
-    Its rows have unit length again. Also gives the share of their squares that stayed.
+    Return the rows at unit length again, and the share of each row's squares that remains.
     """
     elsewhere = uses - np.bincount(fold.indices, minlength=len(uses))
     known = with_values(fold, fold.data * (elsewhere[fold.indices] >= uses[uses > 0].min()))

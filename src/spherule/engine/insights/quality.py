@@ -1,17 +1,18 @@
 """How well the clusters are separated, and how well they agree with known classes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from spherule.engine.insights.members import Labels, cohesions, members_of, require_one_each
-from spherule.engine.matrices import Matrix, scale_rows
-from spherule.engine.rows.inputs import require_finite, tidy
-from spherule.engine.rows.interface import Rows, Rule
+from spherule.engine.arrays import Floats, Integers, Labels, Matrix
+from spherule.engine.insights.members import cohesions, require_one_each
+from spherule.engine.matrices import scale_rows
+from spherule.engine.neighbours.cells import members_of
+from spherule.engine.neighbours.pairs import unit_rows
+from spherule.engine.rows.interface import Rule
 from spherule.engine.simd.threads import Threads
-from spherule.engine.space import Space
 from spherule.errors import TooFewRowsError
 
 
@@ -24,16 +25,8 @@ class Silhouette(NamedTuple):
 class Agreement(NamedTuple):
     nmi: float  # Mutual information over the mean of the two entropies.
     purity: float  # The share of rows that have their cluster's most common class.
-    top_classes: NDArray[Any]  # Each cluster's most common class, or -1 if it has none.
+    top_classes: Integers  # Each cluster's most common class, or -1 if it has none.
     purities: NDArray[np.float64]  # That class's share of the cluster, or NaN.
-
-
-def directions(matrix: Matrix, threads: Threads) -> tuple[Rows, NDArray[np.bool_]]:
-    """The rows under the cosine, whatever they were fitted by, and which have a direction."""
-    matrix = tidy(matrix)
-    rows = Space.around(matrix, "cosine", threads).rows(matrix, threads)
-    require_finite(lengths := rows.lengths())
-    return rows, lengths > 0
 
 
 def silhouette(
@@ -43,7 +36,7 @@ def silhouette(
 
     A unit row's mean cosine to a cluster's rows is its inner product with their mean.
     """
-    everything, usable = directions(matrix, Threads(n_threads))
+    everything, usable = unit_rows(matrix, Threads(n_threads))
     require_one_each(labels, len(everything))
     labels = np.where(usable, labels, -1)
     numbers = np.flatnonzero(labels >= 0)
@@ -55,7 +48,7 @@ def silhouette(
     rows, own = everything.take(numbers), (np.cumsum(present) - 1).astype(np.int32)[labels[numbers]]
     totals = rows.tally(own, int(present.sum()))
     means, sizes = scale_rows(totals.sums, 1 / totals.sizes), totals.sizes[own]
-    # Dense rows leave their own cluster when told to. Sparse ones give an exact runner-up instead.
+    # Dense rows obey `must_leave`. Sparse rows ignore it, but their runner-up is exact.
     found = rows.nearest(means, Rule(held=own, must_leave=True, runners_up=True))
     outside = np.maximum(np.where(found.labels == own, found.runners_up, found.costs), 0)
     inside = found.costs.copy()
@@ -71,7 +64,7 @@ def silhouette(
     return Silhouette(mean, cohesions(labels, by_row, n_clusters), by_row)
 
 
-def agreement(labels: Labels, classes: Labels, n_clusters: int) -> Agreement:
+def agreement(labels: Labels, classes: Integers, n_clusters: int) -> Agreement:
     """Compare clusters with classes numbered from 0. A row whose class is -1 is left out."""
     require_one_each(labels, len(classes))
     known = (labels >= 0) & (classes >= 0)
@@ -89,5 +82,5 @@ def agreement(labels: Labels, classes: Labels, n_clusters: int) -> Agreement:
     )
 
 
-def _entropy(counts: NDArray[Any]) -> float:
+def _entropy(counts: Floats) -> float:
     return float(special.entr(counts / counts.sum()).sum())

@@ -1,42 +1,85 @@
-"""Dense rows grouped into cells and coded, and the searches that run over them."""
+"""What a dense index holds: the rows' 8-bit codes, cell by cell, and a router over the cells.
 
-import math
-import threading
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+The tile multiplies rows by centroids. In a search, the indexed rows stand in for its centroids and
+the queries for its rows. So for a unit query, `tile + <query, centre>` bounds a row's cosine, and
+that bound times the row's length bounds its inner product.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.engine.fit.driver import fit
-from spherule.engine.options import FitOptions
-from spherule.engine.search import scan
-from spherule.engine.search.coded import Coded, code_rows
-from spherule.engine.search.ranks import Ranks
-from spherule.engine.search.request import Request
-from spherule.engine.search.scan import Router, Workspace
+from spherule.engine.arrays import Dense, Integers, PerRow, RowNumbers
+from spherule.engine.rows.dense.kernels import Block, read_rows
+from spherule.engine.simd.codes import LAYOUT, Panels, pack_panels
 from spherule.engine.simd.jit import frozen
+from spherule.engine.simd.lanes import aligned_zeros, padded
 from spherule.engine.simd.threads import Threads
-from spherule.engine.simd.tile import PANEL_WIDTH
+from spherule.engine.simd.tile import PANEL_WIDTH, WIDEST_TILE
 
-CELLS_BY_ROOT = 4  # Cells, over the square root of the rows.
-LEAST_CELL = 64  # Rows, on average. A cell is padded to whole panels, so smaller ones waste bytes.
-SAMPLE_PER_CELL = 48
-FLAT_CELL = 512  # Rows that are scanned for all queries together when every row is searched.
-VALUES_PER_BLOCK = 2**22
-WORKSPACE_VALUES = 2**23
-BLOCK_WORK = 2**36  # Multiply-adds: about half a second between two reports of progress.
-MOST_REUSED_HITS = 1000
+VALUES_PER_BLOCK = 2**17  # A block is coded while it is still in the cache.
+FLAT_CELL_ROWS = 512  # In a scan of every row, all the queries visit this many rows together.
+UNUSED = frozen(np.empty(0))
 
 
-class Cells(NamedTuple):
-    coded: Coded
+class CodedRows(NamedTuple):
+    """One row in each slot. Spare slots at the end let any processor's tile run past the last."""
+
+    panels: Panels
+    centre: NDArray[np.float32]
+    lengths: NDArray[np.float32]
+    numbers: NDArray[np.int32]  # The row in each slot, or -1.
+
+    def for_this_processor(self) -> Self:
+        """Adapt rows that were coded on a processor with another instruction set."""
+        return self._replace(panels=self.panels.for_instruction_set(LAYOUT))
+
+
+def code_rows(rows: Dense, numbers: Integers, threads: Threads) -> CodedRows:
+    """Put row `numbers[i]` in slot i, and leave the slot empty for -1."""
+    n_slots, n_columns = padded(len(numbers), WIDEST_TILE) + WIDEST_TILE, rows.shape[1]
+    slots = np.full(n_slots, -1, np.int32)
+    slots[: len(numbers)] = numbers
+    centre = _directions(rows, numbers[:: 1 + len(numbers) // 256])[0].mean(axis=0)
+    shape = n_slots // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4
+    packed, starts = aligned_zeros(shape, np.int8), np.empty(n_slots, np.int32)
+    units, biases, lengths = (np.empty(n_slots, np.float32) for _ in range(3))
+
+    def code(block: slice) -> tuple[float, float]:
+        directions, measured = _directions(rows, slots[block])
+        shifts = np.vecdot(directions, centre) - centre @ centre
+        part = pack_panels(directions, shifts, centre, n_columns, LAYOUT)
+        packed[block.start // PANEL_WIDTH : block.stop // PANEL_WIDTH] = part.codes
+        starts[block], units[block], biases[block] = part.starts, part.units, part.biases
+        lengths[block] = measured.clip(max=np.finfo(np.float32).max)
+        return part.length, part.error
+
+    size = padded(1 + VALUES_PER_BLOCK // n_columns, WIDEST_TILE)
+    extremes = threads.map(code, [slice(at, at + size) for at in range(0, n_slots, size)])
+    biases[slots < 0], lengths[slots < 0] = -np.inf, 1
+    arrays = (frozen(array) for array in (packed, starts, units, biases))
+    panels = Panels(*arrays, *np.max(extremes, axis=0).tolist())  # type: ignore[arg-type]
+    return CodedRows(panels, frozen(centre), frozen(lengths), frozen(slots))
+
+
+def _directions(rows: Dense, numbers: Integers) -> tuple[Dense, PerRow]:
+    """The rows `numbers` at unit length and padded to whole lanes, and their original lengths."""
+    directions = np.empty((len(numbers), padded(rows.shape[1])), np.float32)
+    lengths, chosen = np.empty(len(numbers)), frozen(numbers.astype(np.int64))
+    read_rows(Block(frozen(rows), chosen, True, UNUSED, UNUSED), directions, lengths)
+    return directions, lengths
+
+
+class CodedCells(NamedTuple):
+    """Coded rows, in which each cell takes whole panels of consecutive slots."""
+
+    coded: CodedRows
     edges: NDArray[np.int64]  # Cell c takes the slots from edges[c] to edges[c + 1].
 
     @classmethod
-    def of(cls, rows: NDArray[Any], labels: NDArray[np.integer], threads: Threads) -> "Cells":
+    def of(cls, rows: Dense, labels: Integers, threads: Threads) -> Self:
         sizes = np.bincount(labels)
         edges = np.cumsum([0, *(-(-sizes // PANEL_WIDTH) * PANEL_WIDTH)])
         gaps = edges[:-1] - (np.cumsum(sizes) - sizes)
@@ -45,110 +88,24 @@ class Cells(NamedTuple):
         return cls(code_rows(rows, numbers, threads), frozen(edges))
 
     @classmethod
-    def flat(cls, rows: NDArray[Any], numbers: NDArray[np.int64], threads: Threads) -> "Cells":
-        """Some rows as they come, for searches that scan them all."""
-        edges = np.arange(0, len(numbers) + FLAT_CELL, FLAT_CELL)
-        edges[-1] = -(-len(numbers) // PANEL_WIDTH) * PANEL_WIDTH
+    def flat(cls, rows: Dense, numbers: RowNumbers, threads: Threads) -> Self:
+        """The rows `numbers` in their own order, for searches that scan them all."""
+        edges = np.arange(0, len(numbers) + FLAT_CELL_ROWS, FLAT_CELL_ROWS)
+        edges[-1] = padded(len(numbers), PANEL_WIDTH)
         return cls(code_rows(rows, numbers, threads), frozen(edges))
 
-    def scan_everything(
-        self, rows: Any, request: Request, threads: Threads, ranks: Ranks, caution: float = 1.0
-    ) -> None:
-        def run(block: Any, part: Request, work: Workspace) -> None:
-            scan.scan_everything(rows, *self, caution, part, work, ranks[block])
 
-        self._share(run, request, threads, 0)
+class Router(NamedTuple):
+    """Picks the cells to probe. Cell c's rows score `<query, means[c]>`, give or take spreads."""
 
-    def scan_nearby(
-        self,
-        rows: Any,
-        router: Router,
-        caution: float,
-        efforts: NDArray[np.float64],
-        request: Request,
-        threads: Threads,
-        ranks: Ranks,
-        out_promise: NDArray[np.float32] | None = None,
-    ) -> None:
-        def run(block: Any, part: Request, work: Workspace) -> None:
-            scan.scan_nearby(rows, *self, router, caution, efforts[block], part, work, ranks[block])
-            if out_promise is not None:
-                out_promise[block] = work.promise[: len(part.lengths), : out_promise.shape[1]]
-
-        self._share(run, request, threads, len(router.spreads))
-
-    def _share(
-        self,
-        run: Callable[[Any, Request, Workspace], None],
-        request: Request,
-        threads: Threads,
-        width: int,
-    ) -> None:
-        """Make as few blocks of queries as threads and memory allow, since each reads the cells."""
-        n_queries, n_columns = request.queries.shape
-        sizes = request.top_k, n_columns, len(self.edges) - 1, width
-        if n_queries == 1 and request.top_k <= MOST_REUSED_HITS:
-            return run(..., request, _reused.workspace(1, *sizes))
-
-        def run_block(first: int) -> None:
-            block = slice(first, min(first + size, n_queries))
-            run(block, request.part(block), scan.workspace(block.stop - first, *sizes))
-
-        work = (4 * width or len(self.coded.numbers)) * n_columns
-        n_threads = threads.useful(n_queries * work)
-        most = 1 + WORKSPACE_VALUES // (width + n_columns + 10 * request.top_k)
-        most = min(most, max(BLOCK_WORK // work, scan.GROUP))
-        size = math.ceil(n_queries / (n_threads * math.ceil(n_queries / most / n_threads)))
-        threads.map(run_block, range(0, n_queries, size))
-        return None
-
-
-class _Reused(threading.local):
-    """A single query takes about as long as allocating its workspace, so each thread keeps some."""
-
-    def __init__(self) -> None:
-        self.workspace = lru_cache(8)(scan.workspace)
-
-
-_reused = _Reused()
-
-
-def label_rows(
-    rows: NDArray[Any],
-    lengths: NDArray[np.float64],
-    held_out: NDArray[np.int64],
-    rng: np.random.Generator,
-    threads: Threads,
-) -> NDArray[np.int64]:
-    """Each row's cell, by a fit to a sample that leaves `held_out` out. No cell is empty."""
-    n_cells = max(min(round(CELLS_BY_ROOT * math.sqrt(len(rows))), len(rows) // LEAST_CELL), 1)
-    eligible = np.setdiff1d(np.flatnonzero(lengths), held_out, assume_unique=True)
-    n_sampled = min(SAMPLE_PER_CELL * n_cells, len(rows) // 2, len(eligible))
-    sample = rows[np.sort(rng.choice(eligible, n_sampled, replace=False))]
-    options = FitOptions(
-        n_clusters=min(n_cells, n_sampled),
-        metric="cosine" if equally_long(lengths) else "inner_product",
-        random_state=int(rng.integers(2**32)),
-    )
-    centroids = fit(
-        sample, options, n_threads=threads.limit, on_progress=lambda _: threads.heartbeat()
-    ).centroids
-    size = 1 + VALUES_PER_BLOCK // rows.shape[1]
-    labels = threads.map(
-        lambda first: centroids.assign(rows[first : first + size], 1).labels,
-        range(0, len(rows), size),
-    )
-    return np.unique(np.concatenate(labels), return_inverse=True)[1]  # Zero rows make a cell.
-
-
-def equally_long(lengths: NDArray[np.float64]) -> bool:
-    """Whether inner products rank the rows much as cosines do."""
-    return bool(lengths.max() <= 1.01 * lengths[lengths > 0].min())
+    means: CodedRows
+    spreads: NDArray[np.float32]  # The root mean square distance of a cell's rows from their mean.
 
 
 def router_for(
-    rows: NDArray[Any], labels: NDArray[np.int64], lengths: Any, cosine: bool, threads: Threads
+    rows: Dense, labels: Integers, lengths: PerRow, cosine: bool, threads: Threads
 ) -> Router:
+    """Measure each cell's mean and spread, over unit rows if the score is the cosine."""
     sizes, factors = np.bincount(labels), np.ones(len(rows))
     if cosine:
         factors /= lengths.clip(min=np.finfo(rows.dtype).tiny)

@@ -4,30 +4,28 @@ An array's file is named by its path of stored names, such as `index.structure.c
 """
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from spherule.engine.arrays import Dense, Floats, Integers
 from spherule.engine.search.calibration import Tuning
-from spherule.engine.search.cells import Cells
-from spherule.engine.search.coded import Coded
+from spherule.engine.search.cells import CodedCells, CodedRows, Router
 from spherule.engine.search.dense import DenseIndex
 from spherule.engine.search.postings import Postings
-from spherule.engine.search.scan import Router
 from spherule.engine.simd.codes import Panels
 from spherule.errors import UnknownVersionError, UnreadableFileError
 
 VERSION = 1
 MANIFEST = "index.json"
+DAMAGE = FileNotFoundError, NotADirectoryError, EOFError, LookupError, TypeError, ValueError
 
 
 class SparseRows(NamedTuple):
-    data: NDArray[Any]
-    indices: NDArray[np.integer]
-    indptr: NDArray[np.integer]
+    data: Floats
+    indices: Integers
+    indptr: Integers
 
 
 class Saved(NamedTuple):
@@ -35,7 +33,7 @@ class Saved(NamedTuple):
     layout: str  # The instruction set that the codes were laid out for.
     shape: list[int]
     checksum: int
-    rows: NDArray[Any] | SparseRows | None
+    rows: Dense | SparseRows | None
 
 
 # The format. Each stored type has its class, and the stored names of that class's fields in their
@@ -45,8 +43,8 @@ SCHEMA: dict[str, tuple[type, tuple[str, ...]]] = {
     "SparseRows": (SparseRows, ("data", "indices", "indptr")),
     "Postings": (Postings, ("columns", "edges", "numbers", "values", "scales")),
     "DenseIndex": (DenseIndex, ("cells", "inner_product", "cosine")),
-    "Cells": (Cells, ("coded", "edges")),
-    "Coded": (Coded, ("panels", "centre", "lengths", "numbers")),
+    "Cells": (CodedCells, ("coded", "edges")),
+    "Coded": (CodedRows, ("panels", "centre", "lengths", "numbers")),
     "Panels": (Panels, ("codes", "starts", "units", "biases", "length", "error")),
     "Tuning": (Tuning, ("router", "caution", "n_first", "reaches", "recalls", "scanned")),
     "Router": (Router, ("means", "spreads")),
@@ -54,16 +52,14 @@ SCHEMA: dict[str, tuple[type, tuple[str, ...]]] = {
 STORED_TYPES = {kind: stored for stored, (kind, _) in SCHEMA.items()}
 
 
-def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, tuple):
-        for field in value:
-            yield from arrays_in(field)
+def count_bytes(record: tuple[Any, ...]) -> int:
+    """The size of all the arrays in a record and in the records that it holds."""
+    nested = sum(count_bytes(field) for field in record if isinstance(field, tuple))
+    return nested + sum(field.nbytes for field in record if isinstance(field, np.ndarray))
 
 
 def write(folder: Path, content: Saved) -> None:
-    """Files are replaced and never rewritten, so a process that maps the earlier ones is safe."""
+    """Each file is replaced, not overwritten, so a process that maps the earlier one is safe."""
 
     def describe(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
@@ -74,10 +70,8 @@ def write(folder: Path, content: Saved) -> None:
         if isinstance(value, tuple):
             stored = STORED_TYPES[type(value)]
             pairs = zip(SCHEMA[stored][1], value, strict=True)
-            return {
-                "type": stored,
-                "fields": {key: describe(v, f"{name}.{key}") for key, v in pairs},
-            }
+            fields = {key: describe(field, f"{name}.{key}") for key, field in pairs}
+            return {"type": stored, "fields": fields}
         return value
 
     draft = folder / "draft"
@@ -88,7 +82,7 @@ def write(folder: Path, content: Saved) -> None:
 
 
 def read(folder: Path) -> Saved:
-    """What `write` was given, with its arrays mapped."""
+    """Load what `write` saved, with its arrays mapped into memory."""
 
     def restore(entry: Any, name: str) -> Any:
         if not isinstance(entry, dict):
@@ -109,14 +103,7 @@ def read(folder: Path) -> Saved:
                 f"spherule reads version {VERSION}. Build it again."
             )
         return restore(manifest["content"], "index")
-    except (
-        FileNotFoundError,
-        NotADirectoryError,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except DAMAGE as error:
         raise UnreadableFileError(
             f"{folder} holds no whole index ({error}). Save one there with Index.save."
         ) from error

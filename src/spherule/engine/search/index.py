@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Dense, Mask, Matrix
 from spherule.engine.geometry import GEOMETRIES
-from spherule.engine.matrices import Matrix
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
 from spherule.engine.rows.inputs import require_finite, rows_of, tidy
 from spherule.engine.search import folder
-from spherule.engine.search.coded import LAYOUT, Coded
-from spherule.engine.search.dense import SCORES, DenseIndex
+from spherule.engine.search.cells import CodedCells
+from spherule.engine.search.dense import MAX_FLAT_ROWS, SCORES, DenseIndex
 from spherule.engine.search.exact import search_exactly
 from spherule.engine.search.folder import Saved, SparseRows
 from spherule.engine.search.postings import Postings
-from spherule.engine.search.ranks import Hits, hits_of, vacant_ranks
-from spherule.engine.search.request import Exclude, request_for
+from spherule.engine.search.request import Exclude, MatrixLike, request_for
+from spherule.engine.search.top_k import Hits, empty_heaps, hits_of
+from spherule.engine.simd.codes import LAYOUT, MAX_COLUMNS
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 
@@ -43,9 +43,9 @@ class Index:
     @classmethod
     def build(
         cls,
-        rows: Any,
+        rows: MatrixLike,
         *,
-        sample_queries: Any = None,
+        sample_queries: MatrixLike | None = None,
         random_state: int | None = 0,
         n_threads: int | None = None,
         on_progress: Listener | None = None,
@@ -54,7 +54,7 @@ class Index:
 
         Give `sample_queries` where queries differ from the rows. `on_progress` may raise to cancel.
         """
-        FitOptions.of(random_state=random_state or 0)
+        FitOptions.of(random_state=random_state or 0)  # Refuses a bad seed as a fit would.
         monitor = Monitor(on_progress)
         threads, rows = Threads(n_threads, monitor.heartbeat), tidy(rows)
         if rows.shape[0] > MAX_ROWS:
@@ -63,18 +63,22 @@ class Index:
         require_finite(lengths)
         if sparse.issparse(rows):
             return cls(rows, Postings.of(rows))
-        samples = None if sample_queries is None else _usable(rows, sample_queries)
+        samples = None if sample_queries is None else _check_samples(rows, sample_queries)
+        if rows.shape[1] > MAX_COLUMNS or not len(rows):
+            return cls(rows, DenseIndex())
+        if np.count_nonzero(lengths) <= MAX_FLAT_ROWS:
+            return cls(rows, DenseIndex(CodedCells.flat(rows, np.arange(len(rows)), threads)))
         rng = np.random.default_rng(random_state)
-        return cls(rows, DenseIndex.of(rows, lengths, samples, rng, threads, monitor))
+        return cls(rows, DenseIndex.calibrated(rows, lengths, samples, rng, threads, monitor))
 
     def search(
         self,
-        queries: Any,
+        queries: MatrixLike,
         top_k: int = 10,
         *,
         recall: float = 0.95,
         score: str = "inner_product",
-        mask: NDArray[np.bool_] | None = None,
+        mask: Mask | None = None,
         exclude: Exclude | None = None,
         n_threads: int | None = None,
     ) -> Hits:
@@ -91,33 +95,35 @@ class Index:
         if score not in SCORES:
             raise InvalidOptionError(f"score must be one of {', '.join(SCORES)}, not {score!r}.")
         request = request_for(self.rows, queries, top_k, score == "cosine", mask, exclude)
-        threads, ranks = Threads(n_threads), vacant_ranks(len(request.lengths), request.top_k)
-        if ranks.size:
-            self.structure.search(self.rows, request, recall, threads, ranks)
-        return hits_of(ranks)
+        threads, heaps = Threads(n_threads), empty_heaps(len(request.lengths), request.top_k)
+        if heaps.size and isinstance(self.structure, DenseIndex):
+            self.structure.search(self.rows, request, recall, threads, heaps)
+        elif heaps.size and isinstance(self.structure, Postings):
+            self.structure.search(request, threads, heaps)
+        return hits_of(heaps)
 
     @property
     def curve(self) -> list[dict[str, Any]]:
         """For each `score`, `top_k` and `asked` recall: the `recall` that was measured, and the
         share of the rows `scanned`. It is empty where every search is exact."""
-        return self.structure.curve()
+        return self.structure.curve() if isinstance(self.structure, DenseIndex) else []
 
     @property
     def nbytes(self) -> int:
-        """What the index adds to its rows."""
-        return sum(array.nbytes for array in folder.arrays_in(self.structure))
+        """The memory that the index takes in addition to its rows."""
+        return folder.count_bytes(self.structure)
 
     def save(self, path: str | PathLike[str], *, with_rows: bool = True) -> None:
         """Write a folder. Without the rows, `load` must be given them."""
-        rows = self.rows
-        if sparse.issparse(rows):
-            rows = SparseRows(rows.data, rows.indices, rows.indptr)
-        marks = list(self.rows.shape), _checksum(self.rows)
-        saved = Saved(self.structure, LAYOUT.feature, *marks, rows if with_rows else None)
+        rows: Dense | SparseRows = self.rows
+        if not isinstance(self.rows, np.ndarray):
+            rows = SparseRows(self.rows.data, self.rows.indices, self.rows.indptr)
+        identity = list(self.rows.shape), _checksum(self.rows)
+        saved = Saved(self.structure, LAYOUT.feature, *identity, rows if with_rows else None)
         folder.write(Path(path), saved)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], *, rows: Any = None) -> Self:
+    def load(cls, path: str | PathLike[str], *, rows: MatrixLike | None = None) -> Self:
         """Map a saved index into memory, where all processes that load it share it."""
         saved = folder.read(Path(path))
         if rows is None and saved.rows is None:
@@ -130,13 +136,15 @@ class Index:
                 f"These are not the {saved.shape[0]} x {saved.shape[1]} rows that the index in "
                 f"{path} was built on. Give those, or build another index."
             )
-        return cls(rows, structure if saved.layout == LAYOUT.feature else _adapted(structure))
+        if isinstance(structure, DenseIndex) and saved.layout != LAYOUT.feature:
+            structure = structure.for_this_processor()
+        return cls(rows, structure)
 
     def __repr__(self) -> str:
         return f"<Index of {self.rows.shape[0]:,} x {self.rows.shape[1]:,} rows>"
 
 
-def _usable(rows: Matrix, sample_queries: Any) -> NDArray[np.float64]:
+def _check_samples(rows: Matrix, sample_queries: MatrixLike) -> Dense:
     try:
         queries = request_for(rows, sample_queries, 1, cosine=False).queries
     except InvalidRowsError as error:
@@ -147,15 +155,9 @@ def _usable(rows: Matrix, sample_queries: Any) -> NDArray[np.float64]:
 
 
 def _checksum(rows: Matrix) -> int:
-    """Of a few values, enough to tell other rows apart without reading a whole mapped file."""
-    values = rows.data if sparse.issparse(rows) else rows.reshape(-1)
+    """A checksum of a few values, which tells rows apart without reading a whole mapped file."""
+    values = rows.reshape(-1) if isinstance(rows, np.ndarray) else rows.data
     return zlib.crc32(values[:: 1 + len(values) // 251].astype(np.float64).tobytes())
-
-
-def _adapted(value: Any) -> Any:
-    if isinstance(value, Coded):
-        return value.for_this_processor()
-    return type(value)(*map(_adapted, value)) if isinstance(value, tuple) else value
 
 
 def warm_up() -> None:

@@ -1,63 +1,67 @@
-"""What a caller asks of a search, checked and laid out for kernels."""
+"""The arguments of a search, checked and laid out for kernels."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from spherule.engine.matrices import Matrix, densify
+from spherule.engine.arrays import Integers, Mask, Matrix, PerRow, RowNumbers
+from spherule.engine.matrices import densify
 from spherule.engine.rows.inputs import tidy
 from spherule.engine.simd.jit import frozen, step
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
-Exclude = Sequence[Any] | NDArray[np.integer]  # For each query, a sequence of row numbers.
+MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+Exclude = Sequence[ArrayLike | set[int]] | Integers  # For each query, some row numbers.
 
 NO_MASK, NO_NUMBERS = frozen(np.empty(0, bool)), frozen(np.empty(0, np.int64))
 
 
-class Sieve(NamedTuple):
-    """Which rows compete. An empty array holds none back."""
+class Filter(NamedTuple):
+    """Which rows a query may find. An empty array filters nothing."""
 
-    mask: NDArray[np.bool_] = NO_MASK
-    excluded: NDArray[np.int64] = NO_NUMBERS  # Sorted within each query's stretch,
-    edges: NDArray[np.int64] = NO_NUMBERS  # which runs from edges[query] to edges[query + 1].
+    mask: Mask = NO_MASK
+    excluded: RowNumbers = NO_NUMBERS  # Query q's are excluded[edges[q] : edges[q + 1]], sorted.
+    edges: NDArray[np.int64] = NO_NUMBERS
 
 
-OPEN = Sieve()
+NO_FILTER = Filter()
 
 
 class Request(NamedTuple):
     queries: Matrix  # float64, and CSR if the rows are.
-    lengths: NDArray[np.float64]  # 1 for a query of zeros.
+    lengths: PerRow  # 1 for a query of zeros.
     top_k: int  # At most `n_matches`.
     cosine: bool
-    sieve: Sieve
+    filter: Filter
     n_matches: int  # Rows that the mask lets through.
 
     def part(self, block: slice) -> "Request":
-        """The same request for a stretch of the queries."""
+        """The same request for a slice of the queries."""
         if block.stop - block.start == len(self.lengths):
             return self
-        sieve = self.sieve._replace(edges=self.sieve.edges[block.start : block.stop + 1])
-        return self._replace(queries=self.queries[block], lengths=self.lengths[block], sieve=sieve)
+        sliced = self.filter._replace(edges=self.filter.edges[block.start : block.stop + 1])
+        return self._replace(
+            queries=self.queries[block], lengths=self.lengths[block], filter=sliced
+        )
 
 
 def request_for(
     rows: Matrix,
-    queries: Any,
+    queries: MatrixLike,
     top_k: int,
     cosine: bool,
-    mask: Any = None,
+    mask: Mask | None = None,
     exclude: Exclude | None = None,
 ) -> Request:
     if not hasattr(top_k, "__index__") or top_k < 1:
         raise InvalidOptionError(f"top_k must be a whole number of at least 1, not {top_k!r}.")
-    queries, lengths = _measured(queries, rows, cosine)
+    queries, lengths = _check_queries(queries, rows, cosine)
     n_matches = n_rows = rows.shape[0]
-    sieve = OPEN if exclude is None else _sieve_without(exclude, len(lengths), n_rows)
+    allowed = NO_FILTER if exclude is None else _exclusion_filter(exclude, len(lengths), n_rows)
     if mask is not None:
         mask = np.ascontiguousarray(mask)
         if mask.dtype != bool or mask.shape != (n_rows,):
@@ -66,15 +70,17 @@ def request_for(
                 f"{mask.shape}."
             )
         n_matches = int(np.count_nonzero(mask))
-        sieve = sieve._replace(mask=frozen(mask)) if n_matches < n_rows else sieve
-    return Request(queries, lengths, min(int(top_k), n_matches), bool(cosine), sieve, n_matches)
+        allowed = allowed._replace(mask=frozen(mask)) if n_matches < n_rows else allowed
+    return Request(queries, lengths, min(int(top_k), n_matches), bool(cosine), allowed, n_matches)
 
 
-def _measured(given: Any, rows: Matrix, cosine: bool) -> tuple[Matrix, NDArray[np.float64]]:
+def _check_queries(given: MatrixLike, rows: Matrix, cosine: bool) -> tuple[Matrix, PerRow]:
+    """The queries as float64, dense or sparse as the rows are, and their lengths."""
     if isinstance(rows, np.ndarray):
         # For one query, `tidy` would take a tenth of the whole search.
-        ready = type(given) is np.ndarray and given.ndim == 2 and given.dtype.kind == "f"
-        queries = (given if ready else densify(tidy(given))).astype(np.float64, order="C")
+        if type(given) is not np.ndarray or given.ndim != 2 or given.dtype.kind != "f":
+            given = densify(tidy(given))
+        queries = np.array(given, np.float64, order="C")
         if queries.shape[1] != rows.shape[1]:
             raise InvalidRowsError(
                 f"The queries have {queries.shape[1]} columns, but the rows have {rows.shape[1]}."
@@ -99,7 +105,7 @@ def sparse_lengths(rows: sparse.csr_array) -> NDArray[np.float64]:
     return np.sqrt(np.bincount(owners, np.square(rows.data, dtype=np.float64), rows.shape[0]))
 
 
-def _sieve_without(exclude: Exclude, n_queries: int, n_rows: int) -> Sieve:
+def _exclusion_filter(exclude: Exclude, n_queries: int, n_rows: int) -> Filter:
     if len(exclude) != n_queries:
         raise InvalidOptionError(
             f"exclude needs one sequence of row numbers for each of the {n_queries} queries, but "
@@ -111,24 +117,24 @@ def _sieve_without(exclude: Exclude, n_queries: int, n_rows: int) -> Sieve:
             raise InvalidOptionError(f"exclude[{query}] must be a sequence of row numbers.")
     excluded = np.concatenate([NO_NUMBERS, *map(np.sort, lists)], dtype=np.int64, casting="unsafe")
     edges = np.cumsum([0, *map(len, lists)])
-    if (strays := np.flatnonzero((excluded < 0) | (excluded >= n_rows))).size:
-        query = np.searchsorted(edges, strays[0], "right") - 1
+    if (invalid := np.flatnonzero((excluded < 0) | (excluded >= n_rows))).size:
+        query = np.searchsorted(edges, invalid[0], "right") - 1
         raise InvalidOptionError(
-            f"exclude[{query}] names row {excluded[strays[0]]}, but there are {n_rows} rows."
+            f"exclude[{query}] names row {excluded[invalid[0]]}, but there are {n_rows} rows."
         )
-    return Sieve(NO_MASK, frozen(excluded), frozen(edges)) if excluded.size else OPEN
+    return Filter(NO_MASK, frozen(excluded), frozen(edges)) if excluded.size else NO_FILTER
 
 
 @step
-def competes(sieve: Sieve, query: int, number: int) -> bool:
-    if len(sieve.mask) and not sieve.mask[number]:
+def is_allowed(allowed: Filter, query: int, number: int) -> bool:
+    if len(allowed.mask) and not allowed.mask[number]:
         return False
-    if not len(sieve.edges):
+    if not len(allowed.edges):
         return True
-    low, high = sieve.edges[query], sieve.edges[query + 1]
+    low, high = allowed.edges[query], allowed.edges[query + 1]
     while low < high:
         middle = (low + high) // 2
-        if sieve.excluded[middle] == number:
+        if allowed.excluded[middle] == number:
             return False
-        low, high = (middle + 1, high) if sieve.excluded[middle] < number else (low, middle)
+        low, high = (middle + 1, high) if allowed.excluded[middle] < number else (low, middle)
     return True

@@ -1,1 +1,1 @@
-"""All that knows of compilers, threads and instruction sets."""
+"""Everything that depends on the compiler, on threads or on an instruction set."""

@@ -1,28 +1,28 @@
 """The steps that dense and sparse kernels share once they have a row's scores."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
+from spherule.engine.arrays import Floats
 from spherule.engine.rows.interface import UNASSIGNED, Nearest, Rows, Rule
 from spherule.engine.simd.jit import frozen, step
 from spherule.engine.simd.lanes import LANES, at_least, load, lowest_bit, maximum, peak
 
 
 def blank_nearest(n_rows: int, rule: Rule) -> Nearest:
-    """Arrays for a kernel to fill. It finds each row's held label where it writes the new one."""
+    """Arrays for a kernel to fill. The labels start as the held ones, which it overwrites."""
     labels = np.full(n_rows, UNASSIGNED, np.int32) if rule.held is None else rule.held.copy()
     return Nearest(labels, np.empty(n_rows), np.empty(n_rows if rule.runners_up else 0))
 
 
-def row_terms(rows: Rows, block: slice) -> tuple[Any, Any]:
-    """A block's weights and bases, in the one layout that kernels are compiled for."""
+def row_terms(rows: Rows, block: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """A block's weights and bases, contiguous and read-only, which is what kernels compile for."""
     weights, bases = (frozen(np.ascontiguousarray(v[block])) for v in (rows.weights, rows.bases))
     return weights, bases
 
 
 @step
-def highest(scores: Any) -> float:
+def highest(scores: Floats) -> float:
     best = load(scores, 0)
     for at in range(LANES, len(scores), LANES):
         best = maximum(best, load(scores, at))
@@ -30,7 +30,7 @@ def highest(scores: Any) -> float:
 
 
 @step
-def first_highest(scores: Any) -> int:
+def first_highest(scores: Floats) -> int:
     """The position of the highest score, and the lowest on a tie."""
     best = highest(scores)
     for at in range(0, len(scores), LANES):

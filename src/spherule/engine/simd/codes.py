@@ -11,12 +11,14 @@ Where q and r are codes and e and f their rounding errors, Cauchy-Schwarz bounds
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.simd.jit import kernel, step
+from spherule.engine.arrays import Dense, Floats, Integers, PerCluster, Vector
+from spherule.engine.simd.jit import frozen, kernel, step
 from spherule.engine.simd.lanes import (
     LANES,
     aligned_zeros,
@@ -40,8 +42,8 @@ from spherule.engine.simd.tile import (
     tile_for,
 )
 
-# AVX2 keeps one 16-bit total for columns 0 and 1 of every four, and one for columns 2 and 3. With
-# each such half of a code no longer than this, a total is at most 181 ** 2 < 2 ** 15.
+# AVX2 keeps one 16-bit total for columns 0 and 1 of every four, and one for columns 2 and 3. If
+# neither of those halves of a code is longer than this, a total is at most 181 ** 2 < 2 ** 15.
 HALF_LENGTH = 181
 ROW_LIMIT = 127
 CENTROID_LIMIT = 64  # AVX2 saturates the sum of two products, and 2 * 255 * 64 < 2 ** 15.
@@ -49,25 +51,32 @@ MAX_COLUMNS = 2**14  # Past this, rounding alone takes up a quarter of HALF_LENG
 FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
 
 ISA = next((INSTRUCTION_SETS[name] for name in executable_sets()), None)
+LAYOUT = ISA or INSTRUCTION_SETS["avx2"]  # `multiply_scalar` can read panels of any layout.
+
+RowCodes = Annotated[NDArray[np.uint8], "n_rows padded_columns"]
+RowTerms = Annotated[NDArray[np.float32], "n_rows 2"]  # A row's unit, and the slack of its bounds.
+Scores = Annotated[NDArray[np.float32], "n_rows padded_clusters"]
 
 
 class Panels(NamedTuple):
-    """Coded centroids, padded to whole tiles with ones that can never win."""
+    """Coded centroids, padded to whole tiles with centroids that can never win."""
 
     codes: NDArray[np.int8]  # n_panels, n_columns / 4, PANEL_WIDTH, 4
-    starts: NDArray[np.int32]
-    units: NDArray[np.float32]  # What a code of 1 stands for.
+    starts: NDArray[np.int32]  # The tile's starting totals, which depend on the instruction set.
+    units: NDArray[np.float32]  # The value that a code of 1 stands for.
     biases: NDArray[np.float32]
     length: float  # The largest |r| + |f|.
     error: float  # The largest |f|.
 
+    def for_instruction_set(self, isa: InstructionSet) -> Self:
+        """The same codes with the starting totals that `isa` needs."""
+        starts, scratch = np.empty_like(self.starts), np.empty(self.codes.shape[1], np.int32)
+        _restart(self.codes.view(np.int32), isa.splits_totals, scratch, starts)
+        return self._replace(starts=frozen(starts))
+
 
 def pack_panels(
-    residuals: NDArray[Any],
-    biases: NDArray[Any],
-    centre: NDArray[Any],
-    n_columns: int,
-    isa: InstructionSet,
+    residuals: Dense, biases: PerCluster, centre: Vector, n_columns: int, isa: InstructionSet
 ) -> Panels:
     """Code `residuals - centre`, whose rows are padded with zeros to whole lanes."""
     n_clusters, width = len(residuals), padded(len(residuals), isa.tile_width)
@@ -77,42 +86,58 @@ def pack_panels(
     starts = np.zeros(width, np.int32)
     units, padded_biases = np.zeros((2, width), np.float32)
     padded_biases[:n_clusters], padded_biases[n_clusters:] = biases, -np.inf
-    scratch = np.empty(residuals.shape[1], np.int8)
+    scratch = np.empty(residuals.shape[1] // 4, np.int32)
     out = codes.view(np.int32), starts, units
-    length, error = _code_centroids(
-        residuals, centre, isa.splits_totals, scratch, scratch.view(np.int32), out
-    )
+    length, error = _code_centroids(residuals, centre, isa.splits_totals, scratch, out)
     return Panels(codes, starts, units, padded_biases, length, error)
+
+
+@step
+def _starting_total(codes: Integers, splits_totals: bool) -> int:
+    """Minus 128 times the sum of a centroid's codes, which cancels the 128 in a row's codes."""
+    first = second = 0
+    for group in range(len(codes) // 4):
+        first += codes[4 * group] + codes[4 * group + 1]
+        second += codes[4 * group + 2] + codes[4 * group + 3]
+    if splits_totals:
+        return (-128 * first & 0xFFFF) | (-128 * second << 16)
+    return -128 * (first + second)
 
 
 @kernel
 def _code_centroids(
-    vectors: Any, centre: Any, splits_totals: bool, scratch: Any, fours: Any, out: Any
+    vectors: Dense,
+    centre: Vector,
+    splits_totals: bool,
+    scratch_fours: Integers,
+    out: tuple[Integers, Integers, Floats],
 ) -> tuple[float, float]:
-    """`fours` is `scratch`, seen four codes at a time."""
-    panels, starts, units = out
-    longest = roughest = 0.0
+    """Write the panels' codes, four to an int32, starts and units. Return length and error."""
+    out_fours, out_starts, out_units = out
+    codes, longest, largest_error = scratch_fours.view(np.int8), 0.0, 0.0
     for cluster in range(len(vectors)):
-        units[cluster], length, error = encode(vectors[cluster], centre, CENTROID_LIMIT, 0, scratch)
-        longest, roughest = max(longest, length + error), max(roughest, error)
-        for group in range(panels.shape[1]):
-            panels[cluster // PANEL_WIDTH, group, cluster % PANEL_WIDTH, 0] = fours[group]
-        first = second = 0
-        for group in range(len(fours)):
-            first += scratch[4 * group] + scratch[4 * group + 1]
-            second += scratch[4 * group + 2] + scratch[4 * group + 3]
-        if splits_totals:
-            starts[cluster] = (-128 * first & 0xFFFF) | (-128 * second << 16)
-        else:
-            starts[cluster] = -128 * (first + second)
-    return longest, roughest
+        unit, length, error = encode(vectors[cluster], centre, CENTROID_LIMIT, 0, codes)
+        longest, largest_error = max(longest, length + error), max(largest_error, error)
+        panel, place = divmod(cluster, PANEL_WIDTH)
+        for group in range(out_fours.shape[1]):
+            out_fours[panel, group, place, 0] = scratch_fours[group]
+        out_starts[cluster], out_units[cluster] = _starting_total(codes, splits_totals), unit
+    return longest, largest_error
+
+
+@kernel
+def _restart(fours: Integers, splits: bool, scratch_fours: Integers, out_starts: Integers) -> None:
+    for cluster in range(len(out_starts)):
+        for group in range(len(scratch_fours)):
+            scratch_fours[group] = fours[cluster // PANEL_WIDTH, group, cluster % PANEL_WIDTH, 0]
+        out_starts[cluster] = _starting_total(scratch_fours.view(np.int8), splits)
 
 
 @step
 def encode(
-    vector: Any, centre: Any, limit: int, zero: int, out_codes: Any
+    vector: Vector, centre: Vector, limit: int, zero: int, out_codes: Integers
 ) -> tuple[float, float, float]:
-    """Write `round((vector - centre) / unit) + zero`. Give the unit, a bound on |q|, and |e|."""
+    """Write `round((vector - centre) / unit) + zero`. Return the unit, a bound on |q|, and |e|."""
     squares = largest = fill(vector, 0)
     for at in range(0, len(vector), LANES):
         residual = load(vector, at) - load(centre, at)
@@ -135,25 +160,42 @@ def encode(
 
 @step
 def encode_row(
-    vector: Any, centre: Any, panels: Panels, caution: float, out_codes: Any, out_terms: Any
+    row: Vector,
+    centre: Vector,
+    panels: Panels,
+    error_scale: float,
+    out_codes: Integers,
+    out_terms: Floats,
 ) -> None:
-    """Code a row. With a `caution` of 1 its terms make the tile give upper bounds; 0, estimates."""
-    unit, length, error = encode(vector, centre, ROW_LIMIT, 128, out_codes)
+    """Code a row. The tile then gives upper bounds if `error_scale` is 1, and estimates if 0."""
+    unit, length, error = encode(row, centre, ROW_LIMIT, 128, out_codes)
     out_terms[0] = unit
-    out_terms[1] = unit * caution * (error * panels.length + length * panels.error)
+    out_terms[1] = unit * error_scale * (error * panels.length + length * panels.error)
 
 
 @step
-def _address(array: Any, position: int) -> int:
+def slice_panels(panels: Panels, first: int, end: int) -> Panels:
+    """The centroids `first:end`, where `first` starts a panel."""
+    codes, starts, units, biases, length, error = panels
+    codes = codes[first // PANEL_WIDTH :]
+    return Panels(codes, starts[first:end], units[first:end], biases[first:end], length, error)
+
+
+@step
+def _address(array: NDArray[np.number], position: int) -> np.int64:
     return np.int64(array.ctypes.data) + position * array.strides[0]
 
 
-def multiplier_for(isa: InstructionSet) -> Any:
+def multiplier_for(
+    isa: InstructionSet,
+) -> Callable[[RowCodes, RowTerms, int, Panels, Scores], None]:
     tile, tile_width = tile_for(isa), isa.tile_width
     four_rows, two_rows, one_row = (tile_for(isa, height) for height in (4, 2, 1))
 
     @step
-    def multiply(codes: Any, terms: Any, n_rows: int, panels: Panels, out_scores: Any) -> None:
+    def multiply(
+        codes: RowCodes, terms: RowTerms, n_rows: int, panels: Panels, out: Scores
+    ) -> None:
         """Score `n_rows` coded rows, rounded up to whole tiles, against every centroid."""
         for first in range(0, len(panels.units), tile_width):
             for row in range(0, n_rows, TILE_ROWS):
@@ -166,8 +208,8 @@ def multiplier_for(isa: InstructionSet) -> Any:
                     _address(panels.starts, first),
                     _address(panels.units, first),
                     _address(panels.biases, first),
-                    _address(out_scores, row) + 4 * first,
-                    out_scores.strides[0],
+                    _address(out, row) + 4 * first,
+                    out.strides[0],
                 )
                 if n_rows - row > 4:
                     tile(arguments)
@@ -181,4 +223,21 @@ def multiplier_for(isa: InstructionSet) -> Any:
     return multiply
 
 
-multiply: Any = multiplier_for(ISA) if ISA else None
+@step
+def multiply_scalar(
+    codes: RowCodes, terms: RowTerms, n_rows: int, panels: Panels, out: Scores
+) -> None:
+    """The tile's results without vector instructions, for processors that have no tile."""
+    for cluster in range(len(panels.units)):
+        panel = panels.codes[cluster // PANEL_WIDTH]
+        for row in range(n_rows):
+            product = 0
+            for group in range(len(panel)):
+                for column in range(4):
+                    value = np.int32(codes[row, 4 * group + column]) - 128
+                    product += value * panel[group, cluster % PANEL_WIDTH, column]
+            scaled = product * terms[row, 0] + terms[row, 1]
+            out[row, cluster] = scaled * panels.units[cluster] + panels.biases[cluster]
+
+
+multiply = multiplier_for(ISA) if ISA else multiply_scalar

@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import extending
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Element = TypeVar("Element", bound=np.generic)
 
 ENGINE = Path(__file__).parents[1]
 
-# A kernel is handed its scratch space, so it needs no reference counts (`_nrt`), which would cost
-# two atomic operations for each row that it slices.
+# A kernel is handed its scratch space, so it needs no reference counts, which would cost two atomic
+# operations for each row that it slices. Numba has no public switch for them, only `_nrt`.
 _OPTIONS: Any = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-# Emits LLVM for a call in a kernel. Numba's own annotation miscounts the arguments.
+# Declares a function that emits LLVM into a kernel. Numba's annotation miscounts its arguments.
 intrinsic: Any = extending.intrinsic
 
-_CONFIG_LOCK = threading.Lock()  # Numba has one cache folder a process, and imports can overlap.
+# Numba has no cache folder per function. It reads the process-wide one while it decorates, so
+# `kernel` sets that for a moment, under a lock because imports can overlap.
+_CONFIG_LOCK = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
@@ -43,8 +47,8 @@ def step(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **inlined)(function))
 
 
-def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only view: it guards the caller's array, and mapped files need no second compile."""
+def frozen(array: NDArray[Element]) -> NDArray[Element]:
+    """A read-only view. It protects the caller's array, and compiles as a mapped file does."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -52,7 +56,7 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 @cache
 def _fingerprint() -> str:
-    # Numba only watches a kernel's own file, not the files of the steps that it inlines.
+    """Names the cache's folder: Numba notices edits to a kernel's file, but not to its steps'."""
     sources = (path.read_bytes() for path in sorted(ENGINE.rglob("*.py")))
     inlined = b"".join(text for text in sources if b"@step" in text or b"@intrinsic" in text)
     return f"kernels-{hashlib.sha256(inlined).hexdigest()[:16]}"

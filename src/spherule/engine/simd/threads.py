@@ -8,26 +8,31 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing.context import Context
+from numba.core.typing.templates import Signature
 from numpy.typing import NDArray
 from threadpoolctl import LibController, ThreadpoolController
 
 from spherule.engine.simd.jit import intrinsic, step
+from spherule.engine.simd.lanes import Builder, Definition, Values
 from spherule.errors import InvalidOptionError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Amounts of work, in multiply-adds of the dense tile: about 150 to a nanosecond.
-LEAST_WORK = 2**24  # Less does not repay waking a thread.
-MOST_WORK = 2**33  # More would hold up progress reports and cancellation.
-MOST_ITEMS = 2**21  # Bounds the arrays that are made for one stretch of items.
+# Work is counted in multiply-adds of the dense tile, of which about 150 take a nanosecond.
+LEAST_WORK = 2**24  # Less work than this is not worth waking a thread for.
+MOST_WORK = 2**33  # A longer block would delay progress reports and cancellation.
+MAX_CHUNK_ITEMS = 2**21  # Bounds the arrays that are made for one chunk of items.
 BLOCKS_PER_THREAD = 4
 
-Queue = NDArray[np.int64]  # The next item, and the end.
+Queue = NDArray[np.int64]  # Two counters: the next unclaimed item, and the number of items.
 
 
 @cache
@@ -77,7 +82,7 @@ class _BlasLimit:
     def _restore(self) -> None:
         while self._counts:
             library, count = self._counts.pop()
-            if library.num_threads == 1:  # Or the program has set a count of its own meanwhile.
+            if library.num_threads == 1:  # Otherwise the program has set its own count meanwhile.
                 library.set_num_threads(count)
 
 
@@ -90,7 +95,7 @@ os.register_at_fork(after_in_child=_blas_limit.after_fork)
 
 @dataclass(frozen=True)
 class Threads:
-    """Up to `limit` threads, the caller's among them. It calls `heartbeat` between its blocks."""
+    """Up to `limit` threads, including the caller's, which calls `heartbeat` between blocks."""
 
     limit: int | None = None
     heartbeat: Callable[[], None] = lambda: None
@@ -121,17 +126,17 @@ class Threads:
         n_items: int,
         work_per_item: float,
     ) -> None:
-        """Spread independent items over the threads, with no Python between two claims.
+        """Let the threads claim independent items from a shared queue, without returning to Python.
 
-        For each long stretch of the items, `prepare` gives a function for every thread to run. It
-        calls `claim` on the queue, which counts from the stretch's start, until nothing is left.
+        The items go in long chunks. For each chunk, `prepare` returns the function that all threads
+        run. That function calls `claim`, which counts from the chunk's start, until none are left.
         """
         n_threads = self.useful(n_items * work_per_item)
-        n_at_once = math.ceil(min(n_threads * MOST_WORK / work_per_item, MOST_ITEMS))
-        for first in range(0, n_items, n_at_once):
-            stretch = slice(first, min(first + n_at_once, n_items))
-            queue = np.array([0, stretch.stop - first])
-            self.map(prepare(stretch), [queue] * n_threads)
+        chunk_size = math.ceil(min(n_threads * MOST_WORK / work_per_item, MAX_CHUNK_ITEMS))
+        for first in range(0, n_items, chunk_size):
+            chunk = slice(first, min(first + chunk_size, n_items))
+            queue = np.array([0, chunk.stop - first])
+            self.map(prepare(chunk), [queue] * n_threads)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in the items' order."""
@@ -165,16 +170,16 @@ class Threads:
 
 
 @intrinsic
-def _advance(_typer: Any, queue: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        counter = context.make_array(queue)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", counter, values[1], "monotonic")
+def _fetch_add(_typer: Context, queue: types.Array, amount: types.Integer) -> Definition:
+    def emit(context: BaseContext, builder: Builder, _: Signature, args: Values) -> ir.Value:
+        counter = context.make_array(queue)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", counter, args[1], "monotonic")
 
-    return types.int64(queue, types.int64), generate
+    return types.int64(queue, types.int64), emit
 
 
 @step
 def claim(queue: Queue, amount: int) -> tuple[int, int]:
-    """The start and end of this thread's next `amount` items. None are left once they meet."""
-    first = min(_advance(queue, amount), queue[1])
+    """The start and end of this thread's next `amount` items. They are equal if none are left."""
+    first = min(_fetch_add(queue, amount), queue[1])
     return first, min(first + amount, queue[1])

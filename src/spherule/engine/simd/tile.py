@@ -7,16 +7,20 @@ within limits at which every set gives the same, exact integers.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
+import llvmlite.binding as llvm
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
+from numba.core.base import BaseContext
+from numba.core.typing.context import Context
+from numba.core.typing.templates import Signature
 
 from spherule.engine.simd.jit import intrinsic
-from spherule.engine.simd.lanes import broadcast, call
+from spherule.engine.simd.lanes import Builder, Definition, Values, broadcast, call
 
 TILE_ROWS = 6
 PANEL_WIDTH = 16
@@ -28,8 +32,8 @@ class InstructionSet:
     feature: str
     register_width: int  # Centroids in a register: each takes 32 bits.
     n_registers: int  # Registers of running totals for each of the tile's rows.
-    multiply_add: Callable[[Any, ir.Value, ir.Value, ir.Value], ir.Value]
-    widen: Callable[[Any, ir.Value], ir.Value]
+    multiply_add: Callable[[Builder, ir.Value, ir.Value, ir.Value], ir.Value]
+    widen: Callable[[Builder, ir.Value], ir.Value]
     splits_totals: bool  # Whether a centroid has two totals of 16 bits, not one of 32.
 
     @property
@@ -37,39 +41,44 @@ class InstructionSet:
         return self.register_width * self.n_registers
 
 
-def _vnni_multiply_add(builder: Any, totals: ir.Value, row: ir.Value, panel: ir.Value) -> ir.Value:
+def _vnni_madd(builder: Builder, totals: ir.Value, row: ir.Value, panel: ir.Value) -> ir.Value:
     return call(builder, "llvm.x86.avx512.vpdpbusd.512", totals.type, totals, row, panel)
 
 
-def _avx2_multiply_add(builder: Any, totals: ir.Value, row: ir.Value, panel: ir.Value) -> ir.Value:
-    # Two 16-bit totals a centroid. They wrap, which is harmless while their true values fit.
+def _avx2_madd(builder: Builder, totals: ir.Value, row: ir.Value, panel: ir.Value) -> ir.Value:
+    # Each centroid has two 16-bit totals. Wrapping is harmless while their true values fit.
     words = ir.VectorType(I16, 16)
     operands = (builder.bitcast(value, ir.VectorType(I8, 32)) for value in (row, panel))
     products = call(builder, "llvm.x86.avx2.pmadd.ub.sw", words, *operands)
     return builder.bitcast(builder.add(builder.bitcast(totals, words), products), totals.type)
 
 
-def _avx2_widen(builder: Any, totals: ir.Value) -> ir.Value:
+def _avx2_widen(builder: Builder, totals: ir.Value) -> ir.Value:
     words = ir.VectorType(I16, 16)
     halves = builder.bitcast(totals, words)
     return call(builder, "llvm.x86.avx2.pmadd.wd", totals.type, halves, words([1] * 16))
 
 
 INSTRUCTION_SETS = {  # Fastest first.
-    "avx512-vnni": InstructionSet("avx512vnni", 16, 4, _vnni_multiply_add, lambda _, x: x, False),
-    "avx2": InstructionSet("avx2", 8, 2, _avx2_multiply_add, _avx2_widen, True),
+    "avx512-vnni": InstructionSet("avx512vnni", 16, 4, _vnni_madd, lambda _, x: x, False),
+    "avx2": InstructionSet("avx2", 8, 2, _avx2_madd, _avx2_widen, True),
 }
+WIDEST_TILE = max(isa.tile_width for isa in INSTRUCTION_SETS.values())
 
 
 def executable_sets() -> list[str]:
     """The instruction sets of the processor that Numba compiles for, fastest first."""
-    _triple, _name, features = cpu_target.target_context.codegen().magic_tuple()
-    present = features.split(",")
+    settings = vars(numba.config)
+    features = settings["CPU_FEATURES"]  # None unless the user has named a processor.
+    if features is None and settings["ENABLE_AVX"]:
+        with suppress(RuntimeError):  # LLVM cannot read the features of every processor.
+            features = llvm.get_host_cpu_features().flatten()
+    present = (features or "").split(",")
     return [name for name, isa in INSTRUCTION_SETS.items() if f"+{isa.feature}" in present]
 
 
 def emit_tile(
-    builder: Any, isa: InstructionSet, height: int, n_columns: ir.Value, *addresses: ir.Value
+    builder: Builder, isa: InstructionSet, height: int, n_columns: ir.Value, *addresses: ir.Value
 ) -> None:
     """Emit `out[r, c] = (product * row_terms[r, 0] + row_terms[r, 1]) * units[c] + biases[c]`.
 
@@ -131,14 +140,13 @@ def _forbid_unrolling(back_edge: ir.Instruction) -> None:
     back_edge.set_metadata("llvm.loop", loop)
 
 
-def tile_for(isa: InstructionSet, height: int = TILE_ROWS) -> Any:
+def tile_for(isa: InstructionSet, height: int = TILE_ROWS) -> Callable[..., None]:
     """`emit_tile` as a function that kernels call, with integer addresses."""
 
-    @intrinsic
-    def tile(_typer: Any, arguments: Any) -> Any:
-        def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-            emit_tile(builder, isa, height, *cgutils.unpack_tuple(builder, values[0]))
+    def tile(_typer: Context, arguments: types.BaseTuple) -> Definition:
+        def emit(_ctx: BaseContext, builder: Builder, _sig: Signature, args: Values) -> None:
+            emit_tile(builder, isa, height, *cgutils.unpack_tuple(builder, args[0]))
 
-        return types.void(types.UniTuple(types.int64, len(arguments))), generate
+        return types.void(types.UniTuple(types.int64, len(arguments))), emit
 
-    return tile
+    return intrinsic(tile)

@@ -55,6 +55,7 @@ def test_dense_pairs_are_found_across_cells_even_at_the_threshold(threshold):
     assert len(as_set(found) & truth) >= 0.99 * len(truth) > 1000
     assert as_set(found) <= exact_pairs(rows, threshold - 1e-5)
     assert as_set(similar_pairs(rows, threshold, n_threads=1)) == as_set(found)
+    np.testing.assert_equal(similar_pairs(rows, threshold, n_threads=1), found)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -90,22 +90,25 @@ def comparable_rows(matrix: Matrix, mask: Mask | None, threads: Threads) -> tupl
 
 
 def find_pairs(rows: Rows, threshold: float, max_pairs: int) -> Pairs:
-    parts = [Pairs(np.arange(0), np.arange(0), np.empty(0, np.float32))]
     counts: list[int] = []
     refusal = TooManyPairsError.at(threshold, max_pairs)
 
-    def collect(task: Task) -> None:
-        for found in task():
-            parts.append(found)
-            counts.append(len(found.earlier))
+    def collect(task: Task) -> list[Pairs]:
+        batches = []
+        for batch in task():
+            batches.append(batch)
+            counts.append(len(batch.earlier))
             if sum(counts) > 2 * max_pairs:  # A pair can be found from both of its rows.
                 raise refusal
+        return batches
 
     join = _join_sparse if sparse.issparse(rows.take(slice(0, 1)).vectors()) else _join_dense
     with one_blas_thread():
         tasks = join(rows, min(threshold, MAX_THRESHOLD)) if len(rows) else []
-        rows.threads.map(collect, tasks)
-    earlier, later, similarities = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        # The two cosines of a pair that is found twice may differ, so the tasks' order is kept.
+        batches = [batch for found in rows.threads.map(collect, tasks) for batch in found]
+    empty = Pairs(np.arange(0), np.arange(0), np.empty(0, np.float32))
+    earlier, later, similarities = map(np.concatenate, zip(empty, *batches, strict=True))
     _, order = np.unique(earlier * len(rows) + later, return_index=True)
     if len(order) > max_pairs:
         raise refusal

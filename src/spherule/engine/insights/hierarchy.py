@@ -22,4 +22,4 @@ def require_few_clusters(n_clusters: int, purpose: str) -> None:
 def merge_tree(centroids: Centroids, sizes: Integers) -> NDArray[np.float64]:
     """Ward's tree as a SciPy linkage matrix, with each centroid weighted by its cluster's size."""
     require_few_clusters(len(centroids), "hierarchy")
-    return merge_all(centroids.inner, sizes, centroids.space.geometry).tree()
+    return merge_all(centroids.inner, sizes.astype(float), centroids.space.geometry).tree()

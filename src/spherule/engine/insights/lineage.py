@@ -25,6 +25,7 @@ from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 Ids = NDArray[np.int64]
+ColumnMap = Integers | Literal["same"]
 
 MAX_MOVE = 0.7  # A centroid keeps its id if it moves less than this share of the way to the next.
 MAX_COSINE_COST = 0.6  # Under the cosine, a move that costs more than this never keeps the id.
@@ -59,7 +60,7 @@ def refit(
     previous: Centroids,
     lineage: Lineage,
     *,
-    columns: Integers | Literal["same"] | None = None,
+    columns: ColumnMap | None = None,
     weights: ArrayLike | None = None,
     n_threads: int | None = None,
     on_progress: Listener | None = None,
@@ -119,9 +120,7 @@ def _as_documents(centroids: Centroids) -> Matrix:
     return centroids.vectors * (centroids.space.scale or 1)
 
 
-def _in_new_columns(
-    previous: Centroids, columns: Integers | Literal["same"] | None, n_columns: int
-) -> Matrix:
+def _in_new_columns(previous: Centroids, columns: ColumnMap | None, n_columns: int) -> Matrix:
     vectors = _as_documents(previous)
     if isinstance(columns, str):
         vectors = sparse.csr_array(vectors)

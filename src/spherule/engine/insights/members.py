@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spherule.engine.arrays import Integers, Labels, Matrix, PerRow, RowNumbers
+from spherule.engine.arrays import Floats, Integers, Labels, Matrix, PerRow, RowNumbers
 from spherule.engine.centroids import BLOCK_VALUES, Centroids
 from spherule.engine.matrices import row_products
 from spherule.engine.merging import products
@@ -106,7 +106,7 @@ def _distinct(
 
 def nearest_clusters(
     centroids: Centroids, n_nearest: int = 3, clusters: Sequence[int] | None = None
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+) -> tuple[Integers, Floats]:
     """The nearest other clusters, best first, and their similarities. `clusters` says whose."""
     geometry, points = centroids.space.geometry, centroids.inner.astype(np.float64)
     normals, biases = geometry.planes(points)

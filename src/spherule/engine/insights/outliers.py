@@ -91,7 +91,7 @@ def calibrate(
         raise TooFewRowsError("No row has a cluster, so there is nothing to calibrate on.")
     held_out = np.random.default_rng(random_state).permutation(numbers)[:MAX_HELD_OUT]
     n_folds = min(math.ceil(len(held_out) / (FOLD_SHARE * len(numbers)) - 1e-9), len(held_out))
-    uses = np.bincount(matrix.indices, minlength=matrix.shape[1]) if learned_columns else None
+    uses = _column_counts(matrix) if learned_columns else None
 
     found, similarities = [], []
     for fold in np.array_split(held_out, n_folds):
@@ -111,12 +111,16 @@ def calibrate(
     return Baseline(np.concatenate(found).astype(np.int32), np.concatenate(similarities))
 
 
+def _column_counts(matrix: sparse.csr_array) -> Integers:
+    return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
 def _known_terms(fold: sparse.csr_array, uses: Integers) -> tuple[Matrix, PerRow]:
     """Remove the terms that are rarer outside the fold than the vocabulary's rarest term.
 
     Return the rows at unit length again, and the share of each row's squares that remains.
     """
-    elsewhere = uses - np.bincount(fold.indices, minlength=len(uses))
+    elsewhere = uses - _column_counts(fold)
     known = with_values(fold, fold.data * (elsewhere[fold.indices] >= uses[uses > 0].min()))
     after, before = row_products(known, known), row_products(fold, fold)
     kept = np.divide(after, before, out=np.zeros(len(after)), where=before > 0).clip(max=1)

@@ -116,9 +116,8 @@ def find_pairs(rows: Rows, threshold: float, max_pairs: int) -> Pairs:
 
 
 def _join_dense(rows: Rows, threshold: float) -> list[Task]:
-    if len(rows) <= MAX_BRUTE_FORCE_ROWS:
-        return [partial(_compare, rows, np.arange(len(rows)), np.arange(0), threshold)]
-    cells = overlapping_cells(rows, threshold)
+    one_cell = [(np.arange(len(rows)), np.arange(0))]
+    cells = overlapping_cells(rows, threshold) if len(rows) > MAX_BRUTE_FORCE_ROWS else one_cell
     return [partial(_compare, rows, members, spilled, threshold) for members, spilled in cells]
 
 
@@ -145,10 +144,9 @@ def _join_sparse(rows: Rows, threshold: float) -> list[Task]:
     With the rarest columns first, a cosine is at most the product of the two rows' lengths from
     their first shared column on. So that column lies in a short prefix of each row.
     """
-    matrix: sparse.csr_array = rows.vectors()
-    ranks = np.argsort(np.argsort(np.bincount(matrix.indices), kind="stable")).astype(np.int32)
-    ordered = sparse.csr_array((matrix.data.copy(), ranks[matrix.indices], matrix.indptr))
-    del matrix
+    ordered: sparse.csr_array = rows.vectors()
+    ranks = np.argsort(np.argsort(np.bincount(ordered.indices), kind="stable")).astype(np.int32)
+    ordered = sparse.csr_array((ordered.data.copy(), ranks[ordered.indices], ordered.indptr))
     ordered.sort_indices()
     cumulative = np.concatenate([[0], np.cumsum(ordered.data**2)])
     tails = np.repeat(cumulative[ordered.indptr[1:]], np.diff(ordered.indptr)) - cumulative[:-1]
@@ -157,7 +155,7 @@ def _join_sparse(rows: Rows, threshold: float) -> list[Task]:
     prefixes = sparse.csr_array((tails, ordered.indices, ordered.indptr), copy=True)
     prefixes.eliminate_zeros()
     tables = tuple(Csr.of(each, np.float32) for each in (ordered, prefixes, prefixes.T.tocsr()))
-    n_columns = ordered.shape[1]
+    n_columns = ordered.shape[1]  # The tasks keep only this and the tables alive.
 
     def compare(first: int, end: int) -> Iterator[Pairs]:
         scratch = np.zeros(n_columns, np.float32), np.full(len(rows), -1, np.int32)

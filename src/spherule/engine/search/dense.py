@@ -61,11 +61,11 @@ class DenseIndex(NamedTuple):
             for cosine in (False, True):
                 monitor.advance(0.85 if cosine else 0.7, 0, None)
                 router = router_for(rows, labels, lengths, cosine, threads)
-                tunings.append(
-                    tunings[0]._replace(router=router)
-                    if cosine and equally_long
-                    else Calibration(rows, cells, labels, router, cosine, threads).tune(queries)
-                )
+                if cosine and equally_long:
+                    tunings.append(tunings[0]._replace(router=router))
+                else:
+                    calibration = Calibration(rows, cells, labels, router, cosine, threads)
+                    tunings.append(calibration.tune(queries))
         return cls(cells, *tunings)
 
     def for_this_processor(self) -> Self:

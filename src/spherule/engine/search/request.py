@@ -43,10 +43,9 @@ class Request(NamedTuple):
         """The same request for a slice of the queries."""
         if block.stop - block.start == len(self.lengths):
             return self
+        queries, lengths = self.queries[block], self.lengths[block]
         sliced = self.filter._replace(edges=self.filter.edges[block.start : block.stop + 1])
-        return self._replace(
-            queries=self.queries[block], lengths=self.lengths[block], filter=sliced
-        )
+        return self._replace(queries=queries, lengths=lengths, filter=sliced)
 
 
 def request_for(

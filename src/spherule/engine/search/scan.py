@@ -30,14 +30,7 @@ from spherule.engine.search.top_k import (
     reset_shortlists,
     score_of,
 )
-from spherule.engine.simd.codes import (
-    RowCodes,
-    RowTerms,
-    Scores,
-    encode_row,
-    multiply,
-    slice_panels,
-)
+from spherule.engine.simd.codes import RowCodes, RowTerms, encode_row, multiply, slice_panels
 from spherule.engine.simd.jit import kernel, step
 from spherule.engine.simd.lanes import (
     LANES,
@@ -77,8 +70,8 @@ class Workspace(NamedTuple):
     group: Integers  # The queries that go through the tile together.
     group_codes: RowCodes
     group_terms: RowTerms
-    bounds: Scores
-    cells: NDArray[np.int64]
+    bounds: Floats  # The tile's results for the group and the slots at hand.
+    cells: NDArray[np.int64]  # First a heap of one query's best cells, then the marked cells.
 
 
 def workspace(n_queries: int, top_k: int, n_columns: int, n_cells: int, width: int) -> Workspace:

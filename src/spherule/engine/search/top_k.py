@@ -173,14 +173,12 @@ def reset_shortlists(out_lists: Shortlists, request: Request, heaps: Heaps) -> N
 
 
 @step
-def add_candidate(
-    out_lists: Shortlists, query: int, row: int, lower: np.float32, upper: np.float32
-) -> bool:
+def add_candidate(out_lists: Shortlists, query: int, row: int, lower: float, upper: float) -> bool:
     """Add a row whose score lies between two bounds. Return whether the shortlist is full."""
     thresholds, lower_bounds, counts, numbers, upper_bounds = out_lists
     count = counts[query]
     numbers[query, count], upper_bounds[query, count], counts[query] = row, upper, count + 1
-    keep_if_better(lower_bounds[query], lower)
+    keep_if_better(lower_bounds[query], np.float32(lower))
     thresholds[query] = max(thresholds[query], lower_bounds[query, 0])
     return count + 1 == numbers.shape[1]
 

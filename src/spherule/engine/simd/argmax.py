@@ -17,8 +17,8 @@ def blank_nearest(n_rows: int, rule: Rule) -> Nearest:
 
 def row_terms(rows: Rows, block: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A block's weights and bases, contiguous and read-only, which is what kernels compile for."""
-    weights, bases = (frozen(np.ascontiguousarray(v[block])) for v in (rows.weights, rows.bases))
-    return weights, bases
+    weights = np.ascontiguousarray(rows.weights[block], np.float64)
+    return frozen(weights), frozen(np.ascontiguousarray(rows.bases[block], np.float64))
 
 
 @step

@@ -71,7 +71,7 @@ class Panels(NamedTuple):
     def for_instruction_set(self, isa: InstructionSet) -> Self:
         """The same codes with the starting totals that `isa` needs."""
         starts, scratch = np.empty_like(self.starts), np.empty(self.codes.shape[1], np.int32)
-        _restart(self.codes.view(np.int32), isa.splits_totals, scratch, starts)
+        _fill_starts(self.codes.view(np.int32), isa.splits_totals, scratch, starts)
         return self._replace(starts=frozen(starts))
 
 
@@ -80,10 +80,8 @@ def pack_panels(
 ) -> Panels:
     """Code `residuals - centre`, whose rows are padded with zeros to whole lanes."""
     n_clusters, width = len(residuals), padded(len(residuals), isa.tile_width)
-    codes = aligned_zeros(
-        (width // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4), np.int8
-    )
-    starts = np.zeros(width, np.int32)
+    shape = width // PANEL_WIDTH, padded(n_columns, 4) // 4, PANEL_WIDTH, 4
+    codes, starts = aligned_zeros(shape, np.int8), np.zeros(width, np.int32)
     units, padded_biases = np.zeros((2, width), np.float32)
     padded_biases[:n_clusters], padded_biases[n_clusters:] = biases, -np.inf
     scratch = np.empty(residuals.shape[1] // 4, np.int32)
@@ -112,7 +110,7 @@ def _code_centroids(
     scratch_fours: Integers,
     out: tuple[Integers, Integers, Floats],
 ) -> tuple[float, float]:
-    """Write the panels' codes, four to an int32, starts and units. Return length and error."""
+    """Fill the arrays of `Panels`, seeing four codes as one int32. Return its length and error."""
     out_fours, out_starts, out_units = out
     codes, longest, largest_error = scratch_fours.view(np.int8), 0.0, 0.0
     for cluster in range(len(vectors)):
@@ -126,11 +124,11 @@ def _code_centroids(
 
 
 @kernel
-def _restart(fours: Integers, splits: bool, scratch_fours: Integers, out_starts: Integers) -> None:
+def _fill_starts(fours: Integers, splits: bool, scratch: Integers, out_starts: Integers) -> None:
     for cluster in range(len(out_starts)):
-        for group in range(len(scratch_fours)):
-            scratch_fours[group] = fours[cluster // PANEL_WIDTH, group, cluster % PANEL_WIDTH, 0]
-        out_starts[cluster] = _starting_total(scratch_fours.view(np.int8), splits)
+        for group in range(len(scratch)):
+            scratch[group] = fours[cluster // PANEL_WIDTH, group, cluster % PANEL_WIDTH, 0]
+        out_starts[cluster] = _starting_total(scratch.view(np.int8), splits)
 
 
 @step

@@ -2,11 +2,10 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -19,12 +18,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spherule import engine
+from spherule.engine.arrays import Floats, Labels, Matrix
 from spherule.engine.fit import driver
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.insights import Lineage, refit
+from spherule.engine.matrices import is_sparse
 from spherule.engine.monitor import Listener
 from spherule.engine.options import Algorithm, Init, Metric
-from spherule.engine.rows.sharded.shards import is_sharded
+from spherule.engine.rows.inputs import MatrixLike
+from spherule.engine.rows.sharded.shards import RowsLike, is_sharded
 from spherule.errors import InvalidOptionError
 
 MAX_DENSE_CENTRES = 2**27  # Values; past this, sparse centroids stay sparse.
@@ -35,7 +37,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     n_clusters: int | Literal["auto"] = 8
     _: KW_ONLY
     metric: Metric = "cosine"
-    init: Init | NDArray[Any] = "auto"
+    init: Init | MatrixLike = "auto"
     chain_length: int | None = None
     epsilon: float | None = None
     alpha: float = 1.0
@@ -53,7 +55,11 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     _unit_rows: ClassVar[bool]
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, on_progress: Listener | None = None
+        self,
+        X: RowsLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        on_progress: Listener | None = None,
     ) -> Self:
         """Cluster the rows of an array, a sparse matrix, a data frame or shards.
 
@@ -78,32 +84,34 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 
     def refit(
         self,
-        X: Any,
-        sample_weight: Any = None,
-        columns: Any = None,
+        X: RowsLike,
+        sample_weight: ArrayLike | None = None,
+        columns: ArrayLike | None = None,
         on_progress: Listener | None = None,
-        **params: Any,
+        **params: object,
     ) -> Self:
         """A new estimator, fitted from these centroids, whose lasting clusters keep their ids.
 
         It has this one's number of clusters and other parameters, except for those in `params`.
-        If the columns have changed, `columns` has the new place of each previous one, or else -1.
+        If the columns have changed, `columns` has each previous column's new index, or -1.
         """
         inherited = {"n_clusters": len(self._fitted), "init": "auto"}
-        heir = clone(self).set_params(**inherited | params)
+        successor = clone(self).set_params(**inherited | params)
         fit, lineage = refit(
-            heir._rows(X, reset=True),
-            heir._options()[0],
+            successor._rows(X, reset=True),
+            successor._options()[0],
             self._fitted,
             self.lineage_,
             columns=None if columns is None else np.asarray(columns),
             weights=sample_weight,
-            n_threads=heir.n_threads,
+            n_threads=successor.n_threads,
             on_progress=on_progress,
         )
-        return heir._adopt(fit, lineage)
+        return successor._adopt(fit, lineage)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: RowsLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit the first batch of a stream, and move the centroids with each later one.
 
         Clusters keep their numbers. With `decay` below 1 they forget, and so follow a drift. The
@@ -129,28 +137,28 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         self.inertia_, self.mean_similarity_ = self.centroids_.summarise(assigned, sample_weight)
         return self
 
-    def predict(self, X: Any) -> NDArray[np.int32]:
+    def predict(self, X: RowsLike) -> Labels:
         """Each row's nearest cluster."""
         return self._fitted.assign(self._rows(X), self.n_threads).labels
 
-    def transform(self, X: Any) -> NDArray[Any]:
+    def transform(self, X: RowsLike) -> Floats:
         """The cost of each row at each centroid: 1 minus the cosine, or the divergence."""
         return self._fitted.costs(self._rows(X))
 
-    def coordinates(self, X: Any) -> NDArray[np.float64]:
+    def coordinates(self, X: RowsLike) -> Floats:
         """Each row's least-squares coordinates in the centroids (the concept decomposition)."""
         return self._fitted.coordinates(self._rows(X))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: RowsLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the total cost of the rows at their nearest centroids."""
         assigned = self._fitted.assign(self._rows(X), self.n_threads)
         return -self._fitted.summarise(assigned, sample_weight)[0]
 
     @property
-    def cluster_centers_(self) -> Any:
+    def cluster_centers_(self) -> Matrix:
         """A copy of the centroids, one a row. `centroids_.vectors` has sparse ones as CSR."""
         vectors = self._fitted.vectors
-        if sparse.issparse(vectors) and np.prod(vectors.shape) <= MAX_DENSE_CENTRES:
+        if is_sparse(vectors) and np.prod(vectors.shape) <= MAX_DENSE_CENTRES:
             return vectors.toarray()
         return vectors.copy()
 
@@ -181,7 +189,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             warnings.warn(message, stacklevel=3)
         return self
 
-    def _options(self) -> tuple[engine.FitOptions, Any]:
+    def _options(self) -> tuple[engine.FitOptions, MatrixLike | None]:
         given = {name: getattr(self, name) for name in engine.FitOptions.model_fields}
         start = None if isinstance(self.init, str) else given.pop("init")
         if not isinstance(self.random_state, int | np.integer):
@@ -194,7 +202,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             )
         return options, start
 
-    def _rows(self, X: Any, *, reset: bool = False) -> Any:
+    def _rows(self, X: RowsLike, *, reset: bool = False) -> RowsLike:
         # The engine finds rows that are not finite by itself, in a pass that it makes anyway.
         if is_sharded(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -203,7 +211,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.positive_only = not self._unit_rows and self.metric != "squared_euclidean"
+        restricted = [name for name, geometry in GEOMETRIES.items() if geometry.domain]
+        tags.input_tags.positive_only = not self._unit_rows and self.metric in restricted
         tags.transformer_tags.preserves_dtype = ["float64"] + ["float32"] * self._unit_rows
         return tags
 

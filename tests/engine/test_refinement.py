@@ -10,9 +10,9 @@ from tests.engine.oracles import KINDS, dense, documents, mixture, unit
 from tests.engine.test_nearest import rows_from
 
 from spherule.engine import Centroids, FitOptions, update
+from spherule.engine.fit.coreset import coreset_size, draw_coreset
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.refinement import elkan
-from spherule.engine.fit.refinement.coreset import coreset_size, draw_coreset
 
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
@@ -135,9 +135,13 @@ def uneven(name):
 @pytest.mark.parametrize("name", ["outliers", "copies", "rare groups"])
 def test_auto_keeps_up_with_scikit_learn_on_uneven_rows(kind, metric, name):
     matrix, n_clusters = uneven(name)
-    theirs = KMeans(n_clusters, random_state=0).fit(oracles.prepared(matrix, metric)).inertia_
+    reference = KMeans(n_clusters, random_state=0).fit(oracles.prepared(matrix, metric))
+    centres = oracles.prepared(reference.cluster_centers_, metric)
+    theirs = oracles.costs(matrix, centres, metric).min(axis=1).sum()
     model = run(kind(matrix), n_clusters=n_clusters, metric=metric)
-    assert model.cost * (2 if metric == "cosine" else 1) < 1.3 * theirs
+    # One case is known to end about 10% above scikit-learn. The others end within 1%.
+    allowed = 1.12 if (name, metric) == ("rare groups", "squared_euclidean") else 1.02
+    assert model.cost < allowed * theirs
     assert_array_equal(fit(kind(matrix), model.options).labels, model.labels)
 
 

@@ -11,6 +11,7 @@ from spherule.engine import FitOptions
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.seeding import SEEDERS
 
+ROW_SEEDERS = [name for name, seeder in SEEDERS.items() if seeder.row_numbers]
 ANGLES = np.array([0, 0.1, 0.2, 0.8, 0.9, 2.5])
 CIRCLE = np.float32([np.cos(ANGLES), np.sin(ANGLES)]).T
 WEIGHTS = np.array([5.0, 1, 2, 1, 1, 0.3])
@@ -18,11 +19,16 @@ WEIGHTS = np.array([5.0, 1, 2, 1, 1, 0.3])
 
 def third_seed_chances(alpha):
     """The exact distribution of the third SPKM++ seed."""
-    appeal, chances = alpha - unit(CIRCLE) @ unit(CIRCLE).T, np.zeros(6)
-    np.fill_diagonal(appeal, 0)
+    distances, chances = alpha - unit(CIRCLE) @ unit(CIRCLE).T, np.zeros(6)
+    np.fill_diagonal(distances, 0)
     for first, second in np.ndindex(6, 6):
-        reach = WEIGHTS[first] * WEIGHTS[second] * appeal[first, second] / (WEIGHTS @ appeal[first])
-        masses = WEIGHTS * np.minimum(appeal[first], appeal[second])
+        reach = (
+            WEIGHTS[first]
+            * WEIGHTS[second]
+            * distances[first, second]
+            / (WEIGHTS @ distances[first])
+        )
+        masses = WEIGHTS * np.minimum(distances[first], distances[second])
         chances += reach * masses / masses.sum()
     return chances / chances.sum()
 
@@ -30,7 +36,7 @@ def third_seed_chances(alpha):
 def distance_from_spkmpp(init, **options):
     rows, rng = rows_from(CIRCLE, weights=WEIGHTS), np.random.default_rng(0)
     options = FitOptions(**options)
-    thirds = [SEEDERS[init](rows, 3, options, rng)[2] for _ in range(1500)]
+    thirds = [SEEDERS[init].row_numbers(rows, 3, options, rng)[2] for _ in range(1500)]
     return (
         np.abs(np.bincount(thirds, minlength=6) / 1500 - third_seed_chances(options.alpha)).sum()
         / 2
@@ -48,15 +54,15 @@ def test_the_chains_draws_approach_kmeanspp_as_it_grows():
     assert long < 0.04 < short / 2
 
 
-@pytest.mark.parametrize("init", SEEDERS)
+@pytest.mark.parametrize("init", ROW_SEEDERS)
 def test_the_first_draw_is_in_proportion_to_weight(init):
     rows, rng = rows_from(CIRCLE, weights=WEIGHTS), np.random.default_rng(0)
-    firsts = [SEEDERS[init](rows, 1, FitOptions(), rng)[0] for _ in range(1000)]
+    firsts = [SEEDERS[init].row_numbers(rows, 1, FitOptions(), rng)[0] for _ in range(1000)]
     np.testing.assert_allclose(np.bincount(firsts) / 1000, WEIGHTS / WEIGHTS.sum(), atol=0.04)
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-@pytest.mark.parametrize("init", SEEDERS)
+@pytest.mark.parametrize("init", ROW_SEEDERS)
 @pytest.mark.parametrize("alpha", [1.0, 1.5])
 def test_no_row_is_drawn_twice_and_none_without_direction_or_weight(kind, init, alpha):
     matrix = np.float32([[1, 0]] * 20 + [[0, 1]] * 20 + [[0, 0], [1, 1]])
@@ -96,5 +102,5 @@ def test_chain_seeding_reads_the_rows_once(monkeypatch):
         return block(self, part)
 
     monkeypatch.setattr(type(rows), "_block", counted)
-    SEEDERS["mcmc"](rows, 50, FitOptions(), np.random.default_rng(0))
+    SEEDERS["mcmc"].row_numbers(rows, 50, FitOptions(), np.random.default_rng(0))
     assert len(rows) < sum(n_read) < 1.5 * len(rows)

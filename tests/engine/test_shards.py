@@ -22,7 +22,7 @@ from spherule.engine.fit.driver import fit
 from spherule.engine.fit.sampling import draw_by_cost
 from spherule.engine.geometry import Totals
 from spherule.engine.rows.parts import add_up
-from spherule.engine.rows.sharded.sums import Unrounded
+from spherule.engine.rows.sharded.cluster import CompensatedSum
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError, InvalidRowsError
@@ -184,7 +184,7 @@ def test_sums_are_exact_in_any_order(kind):
     terms[rng.random(terms.shape) < 0.3] = 0
     exact = np.apply_along_axis(math.fsum, 0, terms)
     for _ in range(3):
-        each = [Unrounded.of(Totals(kind(one), one[:, :3])) for one in rng.permutation(terms)]
+        each = [CompensatedSum.of(Totals(kind(one), one[:, :3])) for one in rng.permutation(terms)]
         total = (add_up(each[:70]) + add_up(each[70:])).rounded()
         assert_array_equal(oracles.dense(total.sums), exact)
         assert_array_equal(total.tallies, exact[:, :3])

@@ -6,14 +6,15 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
 
+from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow
 from spherule.engine.fit.labelling import Labelling
-from spherule.engine.matrices import Matrix, densify, is_sparse
+from spherule.engine.matrices import densify, is_sparse
 from spherule.engine.rows.inputs import require_finite, tidy_weights
 from spherule.engine.rows.interface import UNASSIGNED, Nearest, Rows
-from spherule.engine.rows.sharded.shards import parts_of, tidy_like
+from spherule.engine.rows.sharded.shards import RowsLike, parts_of, tidy_like
 from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
@@ -22,16 +23,16 @@ BLOCK_VALUES = 2**22  # The most similarities that `rank` holds at once.
 
 
 class Assignment(NamedTuple):
-    labels: NDArray[np.int32]  # -1 for a row with no direction
-    similarities: NDArray[Any]  # The cosine, or minus the divergence.
+    labels: Labels  # -1 for a row with no direction
+    similarities: PerRow  # The cosine, or minus the divergence.
 
 
 @dataclass(frozen=True, eq=False)
 class Centroids:
     space: Space
     inner: Matrix  # The centroids in `space`.
-    support: NDArray[np.float64]  # A centroid times this is the sum of the rows behind it.
-    _packed: dict[bool, Any] = field(default_factory=dict, init=False, repr=False)
+    support: PerCluster  # A centroid times this is the sum of its cluster's rows.
+    _packed: dict[str, object] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, space: Space, labelling: Labelling) -> Self:
@@ -42,8 +43,8 @@ class Centroids:
     def __len__(self) -> int:
         return int(self.inner.shape[0])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The packed forms stay behind, since each suits one processor.
+    def __reduce__(self) -> tuple[type[Self], tuple[Space, Matrix, PerCluster]]:
+        # The packed centroids are not pickled, because their layout suits only this processor.
         return type(self), (self.space, self.inner, self.support)
 
     @cached_property
@@ -52,24 +53,24 @@ class Centroids:
         vectors = self.space.outward(self.inner)
         return vectors if is_sparse(vectors) else frozen(vectors)
 
-    def assign(self, matrix: Any, n_threads: int | None = None) -> Assignment:
+    def assign(self, matrix: RowsLike, n_threads: int | None = None) -> Assignment:
         """Each row's nearest centroid, and the lowest on a tie."""
         rows = self.rows(matrix, n_threads)
-        if rows.is_sharded not in self._packed:
-            self._packed[rows.is_sharded] = rows.pack(self.inner)
-        nearest = rows.scan(self._packed[rows.is_sharded])
+        if rows.kind not in self._packed:
+            self._packed[rows.kind] = rows.pack(self.inner)
+        nearest = rows.scan(self._packed[rows.kind])
         require_finite(nearest.costs)
         return self.assignment(rows, nearest)
 
     def assignment(self, rows: Rows, nearest: Nearest) -> Assignment:
         geometry = self.space.geometry
-        [similarities] = rows.joined(
+        [similarities] = rows.join(
             [geometry.similarities(nearest.costs[span].clip(min=0)).astype(geometry.dtype)]
             for span in rows.spans
         )
         return Assignment(nearest.labels, similarities)
 
-    def summarise(self, assignment: Assignment, weights: Any) -> tuple[float, float]:
+    def summarise(self, assignment: Assignment, weights: ArrayLike | None) -> tuple[float, float]:
         """The total cost and the mean similarity of the rows that have a cluster."""
         counts = tidy_weights(weights, len(assignment.labels)), assignment.labels != UNASSIGNED
         # A sum of cosines near 1 would round away the digits in which they differ.
@@ -78,13 +79,13 @@ class Centroids:
         cost, weight = float(np.einsum("i,i,i", *counts, costs)), float(np.einsum("i,i", *counts))
         return cost, similarities(cost / weight) if weight else 0.0
 
-    def costs(self, matrix: Any) -> NDArray[Any]:
+    def costs(self, matrix: RowsLike) -> Floats:
         """The cost of every row at every centroid."""
         return np.concatenate(list(self._cost_blocks(self.rows(matrix))))
 
     def rank(
-        self, matrix: Any, n_nearest: int, *, queries: bool = False
-    ) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        self, matrix: RowsLike, n_nearest: int, *, queries: bool = False
+    ) -> tuple[NDArray[np.int32], Floats]:
         """Each row's nearest clusters, best first, and their similarities.
 
         Set `queries` for search queries, which `inner_product` treats differently from documents.
@@ -99,7 +100,7 @@ class Centroids:
             ranked[rows.lengths() == 0] = UNASSIGNED
         return ranked, self.space.geometry.similarities(np.concatenate(costs))
 
-    def coordinates(self, matrix: Any) -> NDArray[np.float64]:
+    def coordinates(self, matrix: RowsLike) -> NDArray[np.float64]:
         """The combination of centroids that comes closest to each row, by least squares.
 
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
@@ -111,13 +112,9 @@ class Centroids:
         return np.concatenate(products) @ self._inverse_gram
 
     def rows(
-        self,
-        matrix: Any,
-        n_threads: int | None = None,
-        *,
-        queries: bool = False,
+        self, matrix: RowsLike, n_threads: int | None = None, *, queries: bool = False
     ) -> Rows:
-        """A caller's matrix as rows that these centroids can serve."""
+        """A caller's matrix as rows in the space of these centroids."""
         threads = Threads(n_threads)
         return self.space.rows(tidy_like(matrix, self.inner, threads), threads, queries=queries)
 
@@ -145,7 +142,7 @@ class Centroids:
         space = Space(metric, n_columns, scale, arrays.get("columns"), arrays.get("origin"), dtype)
         return cls(space, inner, arrays["support"])
 
-    def _cost_blocks(self, rows: Rows) -> Iterator[NDArray[Any]]:
+    def _cost_blocks(self, rows: Rows) -> Iterator[Floats]:
         require_finite(rows.lengths())
         dtype = self.space.geometry.dtype
         size = 1 + BLOCK_VALUES // max(len(self), rows.n_values // max(len(rows), 1))
@@ -155,15 +152,15 @@ class Centroids:
             yield (block.bases[:, None] - scores).clip(min=0).astype(dtype)
 
     @cached_property
-    def _planes(self) -> tuple[Matrix, Any]:
+    def _planes(self) -> tuple[Matrix, PerCluster | float]:
         normals, biases = self.space.geometry.planes(self.inner)
         return normals.T.tocsr() if is_sparse(normals) else normals.T, biases
 
     @cached_property
-    def _inverse_gram(self) -> NDArray[np.float64]:
+    def _inverse_gram(self) -> Floats:
         vectors = self.vectors.astype(np.float64)
         return linalg.pinvh(densify(vectors @ vectors.T), rtol=1e-10)
 
 
-def _products(columns: Matrix, matrix: Matrix) -> NDArray[np.float64]:
+def _products(columns: Matrix, matrix: Matrix) -> Floats:
     return densify(matrix @ columns)

@@ -2,44 +2,39 @@
 
     cost(x, c)  =  base(x)  -  (<x, normal(c)> + bias(c))
 
-so one kernel, an argmax over centroids, serves them all.
+so one kernel, an argmax over centroids, serves them all. `GEOMETRIES` has one entry a `metric`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from spherule.engine.matrices import (
-    Array,
-    Matrix,
-    map_values,
-    row_products,
-    row_sums,
-    scale_rows,
-)
+from spherule.engine.arrays import Floats, Mask, Matrix, PerCluster, PerRow
+from spherule.engine.matrices import map_values, row_products, row_sums, scale_rows
+from spherule.engine.options import Metric, require_same_names
 
 TINY = 1e-300
 FLOOR = 1e-12  # A zero in a centroid counts as this under a logarithm, so costs stay finite.
 
 
 class Planes(NamedTuple):
-    """Centroids as the kernels see them."""
+    """The `normal(c)` and `bias(c)` of each centroid."""
 
     normals: Matrix
-    biases: Array
+    biases: PerCluster | float
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """For each cluster: the weighted sum of its rows, and three sums over them."""
+    """Each cluster's weighted sum of rows, and those rows' number, weight and weighted bases."""
 
     sums: Matrix
-    tallies: Array  # n_clusters x (rows, weights, weighted bases)
+    tallies: Floats  # n_clusters x 3
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(self.sums + other.sums, self.tallies + other.tallies)
@@ -48,45 +43,64 @@ class Totals:
         return Totals(self.sums - other.sums, self.tallies - other.tallies)
 
     @cached_property
-    def lengths(self) -> Array:
+    def lengths(self) -> PerCluster:
         return row_products(self.sums, self.sums) ** 0.5
 
     @property
-    def sizes(self) -> Array:
+    def sizes(self) -> PerCluster:
         return self.tallies[:, 0]
 
     @property
-    def weights(self) -> Array:
+    def weights(self) -> PerCluster:
         return self.tallies[:, 1]
 
     @property
-    def bases(self) -> Array:
+    def bases(self) -> PerCluster:
         return self.tallies[:, 2]
 
 
+Elementwise = Callable[[Floats], Floats]
+Costs = TypeVar("Costs", Floats, float)
+
+
+class Domain(NamedTuple):
+    description: str  # Completes "defined only for values ...".
+    contains: Callable[[Floats], Mask]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Geometry(ABC):
-    dtype: type[np.floating[Any]]  # What scores are computed in.
     unit_rows: ClassVar[bool]  # Whether a row counts by its direction alone.
-    resolution: float  # Costs below this share of a row's base are rounding noise.
-    small_angles = False  # Whether fits must work where every cost is tiny beside its base.
-    distance: Callable[[Array], Array] | None  # Turns costs into a metric, where one exists.
+
+    dtype: type[np.floating] = np.float64  # What scores are computed in.
+    resolution: float = 1e-12  # Costs below this share of a row's base are rounding noise.
+    small_angles: bool = False  # Whether fits must work where every cost is tiny beside its base.
+    distance: Elementwise | None = None  # Turns costs into a true metric, where one exists.
+    domain: Domain | None = None  # The values allowed, if not all finite ones.
+    default_n_clusters: Callable[[int], int] | None = None  # From the number of rows, for `auto`.
+
+    # How `Space` prepares the rows:
+    pads_rows: bool = False  # Add a column that makes all rows equally long.
+    rows_sum_to_one: bool = False  # Scale each row to a probability distribution.
+    shift_invariant: bool = False  # Rows far from zero may be moved nearer, to keep precision.
+    needs_values_above_floor: bool = False  # Refuse rows whose values all lie near `FLOOR`.
 
     @abstractmethod
-    def bases(self, matrix: Matrix) -> Array: ...
+    def bases(self, matrix: Matrix) -> PerRow | float: ...
 
     @abstractmethod
     def planes(self, centroids: Matrix) -> Planes: ...
 
     @abstractmethod
-    def divisors(self, totals: Totals) -> Array:
+    def divisors(self, totals: Totals) -> PerCluster:
         """What each cluster's sum is divided by to give its centroid."""
 
     @abstractmethod
-    def costs(self, totals: Totals) -> Array:
-        """The cost of each cluster's rows, were they all at its best centroid."""
+    def costs(self, totals: Totals) -> PerCluster:
+        """The total cost of each cluster's rows at the best centroid for that cluster."""
 
     @abstractmethod
-    def similarities(self, costs: Array) -> Array: ...
+    def similarities(self, costs: Costs) -> Costs: ...
 
     def for_dtype(self, dtype: DTypeLike) -> "Geometry":
         """This geometry, at a precision that loses nothing of rows of this type."""
@@ -97,29 +111,23 @@ class Geometry(ABC):
         return scale_rows(totals.sums, (divisors > 0) / divisors.clip(min=TINY))
 
     def project(self, vectors: Matrix) -> Matrix:
-        """Mixtures of centroids, made fit to be centroids."""
+        """Make mixtures of centroids valid centroids, which on the sphere have unit length."""
         if not self.unit_rows:
             return vectors
         return scale_rows(vectors, (row_products(vectors, vectors) + self.resolution**2) ** -0.5)
 
-    def masses(self, totals: Totals) -> Array:
-        """How hard each centroid is to pull.
-
-        A row of weight w and cost d adds d / (1 + w / mass) to the total by joining a cluster, and
-        takes off d / (1 - w / mass) by leaving. That is exact for the squared Euclidean distance,
-        and holds to second order for the others.
-        """
+    def masses(self, totals: Totals) -> PerCluster:
+        """How hard each centroid is to move. See `rows/hartigan_rule.py` for the formulas."""
         divisors, weights = self.divisors(totals), totals.weights
         return 2 * divisors * weights / (divisors + weights).clip(min=TINY)
 
-    def between(self, points: Matrix, centroids: Matrix) -> Array:
+    def between(self, points: Matrix, centroids: Matrix) -> PerRow:
         """The cost of each point at the centroid in the same position."""
         planes = self.planes(centroids)
-        return (self.bases(points) - row_products(points, planes.normals) - planes.biases).clip(
-            min=0
-        )
+        costs = self.bases(points) - row_products(points, planes.normals) - planes.biases
+        return costs.clip(min=0)
 
-    def drifts(self, before: Matrix, after: Matrix) -> Array:
+    def drifts(self, before: Matrix, after: Matrix) -> PerCluster:
         """How far each centroid has moved, as a `distance`."""
         shift = after - before
         chords = row_products(shift, shift) ** 0.5
@@ -131,89 +139,93 @@ class Cosine(Geometry):
 
     unit_rows = True
 
-    def __init__(self, dtype: type[np.floating[Any]], resolution: float) -> None:
-        self.dtype, self.resolution, self.small_angles = dtype, resolution, dtype is np.float64
-        self.distance = lambda costs: np.acos((1 - costs).clip(-1, 1))
-
     def for_dtype(self, dtype: DTypeLike) -> Geometry:
-        return COSINE_64 if np.dtype(dtype) == np.float64 else COSINE
+        return self._in_float64 if np.dtype(dtype) == np.float64 else self
 
-    def bases(self, matrix: Matrix) -> Array:
+    @cached_property
+    def _in_float64(self) -> Geometry:
+        return replace(self, dtype=np.float64, resolution=4e-15, small_angles=True)
+
+    def bases(self, matrix: Matrix) -> float:
         return 1.0
 
     def planes(self, centroids: Matrix) -> Planes:
         return Planes(centroids, 0.0)
 
-    def divisors(self, totals: Totals) -> Array:
+    def divisors(self, totals: Totals) -> PerCluster:
         return totals.lengths
 
-    def costs(self, totals: Totals) -> Array:
+    def costs(self, totals: Totals) -> PerCluster:
         return totals.weights - self.divisors(totals)
 
-    def similarities(self, costs: Array) -> Array:
+    def similarities(self, costs: Costs) -> Costs:
         return 1 - costs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bregman(Geometry):
     """The divergence of a convex function summed over the columns (Banerjee and others, 2005)."""
 
-    convex: Callable[[Array], Array]
-    gradient: Callable[[Array], Array]
-    domain: str
-    allows: Callable[[Array], Array]
-    distance: Callable[[Array], Array] | None = None
+    convex: Elementwise
+    gradient: Elementwise
 
-    dtype, unit_rows, resolution = np.float64, False, 1e-12
+    unit_rows = False
 
     @property
-    def _tilt(self) -> float:
-        # Taking the gradient at zero off the normals keeps those of sparse centroids sparse.
+    def _slope_at_zero(self) -> float:
+        # Subtracting this changes no divergence, and keeps the normals of sparse centroids sparse.
         zero = np.zeros(1)
-        return float(self.gradient(zero)[0]) if self.allows(zero)[0] else 0.0
+        allows_zero = not self.domain or self.domain.contains(zero)[0]
+        return float(self.gradient(zero)[0]) if allows_zero else 0.0
 
-    def bases(self, matrix: Matrix) -> Array:
-        return row_sums(map_values(matrix, lambda x: self.convex(x) - self._tilt * x))
+    def bases(self, matrix: Matrix) -> PerRow:
+        return row_sums(map_values(matrix, lambda x: self.convex(x) - self._slope_at_zero * x))
 
     def planes(self, centroids: Matrix) -> Planes:
-        normals = map_values(centroids, lambda c: self.gradient(c) - self._tilt)
+        normals = map_values(centroids, lambda c: self.gradient(c) - self._slope_at_zero)
         biases = row_sums(map_values(centroids, lambda c: self.convex(c) - c * self.gradient(c)))
         return Planes(normals, biases)
 
-    def divisors(self, totals: Totals) -> Array:
+    def divisors(self, totals: Totals) -> PerCluster:
         return totals.weights
 
-    def costs(self, totals: Totals) -> Array:
+    def costs(self, totals: Totals) -> PerCluster:
         return totals.bases - totals.weights * self.bases(self.centroids(totals))
 
-    def similarities(self, costs: Array) -> Array:
+    def similarities(self, costs: Costs) -> Costs:
         return -costs
 
 
-def _log(x: Array, floor: float = FLOOR) -> Array:
+def _log(x: Floats, floor: float = FLOOR) -> Floats:
     return np.log(x.clip(min=floor))
 
 
-# A cost is half the squared angle, so these tell directions apart from 1e-3 and 1e-7 radians on.
-COSINE, COSINE_64 = Cosine(np.float32, 1e-6), Cosine(np.float64, 4e-15)
-_RELATIVE_ENTROPY = Bregman(lambda x: x * _log(x) - x, _log, "0 or more", lambda x: x >= 0)
+# A cost is half the squared angle, so float32 resolves 1e-3 radians, and float64 1e-7.
+COSINE = Cosine(dtype=np.float32, resolution=1e-6, distance=lambda d: np.acos((1 - d).clip(-1, 1)))
+_ENTROPY = Bregman(lambda x: x * _log(x) - x, _log, domain=Domain("0 or more", lambda x: x >= 0))
 
-# `inner_product` and `kl` differ from their twins by how `space.py` prepares the rows.
 GEOMETRIES: dict[str, Geometry] = {
     "cosine": COSINE,
-    "inner_product": COSINE,
+    # These clusters serve search, where sqrt(rows) of them balance probing against scanning.
+    "inner_product": replace(COSINE, pads_rows=True, default_n_clusters=lambda n: round(n**0.5)),
     "squared_euclidean": Bregman(
-        lambda x: x * x, lambda x: 2 * x, "finite", lambda x: x == x, lambda d: d.clip(min=0) ** 0.5
+        lambda x: x * x,
+        lambda x: 2 * x,
+        distance=lambda d: d.clip(min=0) ** 0.5,
+        shift_invariant=True,
     ),
-    "kl": _RELATIVE_ENTROPY,
-    "generalized_i": _RELATIVE_ENTROPY,
+    "kl": replace(_ENTROPY, rows_sum_to_one=True),
+    "generalized_i": replace(_ENTROPY, needs_values_above_floor=True),
     "itakura_saito": Bregman(
-        lambda x: -_log(x, TINY), lambda x: -1 / x.clip(min=1e-150), "above 0", lambda x: x > 0
+        lambda x: -_log(x, TINY),
+        lambda x: -1 / x.clip(min=1e-150),
+        domain=Domain("above 0", lambda x: x > 0),
     ),
     "logistic": Bregman(
         lambda x: x * _log(x) + (1 - x) * _log(1 - x),
         lambda x: _log(x) - _log(1 - x),
-        "from 0 to 1",
-        lambda x: (x >= 0) & (x <= 1),
+        domain=Domain("from 0 to 1", lambda x: (x >= 0) & (x <= 1)),
+        needs_values_above_floor=True,
     ),
 }
+require_same_names(Metric, GEOMETRIES)

@@ -2,39 +2,40 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
-Array: TypeAlias = Any  # A NumPy array.
-Matrix: TypeAlias = Any  # A 2-d Array, or a CSR array.
+from spherule.engine.arrays import Dense, Floats, Integers, PerRow
+from spherule.engine.arrays import Matrix as Matrix
 
+Array: TypeAlias = Any
 
 _ONES = np.broadcast_to(1.0, 2**50)
 
 
-def ones(n_rows: int) -> Array:
-    """A 1 for each row, in no memory."""
+def ones(n_rows: int) -> PerRow:
+    """A read-only 1 for each row, broadcast so that it takes no memory."""
     return _ONES[:n_rows]
 
 
-def is_sparse(matrix: Any) -> bool:
+def is_sparse(matrix: object) -> TypeGuard[sparse.csr_array]:
     return type(matrix) is not np.ndarray and sparse.issparse(matrix)  # The first test is faster.
 
 
-def with_values(matrix: sparse.csr_array, values: Array) -> sparse.csr_array:
-    twin = copy.copy(matrix)  # The constructor's checks would take longer than assigning a row.
-    twin.data = values
-    return twin
+def with_values(matrix: sparse.csr_array, values: Floats) -> sparse.csr_array:
+    result = copy.copy(matrix)  # The constructor's checks would take longer than assigning a row.
+    result.data = values
+    return result
 
 
-def map_values(matrix: Matrix, function: Callable[[Array], Array]) -> Matrix:
+def map_values(matrix: Matrix, function: Callable[[Floats], Matrix]) -> Matrix:
     """Apply an elementwise function. For CSR it must take zero to zero."""
     return with_values(matrix, function(matrix.data)) if is_sparse(matrix) else function(matrix)
 
 
-def row_sums(matrix: Matrix) -> Array:
+def row_sums(matrix: Matrix) -> PerRow:
     return matrix.sum(axis=1)
 
 
@@ -43,7 +44,7 @@ def column_sums(matrix: Matrix) -> Matrix:
     return of_same_kind(matrix.sum(axis=0)[None], matrix)
 
 
-def row_products(left: Matrix, right: Matrix) -> Array:
+def row_products(left: Matrix, right: Matrix) -> PerRow:
     """The inner product of each row of `left` with the same row of `right`."""
     if isinstance(left, np.ndarray):
         return np.einsum("ij,ij->i", left, right)
@@ -52,7 +53,7 @@ def row_products(left: Matrix, right: Matrix) -> Array:
     return row_sums(left * right)
 
 
-def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:
     if is_sparse(matrix):
         return with_values(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
     return matrix * factors[:, None]
@@ -64,14 +65,14 @@ def stack(matrices: list[Matrix]) -> Matrix:
     return np.concatenate(matrices)
 
 
-def replace_rows(matrix: Matrix, numbers: Any, replacements: Matrix) -> Matrix:
+def replace_rows(matrix: Matrix, numbers: Integers, replacements: Matrix) -> Matrix:
     """A copy of `matrix` in which row `numbers[i]` is `replacements[i]`."""
     sources = np.arange(matrix.shape[0])
     sources[numbers] = matrix.shape[0] + np.arange(len(numbers))
     return stack([matrix, replacements])[sources]
 
 
-def densify(matrix: Matrix) -> Array:
+def densify(matrix: Matrix) -> Dense:
     return matrix.toarray() if is_sparse(matrix) else matrix
 
 

@@ -1,13 +1,13 @@
-"""Ward's tree over clusters: each merge joins the two whose union adds least to the cost."""
+"""Ward's rule: merge the two clusters whose union adds least to the cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
+from spherule.engine.arrays import Floats, Integers, Matrix, PerCluster
 from spherule.engine.geometry import Geometry
-from spherule.engine.matrices import Matrix
+from spherule.engine.matrices import is_sparse
 from spherule.engine.simd.jit import kernel
 from spherule.errors import InvalidOptionError
 
@@ -15,11 +15,11 @@ COMMON_SHARE = 1 / 16  # A column that more rows use than this is faster to mult
 
 
 class Merges(NamedTuple):
-    """Cheapest first. A group is named by one of its clusters, and `kept` names the union."""
+    """Merges, cheapest first. One of a group's clusters stands for it, and `kept` for the union."""
 
     kept: NDArray[np.int64]
     gone: NDArray[np.int64]
-    prices: NDArray[np.float64]
+    prices: Floats  # The cost that each merge adds.
 
     def tree(self) -> NDArray[np.float64]:
         """A SciPy linkage matrix.
@@ -35,7 +35,7 @@ class Merges(NamedTuple):
         return np.reshape(tree, (-1, 4))
 
 
-def cut_tree(tree: NDArray[np.float64], n_groups: int) -> NDArray[np.int64]:
+def cut_tree(tree: Floats, n_groups: int) -> NDArray[np.int64]:
     """Each cluster's group, numbered in order of first appearance."""
     n_clusters = len(tree) + 1
     if not 1 <= n_groups <= n_clusters:
@@ -49,16 +49,16 @@ def cut_tree(tree: NDArray[np.float64], n_groups: int) -> NDArray[np.int64]:
     return np.argsort(np.argsort(firsts))[groups]
 
 
-def products(left: Matrix, right: Matrix) -> NDArray[Any]:
-    """`left @ right.T` as a dense table. Sparse centroids have many columns that are not sparse."""
-    if not sparse.issparse(left):
+def products(left: Matrix, right: Matrix) -> Floats:
+    """`left @ right.T` as a dense table. The common columns of CSR input are multiplied densely."""
+    if not (is_sparse(left) and is_sparse(right)):
         return left @ right.T
     common = np.bincount(right.indices, minlength=right.shape[1]) > COMMON_SHARE * right.shape[0]
     table = left[:, common].toarray() @ right[:, common].toarray().T
     return table + (left[:, ~common] @ right[:, ~common].T).toarray()
 
 
-def separations(points: Matrix, geometry: Geometry) -> NDArray[Any]:
+def separations(points: Matrix, geometry: Geometry) -> Floats:
     """The cost between every two points, averaged over both directions.
 
     That is half the squared distance under the cosine, and the symmetrised divergence otherwise.
@@ -69,15 +69,26 @@ def separations(points: Matrix, geometry: Geometry) -> NDArray[Any]:
     return ((table + table.T) / 2).clip(min=0)
 
 
-def merge_all(points: Matrix, weights: NDArray[Any], geometry: Geometry) -> Merges:
+def merge_prices(separation: Floats, weights: Floats, other_weights: Floats) -> Floats:
+    """Ward's criterion: the cost that merging two clusters adds."""
+    return separation / (1 / weights + 1 / other_weights)
+
+
+def merge_all(points: Matrix, weights: PerCluster, geometry: Geometry) -> Merges:
     """Merge weighted points down to one group, in time and memory quadratic in their number."""
-    return merge_by(separations(points, geometry), weights)
+    return _merge(separations(points, geometry), weights)
 
 
-def merge_by(separation: NDArray[Any], weights: NDArray[Any]) -> Merges:
-    """As `merge_all`, given the cost between every two points."""
+def merge_sums(gram: Floats) -> Merges:
+    """As `merge_all` under the cosine, given the inner products of the clusters' sums."""
+    lengths = np.sqrt(gram.diagonal().clip(min=1e-30))
+    cosines = (gram + gram.T) / (2 * np.outer(lengths, lengths))
+    return _merge((1 - cosines).clip(min=0), lengths)
+
+
+def _merge(separation: Floats, weights: PerCluster) -> Merges:
     weights = np.maximum(weights, 1e-9 * (weights.max() or 1), dtype=np.float64)
-    prices = separation / (1 / weights[:, None] + 1 / weights)
+    prices = merge_prices(separation, weights[:, None], weights)
     np.fill_diagonal(prices, np.inf)
     n_merges = len(weights) - 1
     merges = Merges(np.empty(n_merges, np.int64), np.empty(n_merges, np.int64), np.empty(n_merges))
@@ -87,12 +98,15 @@ def merge_by(separation: NDArray[Any], weights: NDArray[Any]) -> Merges:
 
 
 @kernel
-def _follow_chains(prices: Any, weights: Any, chain: Any, out: Merges) -> None:
-    """Walk from neighbour to nearest neighbour, and merge where two choose each other.
+def _follow_chains(
+    scratch_prices: Floats, scratch_weights: PerCluster, scratch_chain: Integers, out: Merges
+) -> None:
+    """The nearest-neighbour chain algorithm: merge wherever two groups are each other's nearest.
 
     Invariant: a union is no cheaper to join than the cheaper of its parts, so the rest of the chain
-    stays valid and sorting the merges gives the greedy order. Group 0 is never the one to go.
+    stays valid and sorting the merges gives the greedy order. Group 0 is always the one kept.
     """
+    prices, weights, chain = scratch_prices, scratch_weights, scratch_chain
     length = 1
     for merge in range(len(out.prices)):
         while True:

@@ -1,4 +1,4 @@
-"""Keeps a fit's timings, and tells the caller how far it has come."""
+"""Times a fit's stages, and reports its progress to the caller."""
 
 import threading
 import time
@@ -34,7 +34,7 @@ class Monitor:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Count the time inside towards this stage, and not towards the one around it."""
+        """Count the time inside towards this stage, and not towards the enclosing stage."""
         if threading.get_ident() != self._owner:
             yield
             return
@@ -64,7 +64,8 @@ class Monitor:
                 raise
 
     def _enter(self, stage: str) -> str:
-        left, now = self._progress.stage, time.perf_counter()
-        self.timings[left] += now - self._stage_began_at
+        """Switch to a stage, and return the one that ended."""
+        ended, now = self._progress.stage, time.perf_counter()
+        self.timings[ended] += now - self._stage_began_at
         self._progress, self._stage_began_at = self._progress._replace(stage=stage), now
-        return left
+        return ended

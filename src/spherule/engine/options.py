@@ -1,12 +1,14 @@
 """The fit options. The estimators, the HTTP schema and the command line all derive from these."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from spherule.errors import InvalidOptionError
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+# These repeat the keys of the engine's tables, because `--help` must not wait for Numba to load.
 Metric = Literal[
     "cosine",
     "inner_product",
@@ -18,6 +20,12 @@ Metric = Literal[
 ]
 Init = Literal["auto", "random", "k-means++", "greedy", "mcmc", "partition"]
 Algorithm = Literal["auto", "lloyd", "elkan", "hartigan", "progressive", "minibatch", "coreset"]
+
+
+def require_same_names(option: object, table: Collection[str]) -> None:
+    """Fail on import if a table and its `Literal` above have drifted apart."""
+    if odd := (set(get_args(option)) - {"auto"}) ^ set(table):
+        raise TypeError(f"{sorted(odd)} must be both in its table and in engine/options.py.")
 
 
 class FitOptions(BaseModel):
@@ -59,10 +67,10 @@ class FitOptions(BaseModel):
     """The same rows, options and seed give the same model."""
 
     @classmethod
-    def of(cls, **options: Any) -> Self:
+    def of(cls, **options: object) -> Self:
         """Validate keyword options, raising spherule's own error for the first bad one."""
         try:
-            return cls(**options)
+            return cls.model_validate(options)
         except ValidationError as error:
             name = error.errors()[0]["loc"][0]
             reasons = [problem["msg"] for problem in error.errors() if problem["loc"][0] == name]

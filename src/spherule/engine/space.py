@@ -1,4 +1,4 @@
-"""The way from a caller's columns to the ones that a model's centroids live in, and back."""
+"""Maps a caller's rows into the columns that a model's centroids live in, and centroids back."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from spherule.engine.arrays import Dense, Integers, Matrix, PerRow, Vector
 from spherule.engine.geometry import COSINE, FLOOR, GEOMETRIES, Geometry
-from spherule.engine.matrices import Array, Matrix, is_sparse, row_sums, scale_rows
+from spherule.engine.matrices import is_sparse, row_sums, scale_rows
 from spherule.engine.rows.inputs import require_domain, require_finite, rows_of, tidy
 from spherule.engine.rows.interface import Rows
 from spherule.engine.rows.sharded.rows import ShardedRows
@@ -16,8 +17,8 @@ from spherule.engine.rows.sharded.shards import Shards, parts_of, sample_of
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError
 
-FAR = 1000  # Spreads from zero. Nearer than this, float64 costs keep ten digits.
-LEAST_LARGEST = 100 * FLOOR
+FAR = 1000  # Standard deviations from zero. Nearer than this, float64 costs keep ten digits.
+MIN_PEAK = 100 * FLOOR  # Under a logarithm, the largest value must reach this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,29 +26,32 @@ class Space:
     metric: str
     n_columns: int
     scale: float = 0.0  # Under `inner_product`: the length of the longest fitted row.
-    columns: Array | None = None  # For very wide sparse rows: the only columns in use, sorted.
-    origin: Array | None = None  # For dense rows far from zero, whose squares would cancel.
-    dtype: str = "float32"  # Of the fitted rows. Later ones are scored at the same precision.
+    columns: Integers | None = None  # For very wide sparse rows: the only columns in use, sorted.
+    origin: Vector | None = None  # For dense rows far from zero, whose squares would cancel.
+    dtype: str = "float32"  # Of the fitted rows. Later rows are scored at the same precision.
 
     @classmethod
-    def around(cls, matrix: Matrix, metric: str, threads: Threads, *others: Matrix) -> Self:
+    def around(
+        cls, matrix: Matrix | Shards, metric: str, threads: Threads, *others: Matrix
+    ) -> Self:
         """The space for fitting a tidy matrix. `others` are sparse centroids that it must hold."""
         scale, columns, n_columns = 0.0, None, matrix.shape[1]
-        dtype = sample_of(matrix).dtype.name
+        geometry, example = GEOMETRIES[metric], sample_of(matrix)
+        dtype = example.dtype.name
         gather = partial(parts_of(matrix).gather, heartbeat=threads.heartbeat)
-        if metric == "inner_product":
+        if geometry.pads_rows:
             scale = max(gather(partial(_longest, Threads(threads.limit)))) or 1.0
-        if metric in ("generalized_i", "logistic") and 0 < max(gather(_largest)) < LEAST_LARGEST:
+        if geometry.needs_values_above_floor and 0 < max(gather(_largest)) < MIN_PEAK:
             raise InvalidRowsError(
-                f"Every value is below {LEAST_LARGEST:g}, and metric={metric!r} cannot tell those "
+                f"Every value is below {MIN_PEAK:g}, and metric={metric!r} cannot tell those "
                 f"below {FLOOR:g} from zero. Scale the rows up."
             )
-        if is_sparse(sample_of(matrix)) and n_columns > max(matrix.size, 2**16):
+        if is_sparse(example) and n_columns > max(matrix.size, 2**16):
             columns = np.unique(np.concatenate([*gather(_in_use), *map(_in_use, others)]))
-        if metric == "squared_euclidean" and not is_sparse(sample_of(matrix)):
-            some = np.concatenate(gather(_some_rows))
-            if (some[:1] ** 2).sum() > FAR**2 * some.var(axis=0).sum():
-                return cls(metric, n_columns, origin=some[0], dtype=dtype)
+        if geometry.shift_invariant and not is_sparse(example):
+            sample = np.concatenate(gather(_sample_rows))
+            if (sample[:1] ** 2).sum() > FAR**2 * sample.var(axis=0).sum():
+                return cls(metric, n_columns, origin=sample[0], dtype=dtype)
         return cls(metric, n_columns, scale, columns, dtype=dtype)
 
     @property
@@ -55,7 +59,12 @@ class Space:
         return GEOMETRIES[self.metric].for_dtype(self.dtype)
 
     def rows(
-        self, matrix: Matrix, threads: Threads, weights: Array = None, *, queries: bool = False
+        self,
+        matrix: Matrix | Shards,
+        threads: Threads,
+        weights: PerRow | None = None,
+        *,
+        queries: bool = False,
     ) -> Rows:
         """A tidy matrix as rows in this space."""
         if matrix.shape[1] != self.n_columns:
@@ -65,7 +74,7 @@ class Space:
         if isinstance(matrix, Shards):
             return ShardedRows.of(matrix, partial(self.rows, queries=queries), threads, weights)
         require_domain(matrix, self.metric)
-        if self.metric == "kl":
+        if self.geometry.rows_sum_to_one:
             matrix = matrix.astype(np.float64, copy=False)
             sums = row_sums(matrix)
             matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
@@ -73,14 +82,16 @@ class Space:
             matrix = matrix - self.origin
         if self.columns is not None:
             matrix = self._narrow(matrix)
-        if self.metric == "inner_product":
+        if self.geometry.pads_rows:
             matrix = self._pad(tidy(matrix), threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
 
-    def widened(self, matrix: Matrix, centroids: Matrix, threads: Threads) -> tuple[Self, Matrix]:
-        """A space with the matrix's columns and precision too, and the centroids moved into it."""
+    def widened(
+        self, matrix: Matrix | Shards, centroids: Matrix, threads: Threads
+    ) -> tuple[Self, Matrix]:
+        """This space extended to the matrix's columns and precision, and the centroids in it."""
         space = replace(self, dtype=np.promote_types(self.dtype, sample_of(matrix).dtype).name)
-        if self.columns is None:
+        if self.columns is None or not is_sparse(centroids):
             return space, centroids
         in_use = parts_of(matrix).gather(_in_use, heartbeat=threads.heartbeat)
         columns = np.unique(np.concatenate([self.columns, *in_use]))
@@ -95,9 +106,9 @@ class Space:
         """Centroids in the caller's columns."""
         if self.origin is not None:
             return centroids + self.origin
-        if self.metric == "inner_product":
+        if self.geometry.pads_rows:
             centroids = centroids[:, :-1]
-        if self.columns is not None:
+        if self.columns is not None and is_sparse(centroids):
             parts = centroids.data, self.columns[centroids.indices], centroids.indptr
             centroids = sparse.csr_array(parts, shape=(centroids.shape[0], self.n_columns))
         return centroids.sorted_indices() if is_sparse(centroids) else centroids
@@ -128,7 +139,7 @@ class Space:
         return np.hstack([matrix, column])
 
 
-def _some_rows(matrix: Matrix) -> Array:
+def _sample_rows(matrix: Dense) -> Dense:
     """An even sample. Rows that are not finite are refused later, by number."""
     return np.nan_to_num(matrix[:: 1 + len(matrix) // 256].astype(float), posinf=0, neginf=0)
 
@@ -137,7 +148,7 @@ def _largest(matrix: Matrix) -> float:
     return float((matrix.data if is_sparse(matrix) else matrix).max(initial=0))
 
 
-def _in_use(matrix: sparse.csr_array) -> Array:
+def _in_use(matrix: sparse.csr_array) -> Integers:
     return np.unique(matrix.indices)
 
 
@@ -145,7 +156,7 @@ def _longest(threads: Threads, matrix: Matrix) -> float:
     return float(_lengths(matrix, threads).max(initial=0))
 
 
-def _lengths(matrix: Matrix, threads: Threads) -> Array:
+def _lengths(matrix: Matrix, threads: Threads) -> PerRow:
     lengths = rows_of(matrix, COSINE.for_dtype(matrix.dtype), threads).lengths()
     require_finite(lengths)
     return lengths

@@ -2,47 +2,39 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from spherule.engine.arrays import Labels, Mask, Matrix, PerRow, RowNumbers
 from spherule.engine.centroids import Centroids
+from spherule.engine.fit.auto import make_plan
 from spherule.engine.fit.auto.missed_groups import overlooks_a_group
-from spherule.engine.fit.auto.n_clusters import choose_n_clusters
-from spherule.engine.fit.auto.plan import (
-    check_fit,
-    check_room,
-    check_shape,
-    require_seedable,
-    resolve,
-    second_try,
-)
-from spherule.engine.fit.capacity import hold_to_size
-from spherule.engine.fit.labelling import Labelling, settle
-from spherule.engine.fit.refinement import REFINERS
+from spherule.engine.fit.auto.resolve import refine_sample
+from spherule.engine.fit.capacity import cap_sizes
+from spherule.engine.fit.checks import check_fit, check_room, check_shape, require_seedable
+from spherule.engine.fit.labelling import Labelling, label_rows
+from spherule.engine.fit.refinement import REFINEMENTS
 from spherule.engine.fit.refinement.attempt import Attempt
-from spherule.engine.fit.seeding import SEEDERS, Seeds
-from spherule.engine.matrices import Matrix, of_same_kind
+from spherule.engine.fit.seeding import SEEDERS
+from spherule.engine.matrices import is_sparse, of_same_kind
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
-from spherule.engine.rows.inputs import counted_rows, tidy, tidy_weights
+from spherule.engine.rows.inputs import MatrixLike, counted_rows, tidy, tidy_weights
 from spherule.engine.rows.interface import Rows
-from spherule.engine.rows.sharded.shards import sample_of, tidy_or_sharded
+from spherule.engine.rows.sharded.shards import RowsLike, sample_of, tidy_or_sharded
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError
-
-# Passes over fewer values are too short to share, so each start gets a thread instead.
-SIDE_BY_SIDE_VALUES = 2**21
 
 
 @dataclass(frozen=True)
 class Fit:
     centroids: Centroids
-    labels: NDArray[np.int32]  # -1 for a row with no direction
-    similarities: NDArray[Any]
+    labels: Labels  # -1 for a row with no direction
+    similarities: PerRow
     cost: float  # The weighted sum of 1 - cosine, or of the divergence.
     mean_similarity: float
     options: FitOptions  # What each `auto` became.
@@ -51,7 +43,7 @@ class Fit:
     timings: dict[str, float]
     warnings: list[str]
     n_clusters_scores: dict[int, float]  # The evidence for `auto`: the best number scores 1.
-    moved: NDArray[np.bool_]  # The rows that `max_cluster_size` keeps from their nearest centroid.
+    moved: Mask  # The rows that `max_cluster_size` keeps from their nearest centroid.
 
     @property
     def n_iter(self) -> int:
@@ -64,11 +56,11 @@ class Outcome(NamedTuple):
 
 
 def fit(
-    matrix: Any,
+    matrix: RowsLike,
     options: FitOptions,
     *,
-    weights: Any = None,
-    start: Any = None,
+    weights: ArrayLike | None = None,
+    start: MatrixLike | None = None,
     n_threads: int | None = None,
     on_progress: Listener | None = None,
 ) -> Fit:
@@ -81,31 +73,26 @@ def fit(
     matrix = tidy_or_sharded(matrix, threads)
     starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
     n_rows, n_columns = matrix.shape
-    check_shape(
-        n_rows, n_columns, options, matrix.size if sparse.issparse(sample_of(matrix)) else None
-    )
+    check_shape(n_rows, n_columns, options, matrix.size if is_sparse(sample_of(matrix)) else None)
     space = Space.around(matrix, options.metric, threads, *starts)
-    everything = space.rows(matrix, threads, tidy_weights(weights, n_rows))
-    rows, left_out = counted_rows(everything)
+    all_rows = space.rows(matrix, threads, tidy_weights(weights, n_rows))
+    rows, left_out = counted_rows(all_rows)
     if options.max_cluster_size:
-        check_room(_n_labelled(everything, left_out), options)
+        check_room(_n_labelled(all_rows, left_out), options)
+    given = None
     if starts:
-        options, start = _adopt_start(space.rows(starts[0], threads), options)
-    n_clusters, scores = choose_n_clusters(rows, options, monitor)
-    plan = options.model_copy(update={"n_clusters": n_clusters})
-    plan = resolve(plan, rows, has_start=bool(starts))
+        options, given = _adopt_start(space.rows(starts[0], threads), options)
+    plan = make_plan(rows, options, monitor, has_start=bool(starts))
 
-    best = _best_outcome(everything, rows, plan, start, monitor)
-    careful = None if starts else second_try(options, plan)
-    if careful and overlooks_a_group(everything, best.labelling, plan.random_state):
-        best = min(best, _best_outcome(everything, rows, careful, None, monitor), key=_cost)
+    run = partial(_best_outcome, all_rows, rows, given, monitor, plan.parallel_starts)
+    best = run(plan.options)
+    if plan.fallback and overlooks_a_group(all_rows, best.labelling, options.random_state):
+        best = min(best, run(plan.fallback), key=_cost)
     labelling, attempt = best
-    moved = np.broadcast_to(False, len(everything))
-    if cap := plan.max_cluster_size:
+    moved = np.broadcast_to(False, len(all_rows))
+    if cap := options.max_cluster_size:
         with monitor.stage("capping"):
-            labelling, moved = hold_to_size(
-                everything, labelling.centroids, attempt.n_clusters, cap
-            )
+            labelling, moved = cap_sizes(all_rows, labelling.centroids, attempt.n_clusters, cap)
     centroids = Centroids.of(space, labelling)
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
@@ -116,7 +103,7 @@ def fit(
         )
     return Fit(
         centroids,
-        *centroids.assignment(everything, labelling.nearest),
+        *centroids.assignment(all_rows, labelling.nearest),
         cost=labelling.cost,
         mean_similarity=rows.geometry.similarities(labelling.cost / float(labelling.weights.sum())),
         options=attempt.options.model_copy(update={"n_clusters": len(centroids)}),
@@ -124,45 +111,47 @@ def fit(
         statistics=attempt.statistics,
         timings=dict(monitor.timings),
         warnings=warnings,
-        n_clusters_scores=scores,
+        n_clusters_scores=plan.n_clusters_scores,
         moved=moved,
     )
 
 
 def choose_seeds(
-    matrix: Any,
+    matrix: RowsLike,
     n_clusters: int,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     n_threads: int | None = None,
     init: str = "mcmc",
     random_state: int | None = None,
-    **options: Any,
-) -> Seeds:
+    **options: object,
+) -> RowNumbers:
     """The numbers of `n_clusters` distinct rows for a fit to start from.
 
-    `init` is `random`, `k-means++` or `mcmc`. The options are `metric`, `alpha`, `chain_length` and
-    `epsilon`.
+    `init` is `random`, `k-means++`, `greedy` or `mcmc`. The options are `metric`, `alpha`,
+    `chain_length` and `epsilon`.
     """
     init = "mcmc" if init == "auto" else init
-    if init not in SEEDERS:
+    samplers = {name: seeder.row_numbers for name, seeder in SEEDERS.items() if seeder.row_numbers}
+    if init not in samplers:
         raise InvalidOptionError(
-            f"init={init!r} chooses no rows. Use one of: {', '.join(SEEDERS)}."
+            f"init={init!r} chooses no rows. Use one of: {', '.join(samplers)}."
         )
-    plan = FitOptions.of(n_clusters=n_clusters, init=init, **options)
-    if plan.n_clusters == "auto":
+    asked = FitOptions.of(n_clusters=n_clusters, init=init, **options)
+    if asked.n_clusters == "auto":
         raise InvalidOptionError("choose_seeds needs a number as n_clusters.")
     matrix = tidy_or_sharded(matrix, threads := Threads(n_threads))
     weights = tidy_weights(sample_weight, matrix.shape[0])
-    space = Space.around(matrix, plan.metric, threads)
+    space = Space.around(matrix, asked.metric, threads)
     rows, left_out = counted_rows(space.rows(matrix, threads, weights))
-    check_fit(len(rows), 1, plan)
+    check_fit(len(rows), 1, asked)
     require_seedable(rows, init)
-    seeds = SEEDERS[init](rows, plan.n_clusters, plan, np.random.default_rng(random_state))
+    seeds = samplers[init](rows, asked.n_clusters, asked, np.random.default_rng(random_state))
+    # The seeds are numbered among the counted rows, so step over the rows that were left out.
     return seeds + np.searchsorted(left_out - np.arange(len(left_out)), seeds, "right")
 
 
-def _n_labelled(rows: Rows, left_out: NDArray[np.int64]) -> int:
+def _n_labelled(rows: Rows, left_out: RowNumbers) -> int:
     """A row without weight gets a cluster, but a row without direction does not."""
     n_zeros = np.count_nonzero(rows.take(left_out).lengths() == 0) if rows.geometry.unit_rows else 0
     return len(rows) - int(n_zeros)
@@ -179,27 +168,32 @@ def _adopt_start(start: Rows, options: FitOptions) -> tuple[FitOptions, Matrix]:
 
 
 def _best_outcome(
-    everything: Rows, counted: Rows, plan: FitOptions, start: Matrix | None, monitor: Monitor
+    all_rows: Rows,
+    counted: Rows,
+    start: Matrix | None,
+    monitor: Monitor,
+    parallel: bool,
+    options: FitOptions,
 ) -> Outcome:
-    """Each start refines on the rows that count, and then labels them all."""
-    n_clusters, n_starts = int(plan.n_clusters), int(plan.n_init)
+    """The best of `n_init` starts. Each refines on the counted rows, and then labels all rows."""
+    n_clusters, n_starts = int(options.n_clusters), int(options.n_init)
     start = None if start is None else start[:n_clusters]
 
-    def attempt_once(everything: Rows, counted: Rows, number: int) -> Outcome:
-        rng = np.random.default_rng([plan.random_state, number])
+    def attempt_once(all_rows: Rows, counted: Rows, number: int) -> Outcome:
+        rng = np.random.default_rng([options.random_state, number])
         span = 0.95 * number / n_starts, 0.95 * (number + 1) / n_starts
-        attempt = Attempt(plan, n_clusters, rng, monitor, start, span)
+        attempt = Attempt(options, n_clusters, rng, monitor, refine_sample, start, span)
         with monitor.stage("refining"):
-            centroids = REFINERS[plan.algorithm](counted, attempt)
+            centroids = REFINEMENTS[options.algorithm].refine(counted, attempt)
         with monitor.stage("labelling"):
-            return Outcome(settle(everything, centroids), attempt)
+            return Outcome(label_rows(all_rows, centroids), attempt)
 
     threads, numbers = counted.threads, range(n_starts)
-    if n_starts > 1 and not counted.is_sharded and counted.n_values <= SIDE_BY_SIDE_VALUES:
+    if n_starts > 1 and parallel:
         alone = partial(replace, threads=replace(threads, limit=1))
-        outcomes = threads.map(partial(attempt_once, alone(everything), alone(counted)), numbers)
+        outcomes = threads.map(partial(attempt_once, alone(all_rows), alone(counted)), numbers)
         return min(outcomes, key=_cost)
-    return min((attempt_once(everything, counted, number) for number in numbers), key=_cost)
+    return min((attempt_once(all_rows, counted, number) for number in numbers), key=_cost)
 
 
 def _cost(outcome: Outcome) -> float:

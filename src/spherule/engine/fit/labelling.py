@@ -5,27 +5,28 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from spherule.engine.fit.partition import worst_served
+from spherule.engine.arrays import Mask, Matrix, PerCluster
+from spherule.engine.fit.partition import farthest_rows
 from spherule.engine.fit.sampling import weigh_clusters
 from spherule.engine.geometry import Geometry
-from spherule.engine.matrices import Array, Matrix, replace_rows
+from spherule.engine.matrices import replace_rows
 from spherule.engine.merging import separations
 from spherule.engine.rows.interface import Nearest, Rows
 
-MOST_COMPARED = 1024  # Clusters, in a table of all pairs.
+MAX_COMPARED = 1024  # Comparing clusters needs a table of all pairs.
 
 
 class Labelling(NamedTuple):
     centroids: Matrix
     nearest: Nearest
-    weights: Array  # Of each cluster's rows.
-    costs: Array  # Of each cluster's rows, each times its weight.
+    weights: PerCluster  # Of each cluster's rows.
+    costs: PerCluster  # Of each cluster's rows, each times its weight.
 
     @classmethod
     def of(cls, rows: Rows, centroids: Matrix, nearest: Nearest) -> Self:
-        per_row = nearest.labels, rows.weights, nearest.costs
+        n_clusters, (labels, row_costs, _) = centroids.shape[0], nearest
         tables = (
-            weigh_clusters(centroids.shape[0], *(array[span] for array in per_row))
+            weigh_clusters(n_clusters, labels[span], rows.weights[span], row_costs[span])
             for span in rows.spans
         )
         weights, costs = sum(tables, np.zeros((2, 1)))
@@ -36,7 +37,7 @@ class Labelling(NamedTuple):
         return max(float(self.costs.sum()), 0.0)
 
 
-def settle(rows: Rows, centroids: Matrix) -> Labelling:
+def label_rows(rows: Rows, centroids: Matrix) -> Labelling:
     """Label the rows, replacing or dropping centroids that have no weighted rows of their own."""
     previous_cost = math.inf
     while True:
@@ -44,20 +45,22 @@ def settle(rows: Rows, centroids: Matrix) -> Labelling:
         is_spare = (labelling.weights == 0) | _repeated(labelling, rows.geometry)
         if not (spare := np.flatnonzero(is_spare)).size:
             return labelling
-        strays = worst_served(rows, *labelling.nearest[:2], len(spare))
-        if strays.size and labelling.cost < previous_cost:
-            centroids = replace_rows(centroids, spare[: len(strays)], rows.take(strays).vectors())
+        farthest = farthest_rows(rows, *labelling.nearest[:2], len(spare))
+        if farthest.size and labelling.cost < previous_cost:
+            centroids = replace_rows(
+                centroids, spare[: len(farthest)], rows.take(farthest).vectors()
+            )
         else:
             centroids = centroids[np.flatnonzero(~is_spare)]
         previous_cost = labelling.cost
 
 
-def _repeated(labelling: Labelling, geometry: Geometry) -> Array:
-    """The clusters that only rounding tells from an earlier one, as it may multiples of a row."""
+def _repeated(labelling: Labelling, geometry: Geometry) -> Mask:
+    """Which centroids differ from an earlier one only by rounding, as multiples of a row can."""
     centroids, _, weights, costs = labelling
     repeated = np.zeros(len(weights), bool)
     tight = np.flatnonzero(costs < geometry.resolution * weights)
-    if geometry.small_angles and 1 < len(tight) <= MOST_COMPARED:
+    if geometry.small_angles and 1 < len(tight) <= MAX_COMPARED:
         equal = separations(centroids[tight], geometry) <= geometry.resolution
         repeated[tight] = np.triu(equal, 1).any(axis=0)
     return repeated

@@ -1,25 +1,21 @@
-"""Draws rows with chances that depend on their cost, wherever the rows lie."""
+"""Draws rows at random by weight or by cost, from memory or from shards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spherule.engine.matrices import Array, Matrix
-from spherule.engine.rows.interface import Rows
-
-Floats = NDArray[np.float64]
-_Measured = Sequence[Array]  # A shard's labels, weights and costs.
+from spherule.engine.arrays import Floats, Labels, Matrix, PerRow, RowNumbers
+from spherule.engine.rows.interface import RowArrays, Rows
 
 
 class Draws(NamedTuple):
-    numbers: NDArray[np.int64]
-    chances: Floats  # That one draw gives this row, for each unit of its weight.
+    numbers: RowNumbers
+    chances: Floats  # The probability that one draw gives this row, divided by the row's weight.
 
 
-def draw(masses: Array, n_draws: int, rng: np.random.Generator) -> NDArray[np.int64]:
+def draw(masses: Floats, n_draws: int, rng: np.random.Generator) -> RowNumbers:
     """Row numbers drawn with replacement, each in proportion to its mass."""
     if masses.strides == (0,):
         return rng.integers(len(masses), size=n_draws)
@@ -29,8 +25,8 @@ def draw(masses: Array, n_draws: int, rng: np.random.Generator) -> NDArray[np.in
 
 
 def draw_from_spans(
-    spans: list[slice], masses: Callable[[slice], Array], n_draws: int, rng: np.random.Generator
-) -> NDArray[np.int64]:
+    spans: list[slice], masses: Callable[[slice], Floats], n_draws: int, rng: np.random.Generator
+) -> RowNumbers:
     """As `draw`, with the masses of one span in memory at a time."""
     if len(spans) == 1:
         return draw(masses(spans[0]), n_draws, rng)
@@ -41,14 +37,20 @@ def draw_from_spans(
     return numbers
 
 
-def appeal_of(rows: Rows, costs: Array, alpha: float) -> Floats:
-    """The rows' costs plus `alpha - 1`. A copy of a seed has no cost, whatever rounding says."""
+def draw_unchosen(n_rows: int, chosen: list[int], rng: np.random.Generator) -> RowNumbers:
+    """One row that is not among `chosen`, for when every candidate is a copy of a seed."""
+    numbers = rng.choice(n_rows, len(chosen) + 1, replace=False)
+    return numbers[~np.isin(numbers, chosen)][:1]
+
+
+def seeding_weights(rows: Rows, costs: Floats, alpha: float) -> Floats:
+    """The costs plus `alpha - 1`. Rounding noise is zeroed in place, so a seed's copy costs 0."""
     costs *= costs > rows.geometry.resolution * abs(rows.bases)
     return costs if alpha == 1 else costs + (alpha - 1)
 
 
-def weigh_clusters(n_clusters: int, labels: Array, weights: Array, costs: Array) -> Floats:
-    """Two rows: each cluster's weight, and its weighted cost. The label -1 counts nowhere."""
+def weigh_clusters(n_clusters: int, labels: Labels, weights: PerRow, costs: PerRow) -> Floats:
+    """Each cluster's weight and weighted cost, as 2 x n_clusters. The label -1 is ignored."""
     bins = np.add(labels, 1, dtype=np.intp)
     sums = [np.bincount(bins, terms, n_clusters + 1) for terms in (weights, weights * costs)]
     return np.array(sums, np.float64)[:, 1:]
@@ -57,51 +59,47 @@ def weigh_clusters(n_clusters: int, labels: Array, weights: Array, costs: Array)
 def draw_by_cost(
     rows: Rows,
     centroids: Matrix,
-    allowances: Callable[[Floats], Floats],
+    cluster_masses: Callable[[Floats], Floats],
     n_draws: int,
     rng: np.random.Generator,
     alpha: float = 1.0,
 ) -> Draws:
-    """Draw with replacement. A row's mass is its share of the total cost, plus its share by weight
-    of its cluster's allowance. `allowances` gives those, from each cluster's share of the cost."""
+    """Draw with replacement, each row by its share of the total cost plus a share by weight.
+
+    `cluster_masses` maps each cluster's share of the cost to the mass that its rows divide among
+    them by weight. Shards are drawn first, and then each shard draws its own rows.
+    """
     n_clusters, heartbeat = centroids.shape[0], rows.threads.heartbeat
-    measured = rows.measured(partial(_measure, centroids, alpha))
-    weights, costs = np.stack(
-        measured.gather(partial(_sum, n_clusters), heartbeat=heartbeat), axis=1
-    )
+    measured = rows.measure(partial(_measure, centroids, alpha))
+    sums = measured.gather(partial(_sum, n_clusters), heartbeat=heartbeat)
+    weights, costs = np.stack(sums, axis=1)  # Each is shards x clusters.
     cost, cluster_weights = costs.sum() or 1.0, weights.sum(axis=0)
-    floors = allowances(costs.sum(axis=0) / cost) / np.where(
-        cluster_weights, cluster_weights, np.inf
-    )
+    divisors = np.where(cluster_weights, cluster_weights, np.inf)
+    floors = cluster_masses(costs.sum(axis=0) / cost) / divisors
 
     masses = (costs / cost + weights * floors).sum(axis=1)
-    counts, seeds = (
-        rng.multinomial(n_draws, masses / masses.sum()),
-        rng.integers(2**63, size=len(masses)),
-    )
+    counts = rng.multinomial(n_draws, masses / masses.sum()).tolist()
+    seeds = rng.integers(2**63, size=len(masses)).tolist()
+    firsts = [span.start for span in rows.spans]
     drawn = measured.gather(
-        partial(_draw, cost, floors),
-        counts.tolist(),
-        seeds.tolist(),
-        rows.firsts,
-        heartbeat=heartbeat,
+        partial(_draw, cost, floors), counts, seeds, firsts, heartbeat=heartbeat
     )
     order = rng.permutation(n_draws)
     numbers, densities = (np.concatenate(arrays)[order] for arrays in zip(*drawn, strict=True))
     return Draws(numbers, densities / masses.sum())
 
 
-def _measure(centroids: Matrix, alpha: float, rows: Rows) -> _Measured:
+def _measure(centroids: Matrix, alpha: float, rows: Rows) -> RowArrays:
     labels, costs, _ = rows.nearest(centroids)
-    return labels, rows.weights, appeal_of(rows, costs, alpha)
+    return labels, rows.weights, seeding_weights(rows, costs, alpha)
 
 
-def _sum(n_clusters: int, measured: _Measured) -> Floats:
+def _sum(n_clusters: int, measured: RowArrays) -> Floats:
     return weigh_clusters(n_clusters, *measured)
 
 
 def _draw(
-    cost: float, floors: Floats, measured: _Measured, n_draws: int, seed: int, first: int
+    cost: float, floors: Floats, measured: RowArrays, n_draws: int, seed: int, first: int
 ) -> Draws:
     if not n_draws:
         return Draws(np.zeros(0, np.int64), np.zeros(0))

@@ -1,153 +1,126 @@
-"""Ways to choose the rows that a fit starts from. Each gives distinct row numbers.
+"""The ways to choose a fit's first centroids. `SEEDERS` has one entry for each `init`."""
 
-`k-means++` and `mcmc` follow Pratap, Deshmukh, Nair and Dutt, "A Faster Sampling Algorithm for
-Spherical k-means" (2018), with each draw also in proportion to the row's weight.
-"""
-
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 
-from spherule.engine.fit.sampling import Floats, appeal_of, draw, draw_by_cost
-from spherule.engine.matrices import Matrix, stack
-from spherule.engine.options import FitOptions
-from spherule.engine.rows.interface import Rows
-from spherule.errors import LimitExceededError
+from spherule.engine.arrays import Labels, Matrix, RowNumbers
+from spherule.engine.fit.coreset import draw_coreset
+from spherule.engine.fit.mcmc import chain_length, sample_by_chains
+from spherule.engine.fit.partition import centroids_of
+from spherule.engine.fit.sampling import draw, draw_unchosen, seeding_weights
+from spherule.engine.merging import cut_tree, merge_sums
+from spherule.engine.options import FitOptions, Init, require_same_names
+from spherule.engine.rows.interface import MemoryRows, Rows
+from spherule.engine.rows.sparse.moves import Mover
 
-Seeds = NDArray[np.int64]
-Seeder = Callable[[Rows, int, FitOptions, np.random.Generator], Seeds]
+Sampler: TypeAlias = Callable[[Rows, int, FitOptions, Generator], RowNumbers]
 
-DEFAULT_CHAIN_LENGTH = 30
-MOST_PROPOSALS = 2**25
 GREEDY_TRIALS = 8
-CHAIN_ROWS = 2**9  # Proposals that are measured against the earlier seeds in one call.
+MIN_GREEDY_ROWS = 20_000
+PASSES_BEFORE_MERGING = 3
+MAX_MERGED_CLUSTERS = 1024  # Merging keeps a table of all pairs.
 
 
-def seed_randomly(
-    rows: Rows, n_seeds: int, _options: FitOptions, rng: np.random.Generator
-) -> Seeds:
+@dataclass(frozen=True)
+class Seeder:
+    centroids: Callable[[Rows, int, FitOptions, Generator], Matrix]
+    row_numbers: Sampler | None = None  # For `choose_seeds`, if the seeds are distinct rows.
+    # A better start than the centroids give, for a refinement that starts from labels.
+    labels: Callable[[MemoryRows, int, FitOptions, Generator], Labels] | None = None
+    chain_length: Callable[[FitOptions, int], int] | None = None  # If it takes that option.
+    runs_on_shards: bool = False  # Only if it keeps no value for every row in memory.
+    finds_small_groups: bool = False  # If so, a refinement must not lose them by sampling.
+
+
+def at_rows(sample: Sampler) -> Callable[[Rows, int, FitOptions, Generator], Matrix]:
+    """A seeding whose centroids are the rows that `sample` draws."""
+    return lambda rows, *arguments: rows.take(sample(rows, *arguments)).vectors()
+
+
+def sample_randomly(rows: Rows, n_seeds: int, _options: FitOptions, rng: Generator) -> RowNumbers:
     weights = rows.weights
     if weights.min() == weights.max():
         return rng.choice(len(rows), n_seeds, replace=False)
-    # The first arrivals of a race of exponential clocks are a weighted draw without replacement.
+    # The first arrivals in a race of exponential clocks are a weighted draw without replacement.
     arrivals = rng.exponential(size=len(rows)) / weights
     return np.argpartition(arrivals, n_seeds - 1)[:n_seeds]
 
 
-def seed_kmeanspp(
-    rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator, n_trials: int = 1
-) -> Seeds:
-    """SPKM++: one pass a seed, drawing in proportion to the cost at the nearest seed so far.
+def sample_kmeanspp(
+    rows: Rows, n_seeds: int, options: FitOptions, rng: Generator, n_trials: int = 1
+) -> RowNumbers:
+    """k-means++, or SPKM++ on the sphere: draw in proportion to the cost at the nearest seed.
 
-    With several trials, each seed is the draw that leaves the least cost.
+    Each seed takes one pass. With several trials, it is the draw that leaves the least cost.
     """
-    weights = rows.weights
     seeds: list[int] = []
-    appeal = np.full(len(rows), np.inf)
-    trials = draw(weights, 1, rng)
-    while len(seeds) < n_seeds:
+    distances = np.full(len(rows), np.inf)
+    trials = draw(rows.weights, 1, rng)
+    while True:
         rows.threads.heartbeat()
-        outcomes = np.minimum(
-            appeal_of(rows, rows.costs_at(_vectors(rows, trials)), options.alpha), appeal
-        )
-        best = np.einsum("ij,j->i", outcomes, weights).argmin() if len(trials) > 1 else 0
+        costs = rows.costs_at(rows.take(trials).vectors())
+        outcomes = np.minimum(seeding_weights(rows, costs, options.alpha), distances)
+        best = np.einsum("ij,j->i", outcomes, rows.weights).argmin() if len(trials) > 1 else 0
         seeds.append(trials[best])
-        appeal = outcomes[best]
-        appeal[seeds[-1]] = 0
-        masses = weights * appeal
-        if len(seeds) < n_seeds:
-            trials = draw(masses, n_trials, rng) if masses.any() else _any_other(rows, seeds, rng)
-    return np.array(seeds)
+        if len(seeds) == n_seeds:
+            return np.array(seeds)
+        distances = outcomes[best]
+        distances[seeds[-1]] = 0
+        odds = rows.weights * distances
+        trials = draw(odds, n_trials, rng) if odds.any() else draw_unchosen(len(rows), seeds, rng)
 
 
-def seed_by_chains(
-    rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator
-) -> Seeds:
-    """Algorithm 1: one pass in all, then a Metropolis-Hastings chain for each SPKM++ draw."""
-    length = chain_length(options, n_seeds)
-    seeds = draw(rows.weights, 1, rng).tolist()
-    # Proposals are drawn half by their cost at the first seed, and half by weight alone.
-    proposals = draw_by_cost(
-        rows, _vectors(rows, seeds), np.ones_like, (n_seeds - 1) * length, rng, options.alpha
-    )
-    taken = set(seeds)
-    vectors, size = _vectors(rows, seeds), length * (1 + CHAIN_ROWS // length)
-    for first in range(0, len(proposals.numbers), size):
-        some = slice(first, first + size)
-        numbers, chances = proposals.numbers[some], proposals.chances[some]
-        candidates, n_known = rows.take(numbers), len(seeds)
-        appeal = appeal_of(candidates, candidates.nearest(vectors).costs, options.alpha)
-        appeal[[number in taken for number in numbers.tolist()]] = 0
-        for place in _walk_chains(candidates, numbers, appeal, chances, length, options.alpha, rng):
-            seed = int(numbers[place])
-            seeds.append(int(_any_other(rows, seeds, rng)[0]) if seed in taken else seed)
-            taken.add(seeds[-1])
-        vectors = stack([vectors, _vectors(rows, seeds[n_known:])])
-    return np.array(seeds)
+sample_greedily = partial(sample_kmeanspp, n_trials=GREEDY_TRIALS)
 
 
-def _walk_chains(
-    candidates: Rows,
-    numbers: Seeds,
-    appeal: Floats,
-    chances: Floats,
-    length: int,
-    alpha: float,
-    rng: np.random.Generator,
-) -> Iterator[int]:
-    """Where each chain ends, given that the ends of those before it have become seeds."""
-    luck, firsts = rng.random(len(numbers)), range(0, len(numbers), length)
-
-    def end_of(first: int) -> int:
-        chain = slice(first, first + length)
-        densities, state = (appeal[chain] / chances[chain]).tolist(), 0
-        for proposed, chance in enumerate(luck[chain].tolist()):
-            if densities[proposed] > chance * densities[state]:
-                state = proposed
-        return first + state
-
-    def measure(places: list[int]) -> dict[int, Floats]:
-        costs = candidates.costs_at(_vectors(candidates, places))
-        return dict(zip(places, appeal_of(candidates, costs, alpha), strict=True))
-
-    # One more seed seldom changes where a chain ends, so all the likely ends are measured at once.
-    known = measure([end_of(first) for first in firsts[:-1]]) if len(firsts) > 1 else {}
-    for first in firsts:
-        yield (end := end_of(first))
-        if first != firsts[-1]:
-            np.minimum(appeal, (known if end in known else measure([end]))[end], out=appeal)
-            appeal[numbers == numbers[end]] = 0
+def seed_greedily(rows: Rows, n_seeds: int, options: FitOptions, rng: Generator) -> Matrix:
+    """Greedy k-means++. It makes a pass for each seed, so a coreset stands in for many rows."""
+    if (size := max(MIN_GREEDY_ROWS, 16 * n_seeds)) < len(rows):
+        rows = draw_coreset(rows, n_seeds, size, rng)
+    return rows.take(sample_greedily(rows, n_seeds, options, rng)).vectors()
 
 
-def chain_length(options: FitOptions, n_seeds: int) -> int:
-    length = options.chain_length or DEFAULT_CHAIN_LENGTH
-    if options.epsilon and not options.chain_length:  # Theorem 1
-        length = math.ceil(1 + 4 / options.epsilon * math.log(4 * n_seeds / options.epsilon))
-    if length * n_seeds > MOST_PROPOSALS:
-        raise LimitExceededError(
-            f"{n_seeds:,} chains of {length:,} steps are over {MOST_PROPOSALS:,} proposals. Lower "
-            "chain_length or raise epsilon, or use init='k-means++', which is exact."
-        )
-    return length
+def seed_by_partition(rows: Rows, n_seeds: int, _options: FitOptions, rng: Generator) -> Matrix:
+    """The centroids of a random partition into clusters of equal size."""
+    return centroids_of(rows.tally(_random_labels(rows, n_seeds, rng), n_seeds), rows)
 
 
-def _vectors(rows: Rows, numbers: Any) -> Matrix:
-    return rows.take(np.array(numbers)).vectors()
+def merged_partition(
+    rows: MemoryRows, n_clusters: int, options: FitOptions, rng: Generator
+) -> Labels:
+    """Partition into too many clusters, refine them briefly, and merge them by Ward's rule.
+
+    With just enough clusters, two topics often fall into one cluster while a third is split. On
+    tf-idf rows, one merged start ends at a lower cost than the best of six plain ones.
+    """
+    is_cheap = rows.n_values * n_clusters <= 2**24
+    n_wanted = 3 * n_clusters if is_cheap else n_clusters * 3 // 2
+    n_initial = min(n_wanted, len(rows) // 2, MAX_MERGED_CLUSTERS)
+    if n_clusters == 1 or n_initial <= n_clusters:
+        return _random_labels(rows, n_clusters, rng)
+    mover = Mover(rows, _random_labels(rows, n_initial, rng), n_initial, float(options.tol))
+    for _ in range(PASSES_BEFORE_MERGING):
+        mover.sweep()
+    groups = cut_tree(merge_sums(mover.gram()).tree(), n_clusters)
+    return groups.astype(np.int32)[mover.labels]
 
 
-def _any_other(rows: Rows, seeds: list[Any], rng: np.random.Generator) -> Seeds:
-    """A row that is no seed yet, for when every candidate is a copy of one."""
-    numbers = rng.choice(len(rows), len(seeds) + 1, replace=False)
-    return numbers[~np.isin(numbers, seeds)][:1]
+def _random_labels(rows: Rows, n_clusters: int, rng: Generator) -> Labels:
+    return (rng.permutation(len(rows)) % n_clusters).astype(np.int32)
 
 
 SEEDERS: dict[str, Seeder] = {
-    "random": seed_randomly,
-    "k-means++": seed_kmeanspp,
-    "greedy": partial(seed_kmeanspp, n_trials=GREEDY_TRIALS),
-    "mcmc": seed_by_chains,
+    "random": Seeder(at_rows(sample_randomly), sample_randomly, runs_on_shards=True),
+    "k-means++": Seeder(at_rows(sample_kmeanspp), sample_kmeanspp),
+    "greedy": Seeder(seed_greedily, sample_greedily, finds_small_groups=True),
+    "mcmc": Seeder(
+        at_rows(sample_by_chains), sample_by_chains, chain_length=chain_length, runs_on_shards=True
+    ),
+    "partition": Seeder(seed_by_partition, labels=merged_partition),
 }
+require_same_names(Init, SEEDERS)

@@ -1,34 +1,35 @@
 """Follows a stream of rows: each batch moves the centroids, and every cluster keeps its number."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from spherule.engine.arrays import Matrix
 from spherule.engine.centroids import Centroids
-from spherule.engine.fit.partition import worst_served
+from spherule.engine.fit.partition import farthest_rows
 from spherule.engine.fit.refinement.minibatch import absorb
-from spherule.engine.matrices import Matrix, stack
+from spherule.engine.matrices import stack
 from spherule.engine.options import FitOptions
 from spherule.engine.rows.inputs import counted_rows, tidy_weights
 from spherule.engine.rows.interface import Rows
-from spherule.engine.rows.sharded.shards import tidy_like
+from spherule.engine.rows.sharded.shards import RowsLike, tidy_like
 from spherule.engine.simd.threads import Threads
 from spherule.errors import TooFewRowsError
 
 
 def update(
     centroids: Centroids,
-    matrix: Any,
+    matrix: RowsLike,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     decay: float | None = None,
     n_clusters: int = 0,
     n_threads: int | None = None,
 ) -> Centroids:
     """The centroids after one more batch. Earlier rows then count `decay` times as much.
 
-    While there are fewer than `n_clusters`, the rows that they serve worst start new ones.
+    While there are fewer than `n_clusters`, the rows farthest from their centroids start new ones.
     """
     FitOptions.of(decay=decay)
     matrix = tidy_like(matrix, centroids.inner, threads := Threads(n_threads))
@@ -40,15 +41,15 @@ def update(
     except TooFewRowsError:  # One empty batch is no reason to end a stream.
         return replace(centroids, support=support)
     if (n_missing := n_clusters - len(centroids)) > 0:
-        newcomers = _distinct_strays(rows, inner, n_missing)
+        newcomers = _distinct_farthest(rows, inner, n_missing)
         inner, support = stack([inner, newcomers]), np.pad(support, (0, newcomers.shape[0]))
     moved = absorb(rows, inner, support)
     inner = moved.centroids.astype(space.geometry.dtype, copy=False)
     return replace(centroids, space=space, inner=inner, support=moved.support)
 
 
-def _distinct_strays(rows: Rows, centroids: Matrix, n_wanted: int) -> Matrix:
+def _distinct_farthest(rows: Rows, centroids: Matrix, n_wanted: int) -> Matrix:
     labels, costs, _ = rows.nearest(centroids)
-    strays = rows.take(worst_served(rows, labels, costs, n_wanted))
-    vectors = strays.vectors()
-    return vectors[np.unique(strays.nearest(vectors).labels)] if len(strays) else vectors
+    farthest = rows.take(farthest_rows(rows, labels, costs, n_wanted))
+    vectors = farthest.vectors()
+    return vectors[np.unique(farthest.nearest(vectors).labels)] if len(farthest) else vectors

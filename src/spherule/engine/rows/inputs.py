@@ -1,37 +1,32 @@
-"""Turns what a caller gives into rows, or says what is wrong with it. It is never written to."""
+"""Validates a caller's input and turns it into rows. The input is never written to."""
 
 import copy
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from spherule.engine.geometry import GEOMETRIES, Bregman, Geometry
-from spherule.engine.matrices import (
-    Array,
-    Matrix,
-    densify,
-    is_sparse,
-    map_values,
-    ones,
-    row_sums,
-    stack,
-)
+from spherule.engine.arrays import Matrix, PerRow, RowNumbers
+from spherule.engine.geometry import GEOMETRIES, Geometry
+from spherule.engine.matrices import densify, is_sparse, map_values, ones, row_sums, stack
 from spherule.engine.rows.dense.rows import DenseRows
-from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.interface import MemoryRows, Rows
 from spherule.engine.rows.sparse.rows import SparseRows
 from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError, TooFewRowsError
 
+MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+
 MAX_LENGTH = 1e150  # The square of a longer row leaves float64's range.
 MAX_COLUMNS = 2**31 - 2
-SORTING = 4096  # Putting a value in its place takes as long as this many multiply-adds.
+SORTING = 4096  # Sorting one value takes as long as this many multiply-adds.
 ONE_THREAD = Threads(1)
 
 
-def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
-    """A C-ordered array or a canonical CSR array, of floats. Tidy input is not copied."""
+def tidy(given: MatrixLike, threads: Threads = ONE_THREAD) -> Matrix:
+    """A "tidy" matrix: C-ordered or canonical CSR, of floats. Tidy input is not copied."""
     try:
         matrix: Matrix = given if is_sparse(given) else np.asarray(given)
     except ValueError as error:
@@ -48,7 +43,7 @@ def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
     if matrix.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Rows must hold real numbers, not {matrix.dtype}.")
     dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
-    if not is_sparse(matrix):
+    if isinstance(matrix, np.ndarray):
         usable = matrix.dtype == dtype and matrix.flags.c_contiguous and matrix.flags.aligned
         return frozen(matrix if usable else np.array(matrix, dtype, order="C"))
     usable = isinstance(matrix, sparse.csr_array) and matrix.dtype == dtype
@@ -69,7 +64,7 @@ def tidy(given: Any, threads: Threads = ONE_THREAD) -> Matrix:
     return stack(threads.map(put_in_order, threads.blocks(n_rows, SORTING * matrix.nnz / n_rows)))
 
 
-def tidy_weights(given: Any, n_rows: int) -> Array:
+def tidy_weights(given: ArrayLike | None, n_rows: int) -> PerRow:
     if given is None:
         return ones(n_rows)
     weights = np.asarray(given, np.float64)
@@ -84,7 +79,9 @@ def tidy_weights(given: Any, n_rows: int) -> Array:
     return weights
 
 
-def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array = None) -> Rows:
+def rows_of(
+    matrix: Matrix, geometry: Geometry, threads: Threads, weights: PerRow | None = None
+) -> MemoryRows:
     """Rows over a tidy matrix."""
     n_rows = matrix.shape[0]
     weights = ones(n_rows) if weights is None else weights
@@ -100,9 +97,11 @@ def rows_of(matrix: Matrix, geometry: Geometry, threads: Threads, weights: Array
     return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
 
 
-def counted_rows(rows: Rows) -> tuple[Rows, Array]:
-    """The rows with a weight and, where it matters, a direction; and the others' numbers."""
-    left_out = np.concatenate(rows.gather(_uncounted, rows.firsts))
+def counted_rows(rows: Rows) -> tuple[Rows, RowNumbers]:
+    """The rows that a fit counts, and the others' numbers: those without weight or direction."""
+    firsts = [span.start for span in rows.spans]
+    by_shard = rows.parts.gather(_uncounted, firsts, heartbeat=rows.threads.heartbeat)
+    left_out = np.concatenate(by_shard)
     if not left_out.size:
         return rows, left_out
     if len(left_out) == len(rows):
@@ -112,14 +111,14 @@ def counted_rows(rows: Rows) -> tuple[Rows, Array]:
     return rows.without(left_out), left_out
 
 
-def _uncounted(rows: Rows, first: int) -> Array:
+def _uncounted(rows: Rows, first: int) -> RowNumbers:
     lengths = rows.lengths()
     require_finite(lengths, first)
     unfit = (rows.weights == 0) | ((lengths == 0) & rows.geometry.unit_rows)
     return first + np.flatnonzero(unfit)
 
 
-def require_finite(measures: Array, first: int = 0) -> None:
+def require_finite(measures: PerRow, first: int = 0) -> None:
     """Refuse the first row whose length or cost shows that it is not finite."""
     if len(measures) and not measures.max() < MAX_LENGTH**2:
         row = first + np.argmin(measures < MAX_LENGTH**2)
@@ -129,17 +128,17 @@ def require_finite(measures: Array, first: int = 0) -> None:
 
 
 def require_domain(matrix: Matrix, metric: str) -> None:
-    geometry = GEOMETRIES[metric]
-    if not isinstance(geometry, Bregman) or geometry.domain == "finite":
+    if not (domain := GEOMETRIES[metric].domain):
         return
-    n_inside = row_sums(map_values(matrix, geometry.allows))
+    n_inside = row_sums(map_values(matrix, domain.contains))
     n_needed = matrix.shape[1]
-    if is_sparse(matrix) and geometry.allows(np.zeros(1))[0]:
+    if is_sparse(matrix) and domain.contains(np.zeros(1))[0]:
         n_needed = np.diff(matrix.indptr)
     if (outside := np.flatnonzero(n_inside < n_needed)).size:
         values = densify(matrix[outside[:1]])[0]
-        column = np.argmin(geometry.allows(values))
+        column = np.argmin(domain.contains(values))
         raise InvalidRowsError(
             f"Row {outside[0]} has {values[column]:g} in column {column}, but metric={metric!r} is "
-            f"defined only for values {geometry.domain}. Rescale the rows or choose another metric."
+            f"defined only for values {domain.description}. Rescale the rows or choose another "
+            "metric."
         )

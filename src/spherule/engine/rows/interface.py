@@ -1,35 +1,42 @@
-"""What an algorithm may ask of its rows. Each kind of rows answers with its own kernels."""
+"""What an algorithm may ask of its rows: `Rows` for every kind, and `MemoryRows` for two."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
 from spherule.engine.geometry import Geometry, Totals
-from spherule.engine.matrices import Array, Matrix
-from spherule.engine.rows.parts import LocalParts, Parts, Task
+from spherule.engine.rows.parts import LocalParts, Parts
 from spherule.engine.simd.threads import Threads
 
-Numbers = NDArray[np.int64] | slice
+if TYPE_CHECKING:
+    from spherule.engine.rows.sparse.table import Csr
+
+Selection: TypeAlias = RowNumbers | slice
+RowArrays: TypeAlias = Sequence[NDArray[Any]]  # Arrays of any types, each with one value a row.
 UNASSIGNED = -1
 
 
 class Nearest(NamedTuple):
-    labels: Array  # int32; UNASSIGNED for a row with no direction
-    costs: Array  # float64; NaN for a row that is not finite
-    runners_up: Array  # If asked for: no other centroid costs the row less than this.
+    labels: Labels  # UNASSIGNED for a row with no direction.
+    costs: PerRow  # NaN for a row that is not finite.
+    runners_up: PerRow = np.empty(0)  # If asked for: a lower bound on the second lowest cost.
+
+    def view(self, part: slice) -> "Nearest":
+        return Nearest(self.labels[part], self.costs[part], self.runners_up[part])
 
 
 class Rule(NamedTuple):
-    """How rows choose. By default each takes its nearest centroid, and the lowest on a tie."""
+    """How rows choose a centroid. By default each takes its nearest, and the lowest on a tie."""
 
-    held: Array = None  # The rows' labels so far. They speed the search up.
-    masses: Array = None  # If given, a row leaves its cluster by Hartigan's rule.
-    hasty: bool = False  # Allows a rare miss among centroids that are nearly as near.
-    must_leave: bool = False  # Each row takes the nearest centroid other than its held one.
+    held: Labels | None = None  # The rows' current labels. They speed the search up.
+    masses: PerCluster | None = None  # If given, a row leaves its cluster by Hartigan's rule.
+    approximate: bool = False  # Allows a rare miss among centroids that are almost equally near.
+    must_leave: bool = False  # Each row takes the nearest centroid other than its current one.
     runners_up: bool = False
 
 
@@ -38,38 +45,17 @@ NEAREST = Rule()
 
 @dataclass(frozen=True, eq=False)
 class Rows(ABC):
-    """Weighted rows under a geometry. Centroids are matrices of the same kind."""
+    """Weighted rows under a geometry. Their centroids are CSR if they are, and otherwise dense."""
 
     geometry: Geometry
     threads: Threads
-    weights: Array
-    bases: Array
+    weights: PerRow
+    bases: PerRow  # The term of a row's cost that no centroid affects. See `geometry.py`.
 
-    is_sharded: ClassVar[bool] = False
+    kind: ClassVar[Literal["dense", "sparse", "sharded"]]
 
     def __len__(self) -> int:
         return len(self.weights)
-
-    def __sizeof__(self) -> int:
-        return 4 * self.n_values  # Dask asks, to decide whether to move a task or its rows.
-
-    @property
-    def is_sparse(self) -> bool:
-        return False
-
-    @property
-    def parts(self) -> Parts:
-        """The rows, shard by shard. Those in one memory are one shard."""
-        return LocalParts.holding(self)
-
-    @property
-    def firsts(self) -> list[int]:
-        return [span.start for span in self.spans]
-
-    @property
-    def spans(self) -> list[slice]:
-        """Each shard's rows. Work on a value for every row goes span by span, to save memory."""
-        return [slice(0, len(self))]
 
     @property
     @abstractmethod
@@ -80,19 +66,20 @@ class Rows(ABC):
     def n_values(self) -> int:
         """How many values a pass reads."""
 
-    def least_batch(self, n_clusters: int) -> int:
-        """On fewer rows than this, the overhead of a step outweighs its products."""
-        return 2048
+    @property
+    def max_sample_size(self) -> int:
+        """How many rows `take` can bring into memory within the budget."""
+        return len(self)
 
     @abstractmethod
-    def take(self, numbers: Numbers) -> Self: ...
-
-    def like(self, vectors: Matrix) -> "Rows":
-        """Centroids as rows of this kind. Only kinds that `progressive` runs on need it."""
-        raise NotImplementedError
+    def take(self, numbers: Selection) -> "MemoryRows": ...
 
     @abstractmethod
-    def lengths(self) -> Array:
+    def without(self, numbers: RowNumbers) -> Self:
+        """All rows but these, which must be ascending."""
+
+    @abstractmethod
+    def lengths(self) -> PerRow:
         """The Euclidean length of each row as it was given."""
 
     @abstractmethod
@@ -106,48 +93,65 @@ class Rows(ABC):
     @abstractmethod
     def scan(self, packed: Any, rule: Rule = NEAREST) -> Nearest: ...
 
-    @abstractmethod
-    def tally(self, labels: Array, n_clusters: int) -> Totals:
-        """Sum each cluster's rows, in an order that no thread count changes."""
-
-    def retally(self, totals: Totals, labels: Array, part: slice, before: Array) -> Totals:
-        """The totals of `labels`, given those from when `labels[part]` was `before`."""
-        return self.tally(labels, len(totals.tallies))
-
     def nearest(self, centroids: Matrix, rule: Rule = NEAREST) -> Nearest:
         return self.scan(self.pack(centroids), rule)
 
-    def costs_at(self, vectors: Matrix) -> Array:
-        """The cost of every row at each of a few centroids, as one array row for each centroid."""
-        each = [self.nearest(vectors[at : at + 1]).costs for at in range(vectors.shape[0])]
+    def costs_at(self, centroids: Matrix) -> Floats:
+        """The cost of every row at each of a few centroids, as centroids x rows."""
+        each = [self.nearest(centroids[at : at + 1]).costs for at in range(centroids.shape[0])]
         return np.stack(each)
 
-    def entries(self) -> Any:
-        """The rows' non-zeros, for Hartigan's moves. Only kinds that lie in memory have them."""
-        raise NotImplementedError
+    @abstractmethod
+    def tally(self, labels: Labels, n_clusters: int) -> Totals:
+        """Sum each cluster's rows, in an order that no thread count changes."""
 
-    def gather(self, task: Task, *arguments: Sequence[Any]) -> list[Any]:
-        return self.parts.gather(task, *arguments, heartbeat=self.threads.heartbeat)
+    # The rest lets an algorithm work shard by shard. Rows in memory are a single shard.
 
-    def measured(self, task: Task) -> Parts:
-        """The task's arrays, each with a value a row, made once and kept beside their shards."""
+    @property
+    def parts(self) -> Parts:
+        """Each shard, as `MemoryRows`."""
+        return LocalParts.holding(self)
+
+    @property
+    def spans(self) -> list[slice]:
+        """Each shard's row numbers. Work on per-row arrays goes span by span, to save memory."""
+        return [slice(0, len(self))]
+
+    def measure(self, task: Callable[["MemoryRows"], RowArrays]) -> Parts:
+        """Compute per-row arrays once for each shard, and keep them for later tasks."""
         return self.parts.derive(task)
 
-    def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
-        """Arrays with a value for each row, given those of each span."""
+    def join(self, pieces: Iterable[RowArrays]) -> RowArrays:
+        """Per-row arrays for all rows, given those of each span."""
         [whole] = pieces
         return whole
 
-    def without(self, numbers: NDArray[np.int64]) -> Self:
-        """All but these ascending rows. The others stay where they are."""
+
+@dataclass(frozen=True, eq=False)
+class MemoryRows(Rows):
+    """Dense or sparse rows that this process can read in any order."""
+
+    def __sizeof__(self) -> int:
+        return 4 * self.n_values  # Dask asks, to decide whether to move a task or its rows.
+
+    @abstractmethod
+    def take(self, numbers: Selection) -> Self: ...
+
+    def without(self, numbers: RowNumbers) -> Self:
         return self.take(np.delete(np.arange(len(self)), numbers)) if len(numbers) else self
 
-    def weighted(self, weights: Array) -> Self:
-        return replace(self, weights=weights)
+    @property
+    @abstractmethod
+    def csr(self) -> "Csr":
+        """The rows as the sparse kernels take them."""
+
+    def retally(self, totals: Totals, labels: Labels, part: slice, before: Labels) -> Totals:
+        """The totals of `labels`, given the totals from when `labels[part]` was `before`."""
+        return self.tally(labels, len(totals.tallies))
 
 
-def select(values: NDArray[Any], numbers: Numbers) -> NDArray[Any]:
-    """`values[numbers]`, where one value that stands for every row stays one value."""
+def select(values: PerRow, numbers: Selection) -> PerRow:
+    """`values[numbers]`, except that a broadcast constant stays broadcast and takes no memory."""
     if values.strides == (0,) and len(values) and not isinstance(numbers, slice):
         return np.broadcast_to(values[0], len(numbers))
     return values[numbers]

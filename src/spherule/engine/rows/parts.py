@@ -1,54 +1,63 @@
-"""One value for each shard of the rows, kept wherever that shard is computed on."""
+"""One value for each shard of the rows, kept in the process that computes on that shard."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import TypeAlias, TypeVar
 
-Task = Callable[..., Any]
+from spherule.engine.geometry import Totals
+
+T = TypeVar("T")
+Task: TypeAlias = Callable[..., T]
 Heartbeat = Callable[[], None]
 
 
 class Parts(ABC):
-    """A task is called with a part, and then with that part's entry in each of `arguments`."""
+    """Runs tasks on the parts. Part i gets the call `task(part, *(a[i] for a in arguments))`."""
 
     @abstractmethod
-    def derive(self, task: Task, *arguments: Sequence[Any]) -> "Parts":
-        """The task's results, left in place."""
+    def derive(self, task: Task[object], *arguments: Sequence[object]) -> "Parts":
+        """The task's results as new parts, which stay where they were computed."""
 
     @abstractmethod
-    def stream(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Iterator[Any]:
+    def stream(
+        self, task: Task[T], *arguments: Sequence[object], heartbeat: Heartbeat
+    ) -> Iterator[T]:
         """The task's results, brought here in the parts' order, a few at a time."""
 
     @abstractmethod
     def only(self, numbers: Sequence[int]) -> "Parts": ...
 
-    def gather(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> list[Any]:
+    def gather(self, task: Task[T], *arguments: Sequence[object], heartbeat: Heartbeat) -> list[T]:
         return list(self.stream(task, *arguments, heartbeat=heartbeat))
 
-    def total(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Any:
+    def total(
+        self, task: Task[Totals], *arguments: Sequence[object], heartbeat: Heartbeat
+    ) -> Totals:
         """The sum of the `Totals` that the task gives."""
         return add_up(self.stream(task, *arguments, heartbeat=heartbeat))
 
 
 @dataclass(frozen=True)
 class LocalParts(Parts):
-    """Parts in this process. Unless `kept`, each is made anew when needed, and so one at a time."""
+    """Parts in this process. Unless `kept`, each is remade for each task and then dropped."""
 
-    makers: Sequence[Callable[[], Any]]
+    makers: Sequence[Callable[[], object]]
     kept: bool = False
 
     @classmethod
-    def holding(cls, *values: Any) -> "LocalParts":
-        return cls([partial(same, value) for value in values], kept=True)
+    def holding(cls, *values: object) -> "LocalParts":
+        return cls([partial(identity, value) for value in values], kept=True)
 
-    def derive(self, task: Task, *arguments: Sequence[Any]) -> Parts:
+    def derive(self, task: Task[object], *arguments: Sequence[object]) -> Parts:
         makers = [partial(_run, task, *each) for each in zip(self.makers, *arguments, strict=True)]
         return self.holding(*(make() for make in makers)) if self.kept else LocalParts(makers)
 
-    def stream(self, task: Task, *arguments: Sequence[Any], heartbeat: Heartbeat) -> Iterator[Any]:
+    def stream(
+        self, task: Task[T], *arguments: Sequence[object], heartbeat: Heartbeat
+    ) -> Iterator[T]:
         for each in zip(self.makers, *arguments, strict=True):
             heartbeat()
             yield _run(task, *each)
@@ -57,13 +66,13 @@ class LocalParts(Parts):
         return LocalParts([self.makers[number] for number in numbers], self.kept)
 
 
-def same(value: Any) -> Any:
+def identity(value: T) -> T:
     return value
 
 
-def add_up(values: Iterable[Any]) -> Any:
+def add_up(values: Iterable[T]) -> T:
     return reduce(operator.add, values)
 
 
-def _run(task: Task, make: Callable[[], Any], *arguments: Any) -> Any:
+def _run(task: Task[T], make: Callable[[], object], *arguments: object) -> T:
     return task(make(), *arguments)

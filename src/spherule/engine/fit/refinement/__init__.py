@@ -1,39 +1,60 @@
-"""Ways to improve centroids. Each takes rows and an attempt, and gives the centroids."""
+"""The ways to improve centroids. `REFINEMENTS` has one entry for each `algorithm`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from spherule.engine.fit.refinement import elkan, hartigan, lloyd, minibatch, progressive
-from spherule.engine.fit.refinement.attempt import Attempt
-from spherule.engine.fit.refinement.coreset import coreset_size, draw_coreset
-from spherule.engine.matrices import Matrix
-from spherule.engine.rows.interface import Rows
-
-# Within all three, `progressive` would spend its time between kernels and not in them.
-FEW_ROWS, FEW_VALUES, FEW_CLUSTERS = 400, 2**18, 16
-
-
-def best_suited(rows: Rows, n_clusters: int) -> str:
-    """The algorithm that reaches a given cost soonest on such rows."""
-    if rows.is_sparse:
-        return "hartigan" if rows.geometry.unit_rows else "lloyd"
-    small = rows.n_values <= FEW_VALUES and n_clusters <= FEW_CLUSTERS and len(rows) <= FEW_ROWS
-    return "hartigan" if small and rows.geometry.unit_rows else "progressive"
-
-
-def on_coreset(rows: Rows, attempt: Attempt) -> Matrix:
-    size = coreset_size(attempt.options, attempt.n_clusters)
-    with attempt.monitor.stage("sampling"):
-        coreset = draw_coreset(rows, attempt.n_clusters, size, attempt.rng)
-    return REFINERS[
-        "minibatch" if attempt.options.batch_size else best_suited(coreset, attempt.n_clusters)
-    ](coreset, attempt)
+from spherule.engine.arrays import Matrix
+from spherule.engine.fit.refinement import (
+    elkan,
+    hartigan,
+    lloyd,
+    minibatch,
+    on_coreset,
+    progressive,
+)
+from spherule.engine.fit.refinement.attempt import Attempt, Defaults
+from spherule.engine.geometry import Geometry
+from spherule.engine.options import Algorithm, FitOptions, require_same_names
+from spherule.engine.rows.dense.rows import DenseRows
+from spherule.engine.rows.interface import MemoryRows, Rows
+from spherule.engine.rows.sharded.rows import ShardedRows
 
 
-REFINERS: dict[str, Callable[[Rows, Attempt], Matrix]] = {
-    "lloyd": lloyd.refine,
-    "elkan": elkan.refine,
-    "hartigan": hartigan.refine,
-    "progressive": progressive.refine,
-    "minibatch": minibatch.refine,
-    "coreset": on_coreset,
+@dataclass(frozen=True)
+class Refinement:
+    # For each class of rows that it runs on, a function from such rows and an attempt to centroids.
+    functions: Mapping[type, Callable[..., Matrix]]
+    defaults: Callable[[Rows, FitOptions], Defaults] = lambda _rows, _options: Defaults()
+    suits: Callable[[Geometry], bool] = lambda _geometry: True
+    refusal: str = ""  # The error's reason where `suits` is false. It may mention {metric}.
+    samples: bool = False  # Whether it takes `batch_size` and `coreset_size`.
+    uses_coreset: bool = False  # If so, the seeder sees only the coreset, which `epsilon` sizes.
+
+    def runs_on(self, kind: type[Rows]) -> bool:
+        return issubclass(kind, tuple(self.functions))
+
+    def refine(self, rows: Rows, attempt: Attempt) -> Matrix:
+        kind = next(kind for kind in self.functions if isinstance(rows, kind))
+        return self.functions[kind](rows, attempt)
+
+
+REFINEMENTS: dict[str, Refinement] = {
+    "lloyd": Refinement({MemoryRows: lloyd.refine, ShardedRows: lloyd.refine_shards}),
+    "elkan": Refinement(
+        {MemoryRows: elkan.refine},
+        suits=lambda geometry: geometry.distance is not None,
+        refusal="needs the triangle inequality, which metric={metric!r} lacks",
+    ),
+    "hartigan": Refinement(
+        {MemoryRows: hartigan.refine},
+        hartigan.defaults,
+        suits=lambda geometry: geometry.unit_rows,
+        refusal="moves rows by their cosine, which metric={metric!r} does not use",
+    ),
+    "progressive": Refinement({DenseRows: progressive.refine}, progressive.defaults),
+    "minibatch": Refinement({Rows: minibatch.refine}, minibatch.defaults, samples=True),
+    "coreset": Refinement(
+        {Rows: on_coreset.refine}, on_coreset.defaults, samples=True, uses_coreset=True
+    ),
 }
+require_same_names(Algorithm, REFINEMENTS)

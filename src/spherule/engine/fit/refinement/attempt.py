@@ -1,18 +1,26 @@
-"""One start of a fit: where it begins, its random stream, and the record of its passes."""
+"""What a refinement is given for one start of a fit, and the defaults that it declares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.fit.partition import centroids_of
-from spherule.engine.fit.refinement.coreset import draw_coreset
-from spherule.engine.fit.seeding import SEEDERS
-from spherule.engine.matrices import Array, Matrix
+from spherule.engine.arrays import Labels, Matrix
+from spherule.engine.fit.seeding import SEEDERS, Seeder
 from spherule.engine.monitor import Monitor
-from spherule.engine.options import FitOptions
-from spherule.engine.rows.interface import Rows
+from spherule.engine.options import FitOptions, Init
+from spherule.engine.rows.interface import MemoryRows, Rows
 
-LEAST_GREEDY_ROWS = 20_000
+
+class Defaults(NamedTuple):
+    """A refinement's values for the options that the caller left open."""
+
+    init: Init = "mcmc"
+    tol: float = 1e-4
+    n_init: int = 1
+    batch_size: int | None = None
+    coreset_size: int | None = None
 
 
 @dataclass
@@ -21,8 +29,9 @@ class Attempt:
     n_clusters: int
     rng: np.random.Generator
     monitor: Monitor
-    start: Matrix | None = None
-    span: tuple[float, float] = (0.0, 1.0)  # Its part of the whole fit's progress.
+    refine_sample: Callable[[MemoryRows, "Attempt"], Matrix]  # What `auto` runs on a sample.
+    start: Matrix | None = None  # The caller's centroids, which take the place of seeding.
+    span: tuple[float, float] = (0.0, 1.0)  # This attempt's part of the whole fit's progress.
     history: list[float] = field(default_factory=list)  # The cost after each pass.
     statistics: dict[str, float] = field(default_factory=dict)
 
@@ -30,27 +39,16 @@ class Attempt:
         if self.start is not None:
             return self.start
         with self.monitor.stage("seeding"):
-            if self.options.init == "partition":
-                labels = self.deal(rows, self.n_clusters + n_extra)
-                return centroids_of(rows.tally(labels, self.n_clusters + n_extra), rows)
-            if self.options.init == "greedy":  # It makes a pass for each seed.
-                size = max(LEAST_GREEDY_ROWS, 16 * self.n_clusters)
-                rows = (
-                    draw_coreset(rows, self.n_clusters, size, self.rng)
-                    if size < len(rows)
-                    else rows
-                )
-            seeds = SEEDERS[self.options.init](
-                rows, self.n_clusters + n_extra, self.options, self.rng
-            )
-            return rows.take(seeds).vectors()
+            return self.seeder.centroids(rows, self.n_clusters + n_extra, self.options, self.rng)
 
-    def deal(self, rows: Rows, n_clusters: int) -> Array:
-        """Labels that give every cluster the same number of rows, at random."""
-        return (self.rng.permutation(len(rows)) % n_clusters).astype(np.int32)
+    def first_labels(self, rows: MemoryRows) -> Labels:
+        if self.start is not None or self.seeder.labels is None:
+            return rows.nearest(self.first_centroids(rows)).labels
+        with self.monitor.stage("seeding"):
+            return self.seeder.labels(rows, self.n_clusters, self.options, self.rng)
 
     def record(self, cost: float, fraction: float | None = None) -> None:
-        """Note a pass. Without a `fraction`, assume that most fits end within 30."""
+        """Record a pass. Without a `fraction`, progress assumes that fits take about 30 passes."""
         self.history.append(cost)
         n_passes = len(self.history)
         if fraction is None:
@@ -59,9 +57,13 @@ class Attempt:
         self.monitor.advance(low + (high - low) * fraction, n_passes, cost)
 
     @property
+    def seeder(self) -> Seeder:
+        return SEEDERS[self.options.init]
+
+    @property
     def tol(self) -> float:
         return float(self.options.tol)
 
     @property
-    def spent(self) -> bool:
-        return len(self.history) >= self.options.max_iter
+    def n_passes_left(self) -> int:
+        return max(self.options.max_iter - len(self.history), 0)

@@ -5,23 +5,22 @@ two. Splitting the costliest clusters, refining, and merging the cheapest pairs 
 Fritzke, "Breathing K-Means", 2020).
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from spherule.engine.fit.partition import Partition
+from spherule.engine.arrays import Integers, Labels, Mask, Matrix
+from spherule.engine.fit.partition import LabelledPartition
 from spherule.engine.geometry import Totals
-from spherule.engine.matrices import Matrix, stack
+from spherule.engine.matrices import stack
+from spherule.engine.merging import merge_prices
+from spherule.engine.rows.dense.rows import DenseRows
 from spherule.engine.rows.interface import UNASSIGNED, Rule
 from spherule.engine.simd.jit import kernel
 
-NUDGE = 0.03  # A twin this far towards a member divides the cluster across that direction.
+NUDGE = 0.03  # How far a centroid's twin starts towards the cluster's farthest row.
 
 
-def split(partition: Partition, n_labelled: int, n_clusters: int) -> Matrix:
-    """Make room for `n_clusters`, and give centroids where each added one is the twin of a
-    costly cluster's. Empty clusters, as copies among the seeds leave them, count as room."""
+def split(partition: LabelledPartition, n_labelled: int, n_clusters: int) -> Matrix:
+    """Drop the empty clusters, and split the costliest until there are `n_clusters` centroids."""
     _drop_empty(partition, partition.n_clusters)
     totals, rows = partition.totals, partition.rows
     centroids, n_extra = partition.centroids(), n_clusters - partition.n_clusters
@@ -39,34 +38,36 @@ def split(partition: Partition, n_labelled: int, n_clusters: int) -> Matrix:
     return stack([centroids, twins])
 
 
-def merge(partition: Partition, n_clusters: int) -> None:
-    """Join the pairs of neighbours whose union costs least (Ward's rule), down to `n_clusters`."""
+def merge(partition: LabelledPartition, rows: DenseRows, n_clusters: int) -> None:
+    """Join the pairs of neighbours whose union costs least (Ward's rule), down to `n_clusters`.
+
+    Unlike `merge_all` this needs no table of all pairs: it prices only each cluster's nearest.
+    """
     _drop_empty(partition, partition.n_clusters - n_clusters)
     while (n_spare := partition.n_clusters - n_clusters) > 0:
         totals, centroids = partition.totals, partition.centroids()
         own = np.arange(partition.n_clusters, dtype=np.int32)
-        rule = Rule(held=own, hasty=True, must_leave=True)
-        neighbours = partition.rows.like(centroids).nearest(centroids, rule)
-        partners, masses = neighbours.labels, partition.rows.geometry.masses(totals)
-        prices = neighbours.costs / (1 / (masses + 1e-30) + 1 / (masses[partners] + 1e-30))
-        # Each pair may be listed from both ends. Dearer pairs wait for a round with fresh prices.
+        rule = Rule(held=own, approximate=True, must_leave=True)
+        neighbours = rows.from_centroids(centroids).nearest(centroids, rule)
+        partners, masses = neighbours.labels, rows.geometry.masses(totals) + 1e-30
+        prices = merge_prices(neighbours.costs, masses, masses[partners])
+        # Each pair may be listed from both ends. Costlier pairs wait for a round with fresh prices.
         cheapest = np.argsort(prices, kind="stable")[: 2 * n_spare]
         targets = own.copy()
         _match(cheapest, partners, n_spare, np.zeros(len(own), np.bool_), targets)
-
         _join(partition, targets)
 
 
-def _drop_empty(partition: Partition, most: int) -> None:
+def _drop_empty(partition: LabelledPartition, limit: int) -> None:
     sizes = partition.totals.sizes
-    if (empty := np.flatnonzero(sizes == 0)[:most]).size:
+    if (empty := np.flatnonzero(sizes == 0)[:limit]).size:
         targets = np.arange(len(sizes), dtype=np.int32)
         targets[empty] = UNASSIGNED
         _join(partition, targets)
 
 
-def _join(partition: Partition, targets: NDArray[np.int32]) -> None:
-    """Put each cluster into its target, and number those that are their own target afresh."""
+def _join(partition: LabelledPartition, targets: Labels) -> None:
+    """Merge each cluster into its target, and renumber the clusters that remain."""
     totals, kept = partition.totals, targets == np.arange(len(targets))
     joining = np.flatnonzero(~kept & (targets != UNASSIGNED))
     renumbered = np.append((np.cumsum(kept) - 1)[targets], UNASSIGNED).astype(np.int32)
@@ -77,11 +78,13 @@ def _join(partition: Partition, targets: NDArray[np.int32]) -> None:
 
 
 @kernel
-def _match(clusters: Any, partners: Any, n_wanted: int, taken: Any, out_targets: Any) -> None:
+def _match(
+    clusters: Integers, partners: Labels, n_wanted: int, scratch_taken: Mask, out_targets: Labels
+) -> None:
     """Pair clusters with their partners, in order, so that none is in two pairs."""
     for cluster in clusters:
         partner = partners[cluster]
-        if n_wanted and not (taken[cluster] or taken[partner]):
-            taken[cluster] = taken[partner] = True
+        if n_wanted and not (scratch_taken[cluster] or scratch_taken[partner]):
+            scratch_taken[cluster] = scratch_taken[partner] = True
             out_targets[cluster] = partner
             n_wanted -= 1

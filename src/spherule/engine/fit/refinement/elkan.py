@@ -9,17 +9,17 @@ import math
 
 import numpy as np
 
-from spherule.engine.fit.partition import Partition
+from spherule.engine.arrays import Matrix, PerRow
+from spherule.engine.fit.partition import LabelledPartition
 from spherule.engine.fit.refinement.attempt import Attempt
 from spherule.engine.fit.refinement.lloyd import iterate
-from spherule.engine.matrices import Array, Matrix
-from spherule.engine.rows.interface import Nearest, Rows, Rule
+from spherule.engine.rows.interface import MemoryRows, Nearest, Rule
 
 GROUP_SIZE = 128  # With fewer centroids, reading a row again costs more than its products.
 BOUNDS_BYTES = 2**28
 
 
-def refine(rows: Rows, attempt: Attempt) -> Matrix:
+def refine(rows: MemoryRows, attempt: Attempt) -> Matrix:
     partition = BoundedPartition(rows, attempt.n_clusters)
     centroids = iterate(partition, attempt)
     n_possible = len(attempt.history) * len(rows) * attempt.n_clusters
@@ -27,10 +27,10 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
     return centroids
 
 
-class BoundedPartition(Partition):
-    """Invariant: after `reassign`, the labels are those that `Partition.reassign` gives."""
+class BoundedPartition(LabelledPartition):
+    """Invariant: after `reassign`, the labels are the same as without the bounds."""
 
-    def __init__(self, rows: Rows, n_clusters: int) -> None:
+    def __init__(self, rows: MemoryRows, n_clusters: int) -> None:
         super().__init__(rows, n_clusters)
         n_groups = min(math.ceil(n_clusters / GROUP_SIZE), max(BOUNDS_BYTES // (8 * len(rows)), 1))
         self.group_size = math.ceil(n_clusters / n_groups)
@@ -39,7 +39,7 @@ class BoundedPartition(Partition):
         ]
         self.upper = self.costs + math.inf
         self.lower = np.stack([self.costs] * len(self.groups))
-        self.measured_at: Matrix | None = None
+        self.assigned_to: Matrix | None = None
         self.n_products = 0
 
     def reassign(self, centroids: Matrix) -> int:
@@ -52,15 +52,15 @@ class BoundedPartition(Partition):
         runners_up = np.zeros_like(upper)
         for number, group in enumerate(self.groups):
             lower = self.lower[number]
-            some = np.flatnonzero((lower[unsettled] <= upper) | (own_group == number))
+            candidates = np.flatnonzero((lower[unsettled] <= upper) | (own_group == number))
             members = centroids[group]
-            found = rows.take(some).nearest(members, Rule(runners_up=True))
-            self.n_products += len(some) * members.shape[0]
-            lower[unsettled[some]] = self._distance(found.costs, rows.bases[some], -1)
-            nearer = found.costs < costs[some]
-            labels[some[nearer]] = found.labels[nearer] + group.start
-            costs[some[nearer]] = found.costs[nearer]
-            runners_up[some[nearer]] = found.runners_up[nearer]
+            found = rows.take(candidates).nearest(members, Rule(runners_up=True))
+            self.n_products += len(candidates) * members.shape[0]
+            lower[unsettled[candidates]] = self._distance(found.costs, rows.bases[candidates], -1)
+            nearer = found.costs < costs[candidates]
+            labels[candidates[nearer]] = found.labels[nearer] + group.start
+            costs[candidates[nearer]] = found.costs[nearer]
+            runners_up[candidates[nearer]] = found.runners_up[nearer]
 
         self.upper[unsettled] = self._distance(costs, rows.bases, +1)
         self.lower[labels // self.group_size, unsettled] = self._distance(
@@ -68,26 +68,27 @@ class BoundedPartition(Partition):
         )
         every_label = self.labels.copy()
         every_label[unsettled] = labels
-        return self.accept(Nearest(every_label, self.costs, None))
+        return self.accept(Nearest(every_label, self.costs))
 
     def refill(self) -> int:
         if (self.totals.sizes > 0).all():
             return 0
-        super().reassign(self.measured_at)  # Refilling needs the costs that the bounds have spared.
+        assert self.assigned_to is not None
+        super().reassign(self.assigned_to)  # Refilling needs the costs that the bounds skipped.
         self.upper[:], self.lower[:] = math.inf, 0
         return super().refill()
 
     def _loosen(self, centroids: Matrix) -> None:
-        if self.measured_at is not None:
+        if self.assigned_to is not None:
             geometry = self.rows.geometry
-            drifts = geometry.drifts(self.measured_at, centroids)
+            drifts = geometry.drifts(self.assigned_to, centroids)
             self.upper += drifts[self.labels]
             for number, group in enumerate(self.groups):
                 self.lower[number] -= drifts[group].max()
-        self.measured_at = centroids
+        self.assigned_to = centroids
 
-    def _distance(self, costs: Array, bases: Array, side: int) -> Array:
-        """The distance for a cost, moved past its rounding error to the given side."""
+    def _distance(self, costs: PerRow, bases: PerRow, side: int) -> PerRow:
+        """The distance for a cost, moved up (+1) or down (-1) by its largest rounding error."""
         geometry = self.rows.geometry
         assert geometry.distance
         noise = geometry.resolution * max(self.rows.n_columns / 16, 1) * abs(bases)

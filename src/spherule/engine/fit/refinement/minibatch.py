@@ -5,35 +5,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.fit.partition import worst_served
-from spherule.engine.fit.refinement.attempt import Attempt
+from spherule.engine.arrays import Matrix, PerCluster
+from spherule.engine.fit.partition import farthest_rows
+from spherule.engine.fit.refinement.attempt import Attempt, Defaults
 from spherule.engine.geometry import FLOOR, Totals
-from spherule.engine.matrices import (
-    Array,
-    Matrix,
-    replace_rows,
-    scale_rows,
-)
+from spherule.engine.matrices import replace_rows, scale_rows
+from spherule.engine.options import FitOptions
 from spherule.engine.rows.interface import Nearest, Rows
 
-ROUND = 16  # The most batches in an iteration.
+MAX_BATCHES = 16  # In one iteration.
 FORGETTING = 12  # Lower powers hold on to rough centroids, and higher ones gain no more.
 PATIENCE = 3  # Iterations without a gain of `tol` before the fit stops.
-FAIR_SHARE = 16  # A cluster is starved if it got no row while the average one got this many.
+STARVED_AFTER = 16  # A cluster is starved if it got no row while the average one got this many.
 
 
 class Absorbed(NamedTuple):
     centroids: Matrix
-    support: Array
+    support: PerCluster
     nearest: Nearest  # Of the batch, before the centroids moved.
-    sizes: Array
+    sizes: PerCluster
 
 
-def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
+def absorb(batch: Rows, centroids: Matrix, support: PerCluster) -> Absorbed:
     """Move each centroid towards its rows in the batch.
 
-    A centroid times its support is the sum of the rows behind it, so the learning rate is the
-    batch's share of the two together.
+    A centroid times its support is the sum of the rows that it has absorbed, so the learning rate
+    is the batch's share of the two together.
     """
     nearest = batch.nearest(centroids)
     fresh = batch.tally(nearest.labels, centroids.shape[0])
@@ -51,11 +48,11 @@ def absorb(batch: Rows, centroids: Matrix, support: Array) -> Absorbed:
 def refine(rows: Rows, attempt: Attempt) -> Matrix:
     options, weight = attempt.options, float(rows.weights.sum())
     batch_size = min(options.batch_size or len(rows), len(rows))
-    round_size = batch_size * min(len(rows) // batch_size, ROUND)
+    round_size = batch_size * min(len(rows) // batch_size, MAX_BATCHES)
     centroids = attempt.first_centroids(rows)
-    support = np.zeros(attempt.n_clusters)
-    n_met, n_steps, n_idle, best = support.copy(), 0, 0, math.inf
-    while n_idle < PATIENCE and not attempt.spent:
+    support: PerCluster = np.zeros(attempt.n_clusters)
+    n_seen, n_steps, n_idle, best = support.copy(), 0, 0, math.inf
+    while n_idle < PATIENCE and attempt.n_passes_left:
         cost = batch_weight = 0.0
         drawn = rows.take(attempt.rng.choice(len(rows), round_size, replace=False))
         for first in range(0, round_size, batch_size):
@@ -66,16 +63,20 @@ def refine(rows: Rows, attempt: Attempt) -> Matrix:
             centroids, support, nearest, sizes = absorb(batch, centroids, decay * support)
             cost += float((batch.weights * nearest.costs).sum())
             batch_weight += float(batch.weights.sum())
-            n_met += sizes
+            n_seen += sizes
 
         cost *= weight / batch_weight
         attempt.record(cost)
         n_idle, best = (0, cost) if cost < best * (1 - attempt.tol) else (n_idle + 1, best)
-        if n_met.sum() >= FAIR_SHARE * len(n_met):
-            starved = np.flatnonzero(n_met == 0)
-            if starved.size and (strays := worst_served(batch, *nearest[:2], len(starved))).size:
-                starved = starved[: len(strays)]
-                centroids = replace_rows(centroids, starved, batch.take(strays).vectors())
+        if n_seen.sum() >= STARVED_AFTER * len(n_seen):
+            starved = np.flatnonzero(n_seen == 0)
+            if starved.size and (farthest := farthest_rows(batch, *nearest[:2], len(starved))).size:
+                starved = starved[: len(farthest)]
+                centroids = replace_rows(centroids, starved, batch.take(farthest).vectors())
                 support[starved] = 0
-            n_met = np.zeros_like(n_met)
+            n_seen = np.zeros_like(n_seen)
     return centroids
+
+
+def defaults(_rows: Rows, options: FitOptions) -> Defaults:
+    return Defaults(batch_size=max(4096, 4 * int(options.n_clusters)))

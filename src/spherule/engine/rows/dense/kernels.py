@@ -1,12 +1,14 @@
 """Kernels over dense rows. `matrix[numbers[i]]` is row i, so a sample needs no copy."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spherule.engine.rows.interface import UNASSIGNED
+from spherule.engine.arrays import Dense, Floats, Labels, PerCluster, PerRow, RowNumbers, Vector
+from spherule.engine.rows.hartigan_rule import cost_of_joining, saving_by_leaving
+from spherule.engine.rows.interface import UNASSIGNED, Nearest
 from spherule.engine.simd.argmax import first_highest, highest
 from spherule.engine.simd.codes import Panels, encode_row, multiply
 from spherule.engine.simd.jit import kernel, step
@@ -25,24 +27,26 @@ from spherule.engine.simd.lanes import (
 from spherule.engine.simd.threads import Queue, claim
 
 LOOKAHEAD = 6  # Rows between asking memory for one and reading it.
-WIDE = np.zeros(1)  # Names float64 to `fill` and `convert`.
+WIDE = np.zeros(1)  # Passed to `fill` and `convert` to ask for float64 lanes.
 
 
 class Block(NamedTuple):
-    matrix: NDArray[Any]
-    numbers: NDArray[np.int64]
+    """A run of `DenseRows`, as kernels take it."""
+
+    matrix: Dense
+    numbers: RowNumbers
     unit_rows: bool
-    weights: NDArray[np.float64]
-    bases: NDArray[np.float64]
+    weights: Floats
+    bases: Floats
 
 
 class Targets(NamedTuple):
-    """Float centroids, with columns padded to whole lanes, and the frame of their score bounds."""
+    """Float centroids, with columns padded to whole lanes, and the terms of their score bounds."""
 
-    normals: NDArray[Any]
-    biases: NDArray[np.float64]
-    row_centre: NDArray[Any]
-    normal_centre: NDArray[Any]
+    normals: Dense
+    biases: Floats
+    row_centre: Vector
+    normal_centre: Vector
     offset: float  # A score is at most its bound + <row, normal_centre> + offset + rounding,
     rounding: float  # where rounding is this
     rounding_by_length: float  # plus this times the row's length.
@@ -51,15 +55,15 @@ class Targets(NamedTuple):
 class Strip(NamedTuple):
     """Scratch space for as many rows as stay in the cache together."""
 
-    rows: NDArray[Any]
-    lengths: NDArray[np.float64]
+    rows: Dense
+    lengths: Floats
     bounds: NDArray[np.float32]
     codes: NDArray[np.uint8]
     terms: NDArray[np.float32]
 
 
 @step
-def dot(left: Any, right: Any) -> float:
+def dot(left: Vector, right: Vector) -> float:
     even = odd = fill(left, 0)
     for at in range(0, len(left) - LANES, 2 * LANES):
         even = even + load(left, at) * load(right, at)
@@ -70,7 +74,8 @@ def dot(left: Any, right: Any) -> float:
 
 
 @step
-def _length(values: Any, upcoming: Any) -> float:
+def _length(values: Vector, upcoming: Vector) -> float:
+    """The Euclidean length of `values`. Prefetches the row `upcoming` meanwhile."""
     whole = len(values) - len(values) % LANES
     tail = convert(load_tail(values, whole), WIDE)
     squares = tail * tail
@@ -84,13 +89,13 @@ def _length(values: Any, upcoming: Any) -> float:
 
 
 @step
-def read_row(block: Block, row: int, out_row: Any) -> float:
-    """Copy a row, at unit length if the geometry wants that. Give its length as it was."""
+def read_row(block: Block, row: int, out_row: Vector) -> float:
+    """Copy a row, at unit length if the geometry wants that. Return its original length."""
     return _read(block, row, min(row + LOOKAHEAD, len(block.numbers) - 1), out_row)
 
 
 @step
-def _read(block: Block, row: int, upcoming: int, out_row: Any) -> float:
+def _read(block: Block, row: int, upcoming: int, out_row: Vector) -> float:
     values = block.matrix[block.numbers[row]]
     length = _length(values, block.matrix[block.numbers[upcoming]])
     factor = 1 / length if block.unit_rows and length > 0 else 1.0
@@ -106,45 +111,53 @@ def _read(block: Block, row: int, upcoming: int, out_row: Any) -> float:
 
 
 @kernel
-def measure_rows(block: Block, out_lengths: Any) -> None:
+def measure_rows(block: Block, out_lengths: PerRow) -> None:
     for row, number in enumerate(block.numbers):
         upcoming = block.numbers[min(row + LOOKAHEAD, len(block.numbers) - 1)]
         out_lengths[row] = _length(block.matrix[number], block.matrix[upcoming])
 
 
 @kernel
-def read_rows(block: Block, out_rows: Any, out_lengths: Any) -> None:
+def read_rows(block: Block, out_rows: Dense, out_lengths: PerRow) -> None:
     for row in range(len(block.numbers)):
         out_lengths[row] = read_row(block, row, out_rows[row])
 
 
 @kernel
-def multiply_rows(block: Block, normals: Any, vector: Any, first: int, out_products: Any) -> None:
+def multiply_rows(
+    block: Block, normals: Dense, scratch_row: Vector, first: int, out_products: Floats
+) -> None:
     for row in range(len(block.numbers)):
-        read_row(block, row, vector)
+        read_row(block, row, scratch_row)
         for number in range(len(normals)):
-            out_products[number, first + row] = dot(vector, normals[number])
+            out_products[number, first + row] = dot(scratch_row, normals[number])
 
 
 @step
-def _score(vector: Any, targets: Targets, cluster: int) -> float:
+def _score(vector: Vector, targets: Targets, cluster: int) -> float:
     return dot(vector, targets.normals[cluster]) + targets.biases[cluster]
 
 
 @kernel
 def choose(
-    block: Block, first: int, n_rows: int, strip: Strip, targets: Targets, masses: Any, out: Any
+    block: Block,
+    first: int,
+    n_rows: int,
+    scratch: Strip,
+    targets: Targets,
+    masses: PerCluster,
+    out: Nearest,
 ) -> None:
     """Label a strip of rows, scoring in floats each centroid that its bound does not rule out.
 
     Invariant: with infinite `masses` the label is the float argmax, the lowest on a tie, whatever
-    label the row held. With finite ones a row leaves only if that lowers the total cost, and
-    from a mass of zero it always leaves.
+    label the row held. With finite masses a row leaves only by Hartigan's rule, and it always
+    leaves a cluster whose mass is zero. `out.labels` has the held labels on entry.
     """
     labels, costs, runners_up = out
     for row in range(first, first + n_rows):
-        vector, bounds = strip.rows[row - first], strip.bounds[row - first]
-        length, base = strip.lengths[row - first], block.bases[row]
+        vector, bounds = scratch.rows[row - first], scratch.bounds[row - first]
+        length, base = scratch.lengths[row - first], block.bases[row]
         if not length < 1e150 or (block.unit_rows and length == 0):
             labels[row], costs[row] = UNASSIGNED, base if length == 0 else np.nan
             continue
@@ -155,25 +168,25 @@ def choose(
         held = min(held, len(masses) - 1)
         held_score = _score(vector, targets, held)
         share = block.weights[row] / masses[held]
-        leaving = np.inf if masses[held] == 0 else (base - held_score) / max(1 - share, 0.1)
+        leaving = saving_by_leaving(base - held_score, block.weights[row], masses[held])
         best, best_score = held, held_score if share == 0 else base - leaving * (1 + share)
 
         bounds[held] = -np.inf
         runner_up = -np.inf
-        bar = np.float32(best_score - offset)
+        threshold = np.float32(best_score - offset)
         for at in range(0, len(bounds), LANES):
-            rivals = at_least(load(bounds, at), bar)
-            while rivals:
-                rival = at + lowest_bit(rivals)
-                rivals &= rivals - 1
-                if rival == held or rival >= len(masses):
+            candidates = at_least(load(bounds, at), threshold)
+            while candidates:
+                other = at + lowest_bit(candidates)
+                candidates &= candidates - 1
+                if other == held or other >= len(masses):
                     continue
-                score, bounds[rival] = _score(vector, targets, rival), -np.inf
+                score, bounds[other] = _score(vector, targets, other), -np.inf
                 runner_up = max(runner_up, min(score, best_score))
-                if score > best_score or (score == best_score and rival < best):
-                    best, best_score, bar = rival, score, np.float32(score - offset)
+                if score > best_score or (score == best_score and other < best):
+                    best, best_score, threshold = other, score, np.float32(score - offset)
 
-        joining = (base - best_score) / (1 + block.weights[row] / masses[best])
+        joining = cost_of_joining(base - best_score, block.weights[row], masses[best])
         if best == held or (share > 0 and joining >= leaving):
             best, best_score = held, held_score
         labels[row], costs[row] = best, base - best_score
@@ -185,60 +198,61 @@ def choose(
 def scan_by_tiles(
     queue: Queue,
     block: Block,
-    strip: Strip,
+    scratch: Strip,
     targets: Targets,
     panels: Panels,
-    caution: float,
-    masses: Any,
-    out: Any,
+    error_scale: float,
+    masses: PerCluster,
+    out: Nearest,
 ) -> None:
     while True:
-        first, end = claim(queue, len(strip.rows))
+        first, end = claim(queue, len(scratch.rows))
         if first == end:
             return
         for slot in range(end - first):
-            strip.lengths[slot] = read_row(block, first + slot, strip.rows[slot])
+            scratch.lengths[slot] = read_row(block, first + slot, scratch.rows[slot])
         for slot in range(end - first):
-            vector, codes = strip.rows[slot], strip.codes[slot]
-            encode_row(vector, targets.row_centre, panels, caution, codes, strip.terms[slot])
-        multiply(strip.codes, strip.terms, end - first, panels, strip.bounds)
-        choose(block, first, end - first, strip, targets, masses, out)
+            vector, codes = scratch.rows[slot], scratch.codes[slot]
+            encode_row(vector, targets.row_centre, panels, error_scale, codes, scratch.terms[slot])
+        multiply(scratch.codes, scratch.terms, end - first, panels, scratch.bounds)
+        choose(block, first, end - first, scratch, targets, masses, out)
 
 
 @kernel
 def move_rows(
     block: Block,
-    sources: Any,
-    targets: Any,
+    sources: Labels,
+    targets: Labels,
     low: int,
     high: int,
-    vector: Any,
-    movers: Any,
-    out: Any,
+    scratch_row: Vector,
+    scratch_movers: RowNumbers,
+    out: tuple[Dense, Floats],
 ) -> None:
     """Take each row out of its source's totals and into its target's, for the clusters low:high."""
     sums, tallies = out
-    for first in range(0, len(sources), len(movers)):
+    for first in range(0, len(sources), len(scratch_movers)):
         n_movers = 0
-        for row in range(first, min(first + len(movers), len(sources))):
+        for row in range(first, min(first + len(scratch_movers), len(sources))):
             source, target = sources[row], targets[row]
-            movers[n_movers] = row
-            ours = ((low <= source) & (source < high)) | ((low <= target) & (target < high))
-            n_movers += ours & (source != target)
+            scratch_movers[n_movers] = row
+            in_range = ((low <= source) & (source < high)) | ((low <= target) & (target < high))
+            n_movers += in_range & (source != target)
         for position in range(n_movers):
-            row, upcoming = movers[position], movers[min(position + LOOKAHEAD, n_movers - 1)]
-            _read(block, row, upcoming, vector)
+            row = scratch_movers[position]
+            upcoming = scratch_movers[min(position + LOOKAHEAD, n_movers - 1)]
+            _read(block, row, upcoming, scratch_row)
             for cluster, sign in ((sources[row], -1.0), (targets[row], 1.0)):
                 if low <= cluster < high:
                     weight = sign * block.weights[row]
-                    _add(sums[cluster], weight, vector)
+                    _add(sums[cluster], weight, scratch_row)
                     tallies[cluster, 0] += sign
                     tallies[cluster, 1] += weight
                     tallies[cluster, 2] += weight * block.bases[row]
 
 
 @step
-def _add(out_sum: Any, weight: float, vector: Any) -> None:
+def _add(out_sum: Vector, weight: float, vector: Vector) -> None:
     whole, factor = len(out_sum) - len(out_sum) % LANES, fill(out_sum, weight)
     for at in range(0, whole, LANES):
         store(out_sum, at, load(out_sum, at) + factor * convert(load(vector, at), out_sum))

@@ -1,12 +1,12 @@
 """Centroids laid out for the dense kernels, with the rounding allowance that keeps bounds true."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from spherule.engine.arrays import Dense, Floats, Matrix, PerCluster, Vector
 from spherule.engine.geometry import Geometry
-from spherule.engine.matrices import Matrix
 from spherule.engine.rows.dense.kernels import Targets, dot
 from spherule.engine.simd import codes
 from spherule.engine.simd.jit import frozen, kernel
@@ -15,13 +15,13 @@ from spherule.errors import InvalidRowsError
 
 LARGEST_SCORE = 1e37  # Bounds are float32.
 UNDERFLOW = 1e-36  # Bounds are float32, which loses its precision below this.
-MOST_AVERAGED = 128  # Any centre is right, and one near the centroids is faster.
+MAX_AVERAGED = 128  # Any centre gives true bounds, so a rough mean of the centroids will do.
 
 
 class Packed(NamedTuple):
     targets: Targets
     panels: codes.Panels | None  # None where plain float products bound the scores.
-    immovable: Any  # The masses under which a row simply takes its nearest centroid.
+    infinite_masses: PerCluster  # With these, a row simply takes its nearest centroid.
 
 
 def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
@@ -36,7 +36,7 @@ def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
     if isa:
         _average(frozen(normals), normal_centre)
         _average(frozen(np.ascontiguousarray(centroids, dtype)), row_centre)
-    middle, offset, spread, longest, reach = _shift(
+    mean_bias, offset, spread, longest, centre_length = _shift(
         normals, biases, row_centre, normal_centre, shifted
     )
 
@@ -46,40 +46,40 @@ def pack_dense(centroids: Matrix, geometry: Geometry) -> Packed:
     # A float product of n terms is off by at most n * eps / 2 times the product of the lengths. A
     # score and its bound hold four such products, and the bound is then rounded to float32.
     noise = (2 * n_columns + 16) * float(np.finfo(dtype).eps) * longest
-    immovable = np.full(n_clusters, np.inf)
-    if not isa:
-        rounding = 2.0**-22 * (abs(middle) + spread) + UNDERFLOW, noise + 2.0**-22 * longest
-        return Packed(
-            Targets(normals, biases, row_centre, normal_centre, 0.0, *rounding), None, immovable
-        )
-    rounding = noise * reach + 2.0**-21 * spread + UNDERFLOW, noise
-    panels = codes.pack_panels(normals, shifted, normal_centre, n_columns, isa)
-    return Packed(
-        Targets(normals, biases, row_centre, normal_centre, offset, *rounding), panels, immovable
-    )
+    if isa:
+        panels = codes.pack_panels(normals, shifted, normal_centre, n_columns, isa)
+        rounding = noise * centre_length + 2.0**-21 * spread + UNDERFLOW, noise
+    else:
+        panels, offset = None, 0.0
+        rounding = 2.0**-22 * (abs(mean_bias) + spread) + UNDERFLOW, noise + 2.0**-22 * longest
+    targets = Targets(normals, biases, row_centre, normal_centre, offset, *rounding)
+    return Packed(targets, panels, np.full(n_clusters, np.inf))
 
 
 @kernel
-def _average(vectors: Any, out_mean: Any) -> None:
-    some = range(0, len(vectors), 1 + len(vectors) // MOST_AVERAGED)
-    share = out_mean.dtype.type(1 / len(some))
-    for number in some:
+def _average(vectors: Dense, out_mean: Vector) -> None:
+    sampled = range(0, len(vectors), 1 + len(vectors) // MAX_AVERAGED)
+    share = out_mean.dtype.type(1 / len(sampled))
+    for number in sampled:
         for column in range(vectors.shape[1]):
             out_mean[column] += share * vectors[number, column]
 
 
 @kernel
 def _shift(
-    normals: Any, biases: Any, row_centre: Any, normal_centre: Any, out_biases: Any
+    normals: Dense, biases: Floats, row_centre: Vector, normal_centre: Vector, out_biases: Floats
 ) -> tuple[float, ...]:
-    """Write the biases of centred scores, less their mean, which joins the offset of every row."""
-    middle = spread = longest = 0.0
+    """Write the biases of centred scores, less their mean, which joins the offset of every row.
+
+    Returns that mean, the offset, the largest bias left, the longest normal and |row_centre|.
+    """
+    mean_bias = spread = longest = 0.0
     for cluster in range(len(normals)):
         out_biases[cluster] = dot(normals[cluster], row_centre) + biases[cluster]
-        middle += out_biases[cluster] / len(normals)
+        mean_bias += out_biases[cluster] / len(normals)
         longest = max(longest, dot(normals[cluster], normals[cluster]))
     for cluster in range(len(normals)):
-        out_biases[cluster] -= middle
+        out_biases[cluster] -= mean_bias
         spread = max(spread, abs(out_biases[cluster]))
-    offset = middle - dot(row_centre, normal_centre)
-    return middle, offset, spread, math.sqrt(longest), math.sqrt(dot(row_centre, row_centre))
+    offset = mean_bias - dot(row_centre, normal_centre)
+    return mean_bias, offset, spread, math.sqrt(longest), math.sqrt(dot(row_centre, row_centre))

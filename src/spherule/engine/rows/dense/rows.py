@@ -5,17 +5,24 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from spherule.engine.arrays import Dense, Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
 from spherule.engine.geometry import Totals
-from spherule.engine.matrices import Array, Matrix
 from spherule.engine.rows.dense import kernels
 from spherule.engine.rows.dense.kernels import Block, Strip, Targets
 from spherule.engine.rows.dense.packing import Packed, pack_dense
-from spherule.engine.rows.interface import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.rows.interface import (
+    NEAREST,
+    UNASSIGNED,
+    MemoryRows,
+    Nearest,
+    Rule,
+    Selection,
+    select,
+)
 from spherule.engine.rows.sparse.table import Csr
 from spherule.engine.simd.argmax import blank_nearest, row_terms
 from spherule.engine.simd.jit import frozen
@@ -24,14 +31,16 @@ from spherule.engine.simd.threads import Queue, Threads, one_blas_thread
 from spherule.engine.simd.tile import TILE_ROWS
 
 STRIP_BYTES = 2**18  # Half of a small level 2 cache.
-READING = 64  # Reading a value from memory takes as long as this many multiply-adds in the tile.
-HASTY_DEVIATIONS = 2  # A hasty bound allows for this many standard deviations of rounding noise.
+READ_WORK = 64  # Reading a value from memory takes as long as this many multiply-adds in the tile.
+APPROXIMATE_DEVIATIONS = 2  # Standard deviations of rounding noise in an approximate bound.
 
 
 @dataclass(frozen=True, eq=False)
-class DenseRows(Rows):
-    matrix: NDArray[Any]
-    numbers: Any  # The rows of `matrix` that these are: an int64 array, or a range.
+class DenseRows(MemoryRows):
+    matrix: Dense
+    numbers: RowNumbers | range  # Which rows of `matrix` these are.
+
+    kind = "dense"
 
     @property
     def n_columns(self) -> int:
@@ -41,24 +50,27 @@ class DenseRows(Rows):
     def n_values(self) -> int:
         return len(self) * self.n_columns
 
-    def take(self, numbers: Numbers) -> Self:
-        if isinstance(self.numbers, range) and not isinstance(numbers, slice):
+    def take(self, numbers: Selection) -> Self:
+        if isinstance(numbers, slice):
+            chosen = self.numbers[numbers]
+        elif isinstance(self.numbers, range):
             chosen = self.numbers.start + self.numbers.step * numbers
         else:
             chosen = self.numbers[numbers]
         weights, bases = select(self.weights, numbers), select(self.bases, numbers)
         return replace(self, numbers=chosen, weights=weights, bases=bases)
 
-    def like(self, vectors: Matrix) -> Rows:
+    def from_centroids(self, vectors: Dense) -> "DenseRows":
+        """Centroids as rows of weight 1, with this geometry and precision."""
         ones, matrix = np.ones(len(vectors)), frozen(vectors.astype(self.matrix.dtype))
         bases = self.geometry.bases(vectors) * ones
         return DenseRows(self.geometry, self.threads, ones, bases, matrix, range(len(ones)))
 
-    def lengths(self) -> Array:
+    def lengths(self) -> PerRow:
         lengths = np.empty(len(self))
         self.threads.map(
             lambda block: kernels.measure_rows(self._block(block), lengths[block]),
-            self.threads.blocks(len(self), READING * self.n_columns),
+            self.threads.blocks(len(self), READ_WORK * self.n_columns),
         )
         return lengths
 
@@ -68,7 +80,7 @@ class DenseRows(Rows):
     def pack(self, centroids: Matrix) -> Packed:
         return pack_dense(centroids, self.geometry)
 
-    def costs_at(self, vectors: Matrix) -> Array:
+    def costs_at(self, vectors: Matrix) -> Floats:
         normals, biases = self.geometry.planes(vectors)
         padded_normals = np.zeros((len(vectors), padded(self.n_columns)), self.geometry.dtype)
         padded_normals[:, : self.n_columns] = normals
@@ -78,12 +90,13 @@ class DenseRows(Rows):
             scratch = np.empty_like(padded_normals[0])
             kernels.multiply_rows(self._block(part), padded_normals, scratch, part.start, products)
 
-        work = (READING + 16 * len(vectors)) * (self.n_columns + 32)
+        work = (READ_WORK + 16 * len(vectors)) * (self.n_columns + 32)
         self.threads.map(multiply, self.threads.blocks(len(self), work))
         products += np.reshape(biases, (-1, 1))
         return np.subtract(self.bases, products, out=products)
 
-    def entries(self) -> Csr:
+    @property
+    def csr(self) -> Csr:
         starts = np.arange(0, self.n_values + 1, self.n_columns, dtype=np.uint64)
         columns = np.tile(np.arange(self.n_columns, dtype=np.uint32), len(self))
         return Csr(frozen(starts), frozen(columns), frozen(self._read().ravel()))
@@ -93,21 +106,23 @@ class DenseRows(Rows):
         n_clusters = len(targets.biases)
         masses = rule.masses
         if masses is None:
-            masses = np.zeros(n_clusters) if rule.must_leave else packed.immovable
+            masses = np.zeros(n_clusters) if rule.must_leave else packed.infinite_masses
         # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
-        caution = min(HASTY_DEVIATIONS / math.sqrt(2 * self.n_columns), 1.0) if rule.hasty else 1.0
-        nearest, width = blank_nearest(len(self), rule), len(panels.units) if panels else 0
+        likely_error = APPROXIMATE_DEVIATIONS / math.sqrt(2 * self.n_columns)
+        error_scale = min(likely_error, 1.0) if rule.approximate else 1.0
+        nearest = blank_nearest(len(self), rule)
 
         def prepare(stretch: slice) -> Callable[[Queue], None]:
-            block, out = self._block(stretch), tuple(array[stretch] for array in nearest)
-            rest: Any = targets, panels, caution, masses, out
-            strip = partial(_strip, len(block.numbers), width, targets)
+            assert panels
+            block = self._block(stretch)
+            rest = targets, panels, error_scale, masses, nearest.view(stretch)
+            strip = partial(_strip, len(block.numbers), len(panels.units), targets)
             return lambda queue: kernels.scan_by_tiles(queue, block, strip(), *rest)
 
         def scan_by_floats(part: slice) -> None:
-            _scan_by_floats(self._block(part), targets, masses, tuple(a[part] for a in nearest))
+            _scan_by_floats(self._block(part), targets, masses, nearest.view(part))
 
-        work = (n_clusters + 2 * READING) * (self.n_columns + 32)
+        work = (n_clusters + 2 * READ_WORK) * (self.n_columns + 32)
         if panels:
             self.threads.share(prepare, len(self), work)
         else:
@@ -115,15 +130,15 @@ class DenseRows(Rows):
                 self.threads.map(scan_by_floats, self.threads.blocks(len(self), 4 * work))
         return nearest
 
-    def tally(self, labels: Array, n_clusters: int) -> Totals:
+    def tally(self, labels: Labels, n_clusters: int) -> Totals:
         totals = Totals(
             aligned_zeros((n_clusters, self.n_columns), float), np.zeros((n_clusters, 3))
         )
         return self.retally(totals, labels, slice(None), np.full_like(labels, UNASSIGNED))
 
-    def retally(self, totals: Totals, labels: Array, part: slice, before: Array) -> Totals:
+    def retally(self, totals: Totals, labels: Labels, part: slice, before: Labels) -> Totals:
         rows, after, out = self.take(part), labels[part], (totals.sums, totals.tallies)
-        work = 2 * READING * (self.n_columns + 32)
+        work = 2 * READ_WORK * (self.n_columns + 32)
         # A thread owns a range of clusters and meets their rows in order, so no sum depends on how
         # many threads there are.
         n_owners = self.threads.useful(int(np.count_nonzero(after != before)) * work)
@@ -131,10 +146,8 @@ class DenseRows(Rows):
         edges = np.searchsorted(loads, loads[-1] * np.arange(n_owners + 1) / n_owners, "right")
 
         def move(stretch: slice, block: Block, owner: int) -> None:
-            scratch = (
-                np.empty(padded(self.n_columns), self.geometry.dtype),
-                np.empty(1024, np.int64),
-            )
+            row = np.empty(padded(self.n_columns), self.geometry.dtype)
+            scratch = row, np.empty(1024, np.int64)
             low, high = edges[owner : owner + 2]
             kernels.move_rows(block, before[stretch], after[stretch], low, high, *scratch, out)
 
@@ -142,7 +155,7 @@ class DenseRows(Rows):
             self.threads.map(partial(move, stretch, rows._block(stretch)), range(n_owners))
         return Totals(*out)
 
-    def _read(self) -> NDArray[Any]:
+    def _read(self) -> Dense:
         rows = np.empty((len(self), padded(self.n_columns)), self.geometry.dtype)
         kernels.read_rows(self._block(slice(None)), rows, np.empty(len(self)))
         return rows[:, : self.n_columns]
@@ -163,7 +176,9 @@ def _strip(n_rows: int, width: int, targets: Targets, n_bytes: int = STRIP_BYTES
 
 
 @lru_cache(64)
-def _thread_strip(_thread: int, height: int, width: int, n_columns: int, dtype: Any) -> Strip:
+def _thread_strip(
+    _thread: int, height: int, width: int, n_columns: int, dtype: np.dtype[np.floating]
+) -> Strip:
     return Strip(
         rows=aligned_zeros((height, n_columns), dtype),
         lengths=np.empty(height),
@@ -173,7 +188,7 @@ def _thread_strip(_thread: int, height: int, width: int, n_columns: int, dtype: 
     )
 
 
-def _scan_by_floats(block: Block, targets: Targets, masses: Array, out: Any) -> None:
+def _scan_by_floats(block: Block, targets: Targets, masses: PerCluster, out: Nearest) -> None:
     """The path for processors without a tile: NumPy's float products bound the scores."""
     n_rows, n_clusters = len(block.numbers), len(masses)
     strip = _strip(n_rows, padded(n_clusters), targets, 16 * STRIP_BYTES)

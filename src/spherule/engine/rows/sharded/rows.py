@@ -4,62 +4,62 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from operator import methodcaller
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from spherule.engine.arrays import Labels, Matrix, PerRow, RowNumbers
 from spherule.engine.geometry import Totals
-from spherule.engine.matrices import Array, Matrix, ones, stack
+from spherule.engine.matrices import ones, stack
 from spherule.engine.rows.inputs import rows_of
-from spherule.engine.rows.interface import NEAREST, Nearest, Numbers, Rows, Rule, select
-from spherule.engine.rows.parts import LocalParts, Parts, Task
-from spherule.engine.rows.sharded.shards import Shards
+from spherule.engine.rows.interface import (
+    NEAREST,
+    MemoryRows,
+    Nearest,
+    RowArrays,
+    Rows,
+    Rule,
+    Selection,
+    select,
+)
+from spherule.engine.rows.parts import LocalParts, Parts
+from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import spool
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError
 
-Entry = Callable[[Matrix, Threads, Array], Rows]
+ToRows = Callable[[Matrix, Threads, PerRow | None], Rows]
 
 
 @dataclass(frozen=True, eq=False)
 class ShardedRows(Rows):
-    """`bases` is one typical value, which is all that a search for empty clusters' rows needs."""
+    """`bases` holds the mean base for every row, which is enough to recognise rounding noise."""
 
-    shards: Parts  # Of rows.
-    edges: NDArray[np.int64]  # The first row of each shard, and then the number of rows.
-    blank: Rows
+    shards: Parts  # Of `MemoryRows`.
+    edges: RowNumbers  # The first row of each shard, and then the number of rows.
+    blank: MemoryRows  # Of the same kind as the shards, with no rows.
     values_per_row: float
-    budget: int
+    budget: int  # The bytes that a fit may fill with rows.
     scratch: Path | None
 
-    is_sharded = True
+    kind = "sharded"
 
     @classmethod
-    def of(cls, shards: Shards, enter: Entry, threads: Threads, weights: Array) -> Self:
+    def of(cls, shards: Shards, to_rows: ToRows, threads: Threads, weights: PerRow | None) -> Self:
         edges = np.cumsum([0, *shards.sizes])
         weights = ones(edges[-1]) if weights is None else weights
         cut = [None] * len(shards.sizes) if _all_ones(weights) else np.split(weights, edges[1:-1])
         # A Dask worker runs one task on each of its own threads.
         inner = threads if isinstance(shards.parts, LocalParts) else Threads(threads.limit or 1)
-        parts = shards.parts.derive(partial(_enter, enter, inner), cut, edges[:-1].tolist())
-        blank, base = enter(shards.blank, threads, None), 1.0
+        parts = shards.parts.derive(partial(_shard_rows, to_rows, inner), cut, edges[:-1].tolist())
+        blank, base = to_rows(shards.blank, threads, None).take(slice(0)), 1.0
         if not blank.geometry.unit_rows:
             base = sum(parts.gather(_total_base, heartbeat=threads.heartbeat)) / edges[-1]
-        bases, density = np.broadcast_to(base, edges[-1]), shards.size / max(edges[-1], 1)
-        return cls(
-            blank.geometry,
-            threads,
-            weights,
-            bases,
-            parts,
-            edges,
-            blank,
-            density,
-            shards.budget,
-            shards.scratch,
-        )
+        bases = np.broadcast_to(base, edges[-1])
+        storage = shards.size / max(edges[-1], 1), shards.budget, shards.scratch
+        return cls(blank.geometry, threads, weights, bases, parts, edges, blank, *storage)
 
     @property
     def parts(self) -> Parts:
@@ -70,10 +70,6 @@ class ShardedRows(Rows):
         return [slice(*ends) for ends in pairwise(self.edges.tolist())]
 
     @property
-    def is_sparse(self) -> bool:
-        return self.blank.is_sparse
-
-    @property
     def n_columns(self) -> int:
         return self.blank.n_columns
 
@@ -81,12 +77,18 @@ class ShardedRows(Rows):
     def n_values(self) -> int:
         return round(self.values_per_row * len(self))
 
-    def take(self, numbers: Numbers) -> Any:
+    @property
+    def max_sample_size(self) -> int:
+        value_bytes = 3 * np.dtype(self.geometry.dtype).itemsize  # Gathered, stacked and sampled.
+        all_bytes = value_bytes * self.n_values + BYTES_PER_ROW * len(self)
+        return self.budget // 2 * len(self) // all_bytes
+
+    def take(self, numbers: Selection) -> MemoryRows:
         """The rows, gathered into memory."""
         wanted = np.arange(*numbers.indices(len(self))) if isinstance(numbers, slice) else numbers
         distinct, places = np.unique(wanted, return_inverse=True)
         by_shard = self._by_shard(distinct)
-        touched = [shard for shard, some in enumerate(by_shard) if len(some)]
+        touched = [shard for shard, inside in enumerate(by_shard) if len(inside)]
         if not touched:
             return self.blank
         local = [by_shard[shard] for shard in touched]
@@ -97,25 +99,26 @@ class ShardedRows(Rows):
             matrix = matrix[places]
         return rows_of(matrix, self.geometry, self.threads, select(self.weights, wanted))
 
-    def measured(self, task: Task) -> Parts:
+    def measure(self, task: Callable[[MemoryRows], RowArrays]) -> Parts:
         if not isinstance(self.shards, LocalParts):
             return self.shards.derive(task)
-        arrays = self.joined(self.shards.stream(task, heartbeat=self.threads.heartbeat))
+        arrays = self.join(self.shards.stream(task, heartbeat=self.threads.heartbeat))
         return LocalParts.holding(*([array[span] for array in arrays] for span in self.spans))
 
-    def joined(self, pieces: Iterable[Sequence[Array]]) -> Sequence[Array]:
+    def join(self, pieces: Iterable[RowArrays]) -> RowArrays:
         return spool(pieces, self.scratch)
 
-    def without(self, numbers: NDArray[np.int64]) -> Self:
+    def without(self, numbers: RowNumbers) -> Self:
         edges = self.edges - np.searchsorted(numbers, self.edges)
         weights = ones(edges[-1]) if _all_ones(self.weights) else np.delete(self.weights, numbers)
-        shards = self.shards.derive(Rows.without, self._by_shard(numbers))
+        shards = self.shards.derive(MemoryRows.without, self._by_shard(numbers))
         return replace(
             self, shards=shards, edges=edges, weights=weights, bases=self.bases[: edges[-1]]
         )
 
-    def lengths(self) -> Array:
-        return np.concatenate(self.gather(_lengths))
+    def lengths(self) -> PerRow:
+        task = methodcaller("lengths")
+        return np.concatenate(self.shards.gather(task, heartbeat=self.threads.heartbeat))
 
     def vectors(self) -> Matrix:
         return self.take(slice(None)).vectors()
@@ -124,32 +127,34 @@ class ShardedRows(Rows):
         return centroids  # Each shard's processor packs them for itself.
 
     def scan(self, packed: Matrix, rule: Rule = NEAREST) -> Nearest:
-        task = partial(_nearest, packed, Rule(runners_up=rule.runners_up))
-        return Nearest(*self.joined(self.shards.stream(task, heartbeat=self.threads.heartbeat)))
+        task = methodcaller("nearest", packed, Rule(runners_up=rule.runners_up))
+        return Nearest(*self.join(self.shards.stream(task, heartbeat=self.threads.heartbeat)))
 
-    def tally(self, labels: Array, n_clusters: int) -> Totals:
+    def tally(self, labels: Labels, n_clusters: int) -> Totals:
         return self._total(partial(_tally, n_clusters), [labels[span] for span in self.spans])
 
     def tally_nearest(self, centroids: Matrix) -> Totals:
         """One pass of Lloyd's, in which no label leaves its shard."""
         return self._total(partial(_tally_nearest, centroids))
 
-    def _total(self, task: Task, *arguments: Sequence[Any]) -> Totals:
+    def _total(self, task: Callable[..., Totals], *arguments: Sequence[Labels]) -> Totals:
         return self.shards.total(task, *arguments, heartbeat=self.threads.heartbeat)
 
-    def _by_shard(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-        """Ascending rows, as each shard numbers its own."""
+    def _by_shard(self, numbers: RowNumbers) -> list[RowNumbers]:
+        """Split ascending row numbers by shard, and count each from its shard's first row."""
         cut = np.split(numbers, np.searchsorted(numbers, self.edges[1:-1]))
-        return [some - first for some, first in zip(cut, self.firsts, strict=True)]
+        return [inside - first for inside, first in zip(cut, self.edges[:-1], strict=True)]
 
 
-def _all_ones(weights: Array) -> bool:
+def _all_ones(weights: PerRow) -> bool:
     return bool(weights.strides == (0,) and weights[:1].sum() == 1)
 
 
-def _enter(enter: Entry, threads: Threads, matrix: Matrix, weights: Array, first: int) -> Rows:
+def _shard_rows(
+    to_rows: ToRows, threads: Threads, matrix: Matrix, weights: PerRow | None, first: int
+) -> Rows:
     try:
-        return enter(matrix, threads, weights)
+        return to_rows(matrix, threads, weights)
     except InvalidRowsError as error:
         raise InvalidRowsError(f"In the shard that starts at row {first}: {error}") from None
 
@@ -158,19 +163,11 @@ def _total_base(rows: Rows) -> float:
     return float(np.abs(rows.bases).sum())
 
 
-def _vectors(rows: Rows, numbers: NDArray[np.int64]) -> Matrix:
+def _vectors(rows: Rows, numbers: RowNumbers) -> Matrix:
     return rows.take(numbers).vectors().astype(rows.geometry.dtype, copy=False)
 
 
-def _lengths(rows: Rows) -> Array:
-    return rows.lengths()
-
-
-def _nearest(centroids: Matrix, rule: Rule, rows: Rows) -> Nearest:
-    return rows.nearest(centroids, rule)
-
-
-def _tally(n_clusters: int, rows: Rows, labels: Array) -> Totals:
+def _tally(n_clusters: int, rows: Rows, labels: Labels) -> Totals:
     return rows.tally(labels, n_clusters)
 
 

@@ -4,16 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from spherule.engine.matrices import Array, Matrix, is_sparse, of_same_kind
-from spherule.engine.rows.inputs import tidy
-from spherule.engine.rows.parts import Heartbeat, LocalParts, Parts, same
+from spherule.engine.arrays import Matrix
+from spherule.engine.matrices import is_sparse, of_same_kind
+from spherule.engine.rows.inputs import MatrixLike, tidy
+from spherule.engine.rows.interface import RowArrays
+from spherule.engine.rows.parts import Heartbeat, LocalParts, Parts
 from spherule.engine.rows.sharded.spool import spool
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Block: TypeAlias = MatrixLike | Callable[[], MatrixLike]
 
 MEMORY_BUDGET = 2**30  # Bytes. A sample that is gathered takes up to half, and a block an eighth.
 BYTES_PER_ROW = 64  # What a fit in memory keeps beside the values.
@@ -21,11 +28,11 @@ BYTES_PER_ROW = 64  # What a fit in memory keeps beside the values.
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """Use `Shards.of`. A fit makes these by itself of a Dask array or a large mapped file."""
+    """Use `Shards.of`. A fit shards a Dask array or a large mapped file by itself."""
 
     parts: Parts  # Of tidy matrices.
     sizes: tuple[int, ...]
-    blank: Matrix  # A matrix of the same kind and columns, and the widest type, with no rows.
+    blank: Matrix  # A matrix of the identity kind and columns, and the widest type, with no rows.
     size: int  # The values stored, as NumPy and SciPy count them.
     budget: int  # The bytes that a fit may fill with rows.
     scratch: Path | None = None  # The folder for labels, if not the system's temporary one.
@@ -33,13 +40,13 @@ class Shards:
     @classmethod
     def of(
         cls,
-        blocks: Sequence[Any],
-        client: Any = None,
+        blocks: Sequence[Block],
+        client: "Client | None" = None,
         heartbeat: Heartbeat = lambda: None,
     ) -> Self:
         """Blocks are dense or sparse matrices, or functions that read one.
 
-        Here a block is read again for each pass, and dropped after it. With a Dask `client` it is
+        Without a `client`, a block is read again for each pass. With a Dask `client` it is
         read once, by a worker that then keeps it.
         """
         if client is not None:
@@ -74,7 +81,10 @@ class Shards:
         return replace(self, parts=self.parts.derive(function), blank=function(self.blank))
 
 
-def is_sharded(given: Any) -> bool:
+RowsLike: TypeAlias = MatrixLike | Shards  # A Dask array counts as array-like.
+
+
+def is_sharded(given: RowsLike) -> bool:
     """Whether to read this a block at a time: shards, a Dask array, or a large mapped file."""
     if isinstance(given, np.memmap) and given.ndim == 2:
         usable = given.dtype in (np.float32, np.float64) and given.flags.c_contiguous
@@ -84,7 +94,7 @@ def is_sharded(given: Any) -> bool:
     )
 
 
-def tidy_or_sharded(given: Any, threads: Threads) -> Matrix | Shards:
+def tidy_or_sharded(given: RowsLike, threads: Threads) -> Matrix | Shards:
     if isinstance(given, Shards):
         return given
     if not is_sharded(given):
@@ -94,7 +104,7 @@ def tidy_or_sharded(given: Any, threads: Threads) -> Matrix | Shards:
     return _of_dask(given, threads.heartbeat)
 
 
-def tidy_like(given: Any, like: Matrix, threads: Threads) -> Matrix | Shards:
+def tidy_like(given: RowsLike, like: Matrix, threads: Threads) -> Matrix | Shards:
     """As `tidy_or_sharded`, and CSR only if `like` is."""
     matrix = tidy_or_sharded(given, threads)
     if not isinstance(matrix, Shards):
@@ -105,8 +115,8 @@ def tidy_like(given: Any, like: Matrix, threads: Threads) -> Matrix | Shards:
 
 
 def per_row(
-    matrix: Matrix | Shards, measure: Callable[[Matrix], Sequence[Array]], heartbeat: Heartbeat
-) -> Sequence[Array]:
+    matrix: Matrix | Shards, measure: Callable[[Matrix], RowArrays], heartbeat: Heartbeat
+) -> RowArrays:
     """The arrays that `measure` would give for the whole matrix, each with one value a row."""
     if not isinstance(matrix, Shards):
         return measure(matrix)
@@ -118,7 +128,7 @@ def parts_of(matrix: Matrix | Shards) -> Parts:
 
 
 def sample_of(matrix: Matrix | Shards) -> Matrix:
-    """A matrix that shows whether these rows are dense or sparse."""
+    """A matrix with the kind, columns and type of these rows. It may have no rows."""
     return matrix.blank if isinstance(matrix, Shards) else matrix
 
 
@@ -139,19 +149,20 @@ def _of_dask(array: Any, heartbeat: Heartbeat) -> Shards:
     return Shards.over(ClusterParts(client, futures), heartbeat)
 
 
-def _pieces(block: Any) -> list[Callable[[], Any]]:
+def _pieces(block: Block) -> list[Block]:
+    """Cut a block into pieces that each take at most an eighth of the budget."""
     if callable(block):
         return [block]
-    block = block if hasattr(block, "shape") else tidy(block)
-    n_rows = block.shape[0]
-    n_pieces = 1 + 8 * (4 * block.size + BYTES_PER_ROW * n_rows) // MEMORY_BUDGET
+    matrix: Matrix = block if hasattr(block, "shape") else tidy(block)
+    n_rows = matrix.shape[0]
+    n_pieces = 1 + 8 * (4 * matrix.size + BYTES_PER_ROW * n_rows) // MEMORY_BUDGET
     if n_pieces == 1:
-        return [partial(same, block)]
+        return [matrix]
     size = -(-n_rows // n_pieces)
-    return [partial(block.__getitem__, slice(at, at + size)) for at in range(0, n_rows, size)]
+    return [partial(matrix.__getitem__, slice(at, at + size)) for at in range(0, n_rows, size)]
 
 
-def _read(block: Any) -> Matrix:
+def _read(block: Block) -> Matrix:
     return tidy(block() if callable(block) else block)
 
 

@@ -1,6 +1,6 @@
 """Values for each of very many rows: written to disk a shard at a time, and then mapped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -8,15 +8,15 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from spherule.engine.matrices import Array
+from spherule.engine.rows.interface import RowArrays
 
 SPOOLED_BYTES_PER_ROW = 20  # The most at once: a label, a weight and a cost.
 
 
-def spool(pieces: Iterable[Sequence[Array]], folder: Path | None) -> list[Array]:
-    """Join the pieces' first arrays, their second ones, and so on. There must be a piece.
+def spool(pieces: Iterable[RowArrays], folder: Path | None) -> RowArrays:
+    """Concatenate the pieces' first arrays, their second arrays, and so on. Needs one piece.
 
-    The files have no name, so they go when their arrays do, or the process.
+    The files have no name, so they vanish when their arrays are freed or the process ends.
     """
     pieces = iter(pieces)
     first = next(pieces)

@@ -7,55 +7,46 @@ own terms hold it wherever it is.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from spherule.engine.arrays import Floats, Integers, Labels, PerCluster, PerRow
 from spherule.engine.geometry import COSINE
-from spherule.engine.matrices import Array
-from spherule.engine.rows.interface import Rows
+from spherule.engine.rows.hartigan_rule import growth, growths
+from spherule.engine.rows.interface import MemoryRows
 from spherule.engine.rows.sparse.rows import work_per_row
 from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
 from spherule.engine.simd.argmax import first_highest
 from spherule.engine.simd.jit import frozen, kernel, step
-from spherule.engine.simd.lanes import (
-    LANES,
-    aligned_zeros,
-    fill,
-    load,
-    maximum,
-    padded,
-    root,
-    store,
-)
+from spherule.engine.simd.lanes import LANES, aligned_zeros, fill, load, padded, store
 from spherule.engine.simd.threads import LEAST_WORK, MOST_WORK, Queue, claim
 
 N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
-MOST_DRIFT = 1e-3  # Of the cost, were every rounding error at its largest and of one sign.
+MAX_DRIFT = 1e-3  # The share of the cost that float32 rounding may reach in the worst case.
 
 
 class Mover:
     """Holds the clusters' sums while rows move between them. `labels` is updated in place.
 
     Moves are checked against `sums`, which has the rows' precision until a float32 sum could drift,
-    and then float64. They are proposed from `table`, the same in float32, which is twice as fast.
+    and then float64. They are proposed from `table`, a float32 copy, which is twice as fast.
     """
 
-    def __init__(self, rows: Rows, labels: Array, n_clusters: int, tol: float) -> None:
-        self.rows, self.labels, self.entries = rows, labels, rows.entries()
+    def __init__(self, rows: MemoryRows, labels: Labels, n_clusters: int, tol: float) -> None:
+        self.rows, self.labels, self.entries = rows, labels, rows.csr
         self.work, self.tol = work_per_row(rows, n_clusters), tol
         self.unit = float(rows.weights.mean())  # Keeps the float32 sums in range.
         self.weights = frozen(rows.weights / self.unit)
         self.sizes = np.bincount(labels, minlength=n_clusters)
         self._add_up(rows.geometry.dtype)
-        self._forestall_drift()
+        self._widen_if_drifting()
 
     @property
     def cost(self) -> float:
         return self.unit * max(float(len(self.rows) - np.sqrt(self.squares).sum()), 0.0)
 
-    def products(self) -> Array:
+    def gram(self) -> Floats:
         """The inner product of every two clusters' sums."""
         table = self._fastest_table()
         products = np.zeros((len(self.sizes), table.runs.shape[1]), table.runs.dtype)
@@ -63,16 +54,17 @@ class Mover:
         return products[:, : len(products)].astype(np.float64)
 
     def sweep(self) -> int:
-        """Offer every row a move, and give the number that moved.
+        """Offer every row a move, and return the number that moved.
 
-        Threads propose against frozen sums. One then checks each proposal against the sums as they
-        stand and commits it, in row order, so the cost only falls and no thread count changes it.
+        Threads propose against frozen sums. One thread then checks each proposal against the
+        current sums and commits it, in row order. So the cost only falls, and the result does not
+        depend on the number of threads.
         """
         n_rows = len(self.rows)
         n_batches = min(N_BATCHES, 1 + n_rows * self.work // (4 * LEAST_WORK))
         size = math.ceil(min(n_rows / n_batches, MOST_WORK / self.work))
         n_moved = sum(self._sweep_batch(first, size) for first in range(0, n_rows, size))
-        self._forestall_drift()
+        self._widen_if_drifting()
         return n_moved
 
     def _add_up(self, dtype: DTypeLike) -> None:
@@ -85,10 +77,10 @@ class Mover:
         self.squares = np.zeros(n_clusters)
         _square_sums(sums, np.zeros(n_clusters), self.squares)
 
-    def _forestall_drift(self) -> None:
+    def _widen_if_drifting(self) -> None:
         # Each row that is added in float32 can move the sum by 2 ** -24 of its length.
         drift = 2.0**-24 * self.unit * (self.sizes * np.sqrt(self.squares)).sum()
-        if self.sums.runs.dtype == np.float32 and drift > MOST_DRIFT * self.cost:
+        if self.sums.runs.dtype == np.float32 and drift > MAX_DRIFT * self.cost:
             self._add_up(np.float64)
 
     def _fastest_table(self) -> Table:
@@ -99,126 +91,123 @@ class Mover:
 
     def _sweep_batch(self, first: int, size: int) -> int:
         table = self._fastest_table()
-        wishes, n_clusters = np.empty(min(size, len(self.rows) - first), np.int32), len(self.sizes)
+        n_clusters = len(self.sizes)
+        proposals = np.empty(min(size, len(self.rows) - first), np.int32)
         lengths = np.full(padded(n_clusters), 1e18, table.runs.dtype)
         lengths[:n_clusters] = np.sqrt(self.squares)
         state = self.entries, self.weights, COSINE.for_dtype(table.runs.dtype).resolution
 
         def prepare(stretch: slice) -> Callable[[Queue], None]:
-            rest: Any = first + stretch.start, lengths, n_clusters, wishes[stretch]
-            return lambda queue: _propose(queue, *state, table, np.empty_like(lengths), *rest)
+            start, out = first + stretch.start, proposals[stretch]
+            return lambda queue: _propose(
+                queue, *state, table, np.empty_like(lengths), start, lengths, n_clusters, out
+            )
 
-        self.rows.threads.share(prepare, len(wishes), self.work)
-        return _commit(*state, self.sums, first, wishes, self.sizes, self.squares, self.table.runs)
-
-
-@step
-def _growth(square: float, product: float, weight: float) -> float:
-    """How much longer a sum gets, for each unit of `weight`, by adding that much of a unit row."""
-    after = math.sqrt(max(square + weight * (2 * product + weight), 0.0))
-    return (2 * product + weight) / max(after + math.sqrt(square), 1e-30)
+        self.rows.threads.share(prepare, len(proposals), self.work)
+        return _commit(
+            *state, self.sums, first, proposals, self.sizes, self.squares, self.table.runs
+        )
 
 
 @step
-def _wish(
+def _best_move(
     rows: Csr,
     row: int,
     weight: float,
-    least_gain: float,
+    min_gain: float,
     table: Table,
-    lengths: Any,
+    lengths: PerCluster,
     n_clusters: int,
-    gains: Any,
+    scratch_gains: PerCluster,
 ) -> int:
-    zero, held, weights = fill(gains, 0), table.owners[row], fill(gains, weight)
-    for at in range(0, len(gains), LANES):
-        store(gains, at, zero)
-    add_products(rows, row, table, gains)
-    loss = _growth(np.float64(lengths[held]) ** 2, gains[held], -weight)
-    for at in range(0, len(gains), LANES):  # `_growth`, for 16 clusters at once.
-        length, rise = load(lengths, at), fill(gains, 2) * load(gains, at) + weights
-        after = root(maximum(length * length + weights * rise, zero))
-        store(gains, at, rise / (after + length))
-    gains[held] = -np.inf
-    for padding in range(n_clusters, len(gains)):
-        gains[padding] = -np.inf
-    best = min(first_highest(gains), n_clusters - 1)
-    return best if gains[best] > loss + least_gain else int(held)
+    """The cluster that the row should move to, or else its own."""
+    zero, held = fill(scratch_gains, 0), table.owners[row]
+    for at in range(0, len(scratch_gains), LANES):
+        store(scratch_gains, at, zero)
+    add_products(rows, row, table, scratch_gains)
+    loss = growth(np.float64(lengths[held]) ** 2, scratch_gains[held], -weight)
+    growths(lengths, weight, scratch_gains)
+    scratch_gains[held] = -np.inf
+    for padding in range(n_clusters, len(scratch_gains)):
+        scratch_gains[padding] = -np.inf
+    best = min(first_highest(scratch_gains), n_clusters - 1)
+    return best if scratch_gains[best] > loss + min_gain else int(held)
 
 
 @kernel
 def _propose(
     queue: Queue,
     rows: Csr,
-    weights: Any,
-    least_gain: float,
+    weights: PerRow,
+    min_gain: float,
     table: Table,
-    gains: Any,
+    scratch_gains: PerCluster,
     first: int,
-    lengths: Any,
+    lengths: PerCluster,
     n_clusters: int,
-    out_wishes: Any,
+    out_proposals: Labels,
 ) -> None:
     while True:
         start, end = claim(queue, 32)
         if start == end:
             return
         for row in range(first + start, first + end):
-            out_wishes[row - first] = _wish(
-                rows, row, weights[row], least_gain, table, lengths, n_clusters, gains
+            out_proposals[row - first] = _best_move(
+                rows, row, weights[row], min_gain, table, lengths, n_clusters, scratch_gains
             )
 
 
 @kernel
 def _commit(
     rows: Csr,
-    weights: Any,
-    least_gain: float,
-    table: Table,
+    weights: PerRow,
+    min_gain: float,
+    out: Table,
     first: int,
-    wishes: Any,
-    sizes: Any,
-    squares: Any,
-    out_rounded: Any,
+    proposals: Labels,
+    out_sizes: Integers,
+    out_squares: PerCluster,
+    out_rounded: Floats,
 ) -> int:
+    """Make each proposed move that still gains. `out_rounded` is the float32 copy of the runs."""
     n_moved = 0
-    for row in range(first, first + len(wishes)):
-        source, target = np.uint32(table.owners[row]), np.uint32(wishes[row - first])
-        if source == target or sizes[source] == 1:
+    for row in range(first, first + len(proposals)):
+        source, target = np.uint32(out.owners[row]), np.uint32(proposals[row - first])
+        if source == target or out_sizes[source] == 1:
             continue
         with_source = with_target = 0.0
         for at in range(rows.starts[row], rows.starts[row + 1]):
-            place, value = table.places[rows.columns[at]], np.float64(rows.values[at])
+            place, value = out.places[rows.columns[at]], np.float64(rows.values[at])
             if place >= 0:
-                with_source += value * table.runs[place, source]
-                with_target += value * table.runs[place, target]
+                with_source += value * out.runs[place, source]
+                with_target += value * out.runs[place, target]
             else:
-                for entry in range(table.list_starts[~place], table.list_starts[~place + 1]):
-                    owner = table.owners[table.list_sources[entry]]
-                    with_source += value * table.list_values[entry] * (owner == source)
-                    with_target += value * table.list_values[entry] * (owner == target)
+                for entry in range(out.list_starts[~place], out.list_starts[~place + 1]):
+                    owner = out.owners[out.list_sources[entry]]
+                    with_source += value * out.list_values[entry] * (owner == source)
+                    with_target += value * out.list_values[entry] * (owner == target)
         weight = weights[row]
-        loss = _growth(squares[source], with_source, -weight)
-        if _growth(squares[target], with_target, weight) <= loss + least_gain:
+        loss = growth(out_squares[source], with_source, -weight)
+        if growth(out_squares[target], with_target, weight) <= loss + min_gain:
             continue
         for at in range(rows.starts[row], rows.starts[row + 1]):
-            place = table.places[rows.columns[at]]
+            place = out.places[rows.columns[at]]
             if place >= 0:
-                table.runs[place, source] -= weight * rows.values[at]
-                table.runs[place, target] += weight * rows.values[at]
-                out_rounded[place, source] = table.runs[place, source]
-                out_rounded[place, target] = table.runs[place, target]
-        squares[source] = max(squares[source] + weight * (weight - 2 * with_source), 0.0)
-        squares[target] = max(squares[target] + weight * (weight + 2 * with_target), 0.0)
-        sizes[source] -= 1
-        sizes[target] += 1
-        table.owners[row] = target
+                out.runs[place, source] -= weight * rows.values[at]
+                out.runs[place, target] += weight * rows.values[at]
+                out_rounded[place, source] = out.runs[place, source]
+                out_rounded[place, target] = out.runs[place, target]
+        out_squares[source] = max(out_squares[source] + weight * (weight - 2 * with_source), 0.0)
+        out_squares[target] = max(out_squares[target] + weight * (weight + 2 * with_target), 0.0)
+        out_sizes[source] -= 1
+        out_sizes[target] += 1
+        out.owners[row] = target
         n_moved += 1
     return n_moved
 
 
 @kernel
-def _square_sums(table: Table, scratch: Any, out_squares: Any) -> None:
+def _square_sums(table: Table, scratch: PerCluster, out_squares: PerCluster) -> None:
     for run in table.runs:
         for cluster in range(len(out_squares)):
             out_squares[cluster] += np.float64(run[cluster]) ** 2
@@ -232,7 +221,7 @@ def _square_sums(table: Table, scratch: Any, out_squares: Any) -> None:
 
 
 @kernel
-def _multiply_sums(table: Table, out_products: Any) -> None:
+def _multiply_sums(table: Table, out_products: Floats) -> None:
     for run in table.runs:
         for cluster in range(len(out_products)):
             if run[cluster]:

@@ -2,55 +2,70 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from spherule.engine.arrays import Floats, Integers, Labels, Matrix, PerCluster, PerRow, Vector
 from spherule.engine.geometry import Geometry, Totals
-from spherule.engine.matrices import Array, Matrix, densify, with_values
-from spherule.engine.rows.interface import NEAREST, UNASSIGNED, Nearest, Numbers, Rows, Rule, select
+from spherule.engine.matrices import densify, with_values
+from spherule.engine.rows.interface import (
+    NEAREST,
+    UNASSIGNED,
+    MemoryRows,
+    Nearest,
+    Rows,
+    Rule,
+    Selection,
+    select,
+)
 from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
 from spherule.engine.simd.argmax import blank_nearest, first_highest, highest, row_terms
 from spherule.engine.simd.jit import kernel
 from spherule.engine.simd.lanes import padded
 from spherule.engine.simd.threads import Threads
 
-LOOKUP = 512  # Reaching a column's place takes as long as this many dense multiply-adds.
+LOOKUP_WORK = 512  # Looking a column up takes as long as this many dense multiply-adds.
+CsrParts = tuple[Integers, Integers, Floats]  # Values in each row, their columns, the values.
 
 
 def work_per_row(rows: Rows, n_clusters: int) -> float:
-    return (4 + rows.n_values / max(len(rows), 1)) * (LOOKUP + 8 * n_clusters)
+    return (4 + rows.n_values / max(len(rows), 1)) * (LOOKUP_WORK + 8 * n_clusters)
 
 
 class Packed(NamedTuple):
     table: Table
-    biases: Array  # Padded to whole lanes with ones that can never win.
+    biases: PerCluster  # Padded to whole lanes with -inf, which never wins.
 
 
 @dataclass(frozen=True, eq=False)
-class SparseRows(Rows):
+class SparseRows(MemoryRows):
     matrix: sparse.csr_array  # At unit length, if the geometry wants that.
-    given_lengths: Array
+    given_lengths: PerRow
+
+    kind = "sparse"
 
     @classmethod
-    def of(cls, matrix: Matrix, geometry: Geometry, threads: Threads, *terms: Array) -> Self:
+    def of(
+        cls,
+        matrix: sparse.csr_array,
+        geometry: Geometry,
+        threads: Threads,
+        weights: PerRow,
+        bases: PerRow,
+    ) -> Self:
         given = Csr.of(matrix, matrix.dtype)
         values, lengths = np.empty(matrix.nnz, geometry.dtype), np.empty(matrix.shape[0])
         threads.map(
             lambda block: _read(given, block.start, geometry.unit_rows, values, lengths[block]),
-            threads.blocks(len(lengths), LOOKUP / 4 * matrix.nnz / max(len(lengths), 1)),
+            threads.blocks(len(lengths), LOOKUP_WORK / 4 * matrix.nnz / max(len(lengths), 1)),
         )
-        weights, bases = terms
         return cls(geometry, threads, weights, bases, with_values(matrix, values), lengths)
 
     @cached_property
     def csr(self) -> Csr:
         return Csr.of(self.matrix, self.geometry.dtype)
-
-    @property
-    def is_sparse(self) -> bool:
-        return True
 
     @property
     def n_columns(self) -> int:
@@ -60,7 +75,7 @@ class SparseRows(Rows):
     def n_values(self) -> int:
         return int(self.matrix.nnz)
 
-    def take(self, numbers: Numbers) -> Self:
+    def take(self, numbers: Selection) -> Self:
         return replace(
             self,
             matrix=self.matrix[numbers],
@@ -69,18 +84,15 @@ class SparseRows(Rows):
             bases=select(self.bases, numbers),
         )
 
-    def entries(self) -> Csr:
-        return self.csr
-
-    def costs_at(self, vectors: Matrix) -> Array:
+    def costs_at(self, vectors: sparse.csr_array) -> Floats:
         normals, biases = self.geometry.planes(vectors)
         dtype = self.geometry.dtype
-        columns = normals.astype(dtype).T
+        columns: sparse.csc_array = normals.astype(dtype).T
         few = vectors.shape[0] * self.n_columns <= max(self.n_values, 2**18)
         products = densify(self.matrix @ (columns.toarray() if few else columns))
         return self.bases - (products + biases).T
 
-    def lengths(self) -> Array:
+    def lengths(self) -> PerRow:
         return self.given_lengths
 
     def vectors(self) -> Matrix:
@@ -96,19 +108,20 @@ class SparseRows(Rows):
         return Packed(table, biases)
 
     def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
-        """Sparse scores are always exact, and Hartigan's rule has a kernel of its own."""
+        """Always exact, and ignores `rule.masses`: `moves.py` has Hartigan's rule for CSR."""
         nearest, csr = blank_nearest(len(self), rule), self.csr
 
         def scan_block(block: slice) -> None:
             terms = self.given_lengths[block], row_terms(self, block)[1], self.geometry.unit_rows
-            out = tuple(array[block] for array in nearest)
-            _scan(csr, block.start, *terms, *packed, np.empty_like(packed.biases), out)
+            _scan(
+                csr, block.start, *terms, *packed, np.empty_like(packed.biases), nearest.view(block)
+            )
 
         work = work_per_row(self, len(packed.biases))
         self.threads.map(scan_block, self.threads.blocks(len(self), work))
         return nearest
 
-    def tally(self, labels: Array, n_clusters: int) -> Totals:
+    def tally(self, labels: Labels, n_clusters: int) -> Totals:
         csr, (weights, bases) = self.csr, row_terms(self, slice(None))
         terms = (None, weights, weights * bases)
         tallies = np.stack([np.bincount(labels, t, n_clusters) for t in terms], 1, dtype=float)
@@ -117,7 +130,7 @@ class SparseRows(Rows):
         n_values = np.bincount(labels, np.diff(self.matrix.indptr), n_clusters)
         n_values = np.minimum(n_values, self.n_columns).astype(np.int64)
 
-        def sum_clusters(block: slice) -> tuple[Array, ...]:
+        def sum_clusters(block: slice) -> CsrParts:
             room, scratch = n_values[block].sum() + 1, np.zeros(self.n_columns)
             out = (
                 np.empty(block.stop - block.start, np.int64),
@@ -127,7 +140,7 @@ class SparseRows(Rows):
             n_used = _sum(csr, weights, members, ends[block.start : block.stop + 1], scratch, out)
             return out[0], out[1][:n_used], out[2][:n_used]
 
-        blocks = self.threads.blocks(n_clusters, LOOKUP / 2 * self.n_values / n_clusters)
+        blocks = self.threads.blocks(n_clusters, LOOKUP_WORK / 2 * self.n_values / n_clusters)
         parts = self.threads.map(sum_clusters, blocks)
         counts, columns, values = (np.concatenate(part) for part in zip(*parts, strict=True))
         starts = np.concatenate([[0], np.cumsum(counts)]).astype(self.matrix.indptr.dtype)
@@ -137,7 +150,7 @@ class SparseRows(Rows):
 
 
 @kernel
-def _read(rows: Csr, first: int, unit_rows: bool, out_values: Any, out_lengths: Any) -> None:
+def _read(rows: Csr, first: int, unit_rows: bool, out_values: Floats, out_lengths: PerRow) -> None:
     for row in range(first, first + len(out_lengths)):
         squares = 0.0
         for at in range(rows.starts[row], rows.starts[row + 1]):
@@ -152,31 +165,33 @@ def _read(rows: Csr, first: int, unit_rows: bool, out_values: Any, out_lengths: 
 def _scan(
     rows: Csr,
     first: int,
-    lengths: Any,
-    bases: Any,
+    lengths: PerRow,
+    bases: PerRow,
     unit_rows: bool,
     table: Table,
-    biases: Any,
-    scores: Any,
-    out: Any,
+    biases: PerCluster,
+    scratch_scores: PerCluster,
+    out: Nearest,
 ) -> None:
     labels, costs, runners_up = out
     for row in range(len(labels)):
         if not lengths[row] < 1e150 or (unit_rows and lengths[row] == 0):
             labels[row], costs[row] = UNASSIGNED, bases[row] if lengths[row] == 0 else np.nan
             continue
-        for cluster in range(len(scores)):
-            scores[cluster] = biases[cluster]
-        add_products(rows, first + row, table, scores)
-        best = min(first_highest(scores), len(table.owners) - 1)
-        labels[row], costs[row] = best, bases[row] - scores[best]
+        for cluster in range(len(scratch_scores)):
+            scratch_scores[cluster] = biases[cluster]
+        add_products(rows, first + row, table, scratch_scores)
+        best = min(first_highest(scratch_scores), len(table.owners) - 1)
+        labels[row], costs[row] = best, bases[row] - scratch_scores[best]
         if len(runners_up):
-            scores[best] = -np.inf
-            runners_up[row] = bases[row] - highest(scores)
+            scratch_scores[best] = -np.inf
+            runners_up[row] = bases[row] - highest(scratch_scores)
 
 
 @kernel
-def _sum(rows: Csr, weights: Any, members: Any, ends: Any, scratch: Any, out: Any) -> int:
+def _sum(
+    rows: Csr, weights: PerRow, members: Integers, ends: Integers, scratch: Vector, out: CsrParts
+) -> int:
     """Sum each cluster's members into CSR parts. `scratch` is all zeros, before and after."""
     counts, columns, values = out
     n_used = 0

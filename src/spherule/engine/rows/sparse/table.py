@@ -4,12 +4,13 @@ A common column has one dense run with a value for each cluster. A rare one list
 A run takes at most `DENSITY` times the room of a list, so memory follows the non-zeros.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Floats, Integers, Labels, PerCluster, PerRow
 from spherule.engine.simd.jit import frozen, kernel, step
 from spherule.engine.simd.lanes import LANES, aligned_zeros, fill, load, padded, prefetch, store
 
@@ -17,14 +18,14 @@ DENSITY = 16
 
 
 class Csr(NamedTuple):
-    """A CSR array as kernels take it. Unsigned positions spare them a check for negative ones."""
+    """A CSR array as kernels take it. Unsigned positions spare Numba's check for negative ones."""
 
     starts: NDArray[np.uint64]
     columns: NDArray[np.uint32]
-    values: NDArray[Any]
+    values: Floats
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, dtype: Any) -> "Csr":
+    def of(cls, matrix: sparse.csr_array, dtype: DTypeLike) -> "Csr":
         columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
         values = matrix.data.astype(dtype, copy=False)
         return cls(*(frozen(a) for a in (matrix.indptr.astype(np.uint64), columns, values)))
@@ -33,19 +34,19 @@ class Csr(NamedTuple):
 class Table(NamedTuple):
     """A cluster's vector is the weighted sum of the source rows that it owns."""
 
-    owners: NDArray[np.int32]  # The cluster of each source row.
-    places: NDArray[np.int32]  # By column: its run, or else ~(its list).
-    runs: NDArray[Any]
+    owners: Labels  # The cluster of each source row.
+    places: NDArray[np.int32]  # For each column: the index of its run, or ~index of its list.
+    runs: Floats
     list_starts: NDArray[np.uint64]
     list_sources: NDArray[np.uint32]
-    list_values: NDArray[Any]
+    list_values: Floats
 
 
 def build_table(
     sources: Csr,
     n_columns: int,
-    owners: NDArray[np.int32],
-    weights: NDArray[Any],
+    owners: Labels,
+    weights: PerRow,
     n_clusters: int,
     run_dtype: DTypeLike | None = None,
 ) -> Table:
@@ -70,25 +71,28 @@ def build_table(
 
 
 @kernel
-def _count_columns(columns: Any, out_counts: Any) -> None:
+def _count_columns(columns: Integers, out_counts: Integers) -> None:
     for column in columns:
         out_counts[column] += 1
 
 
 @kernel
-def _fill_table(sources: Csr, weights: Any, cursors: Any, out: Table) -> None:
+def _fill_table(sources: Csr, weights: PerRow, scratch_cursors: Integers, out: Table) -> None:
     for source in range(len(weights)):
         for at in range(sources.starts[source], sources.starts[source + 1]):
             place, value = out.places[sources.columns[at]], weights[source] * sources.values[at]
             if place >= 0:
                 out.runs[place, out.owners[source]] += value
             else:
-                out.list_sources[cursors[~place]], out.list_values[cursors[~place]] = source, value
-                cursors[~place] += 1
+                (
+                    out.list_sources[scratch_cursors[~place]],
+                    out.list_values[scratch_cursors[~place]],
+                ) = source, value
+                scratch_cursors[~place] += 1
 
 
 @step
-def add_products(rows: Csr, row: int, table: Table, out_scores: Any) -> None:
+def add_products(rows: Csr, row: int, table: Table, out_scores: PerCluster) -> None:
     """Add the row's inner product with each cluster's vector to that cluster's score."""
     width, last = len(out_scores), len(rows.columns) - 1
     first_lanes = second_lanes = fill(out_scores, 0)  # Up to 32 clusters need no trip to memory.

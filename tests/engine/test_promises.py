@@ -12,6 +12,7 @@ from tests.engine.oracles import KINDS, assert_nearest, dense, documents, mixtur
 
 from spherule.engine import Centroids, FitOptions
 from spherule.engine.fit.driver import fit
+from spherule.engine.simd.threads import Threads
 from spherule.errors import (
     InvalidOptionError,
     InvalidRowsError,
@@ -49,9 +50,21 @@ def test_labels_similarities_and_cost_are_those_of_the_returned_centroids(cluste
     assert_allclose(np.linalg.norm(dense(model.centroids.vectors), axis=1), 1, atol=1e-6)
 
 
-def test_any_number_of_threads_gives_the_same_model_despite_ties(cluster):
+def test_any_number_of_threads_gives_the_same_model_despite_ties(cluster, monkeypatch):
+    # At the real threshold, most batches of so small a fit would stay on one thread.
+    monkeypatch.setattr("spherule.engine.simd.threads.LEAST_WORK", 2**12)
+    useful, n_used = Threads.useful, []
+
+    def recorded(threads, work):
+        n_threads = useful(threads, work)
+        if threads.limit == 8:
+            n_used.append(n_threads)
+        return n_threads
+
+    monkeypatch.setattr(Threads, "useful", recorded)
     matrix = np.random.default_rng(0).integers(0, 3, (20_000, 24))
     one, *others = (cluster(matrix, 40, n_threads=n, max_iter=25) for n in (1, 2, 8))
+    assert np.median(n_used) == 8
     for other in others:
         assert_array_equal(other.labels, one.labels)
         assert_array_equal(dense(other.centroids.vectors), dense(one.centroids.vectors))

@@ -2,7 +2,7 @@
 
 import math
 
-from spherule.engine.fit.auto.plan import BYTES_PER_CENTROID_VALUE, SHARDED_INITS
+from spherule.engine.fit.checks import BYTES_PER_CENTROID_VALUE, runs_on_shards
 from spherule.engine.matrices import is_sparse
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, MEMORY_BUDGET
 from spherule.options import ModelOptions
@@ -31,11 +31,7 @@ def is_large(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
 
 def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
     """Whether the corpus is large, and nothing that was asked for needs all of its rows at once."""
-    samples = options.algorithm in ("auto", "coreset")
-    streams = options.algorithm in ("lloyd", "minibatch")
-    streams &= options.init in ("auto", *SHARDED_INITS)
-    can_be = (samples or streams) and not options.max_cluster_size
-    return can_be and is_large(settings, corpus, options)
+    return runs_on_shards(options) and is_large(settings, corpus, options)
 
 
 def require_memory(

@@ -38,6 +38,7 @@ def read(tmp_path):
 def small_batches(monkeypatch):
     for module in (
         "tables.grids",
-        *(f"readers.{name}" for name in ("source", "json", "dense", "sparse", "arrow")),
+        "containers.source",
+        *(f"readers.{name}" for name in ("json", "dense", "sparse", "arrow")),
     ):
         monkeypatch.setattr(f"spherule.formats.{module}.BATCH_BYTES", 40)

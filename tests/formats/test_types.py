@@ -17,7 +17,7 @@ from tests.formats.test_files import saved, zipped
 from spherule import formats
 from spherule.errors import InputError
 from spherule.formats import times
-from spherule.formats.columns import join_texts, split_texts
+from spherule.formats.documents.assembly import join_texts, split_texts
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ MEDIA_TYPES = {
 }
 ROWS_PER_PIECE = 1 << 16
 FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
-# Nothing runs in a negative number or a phone number, and as ids they must stay as they are.
+# Negative numbers and phone numbers are harmless as formulas, and as ids they must not change.
 PLAIN_NUMBER = r"^(-\d+([.,]\d+)?|\+\d[\d ]{5,})$"
 
 
@@ -43,7 +43,7 @@ def media_type_of(path: Path) -> str:
 
 
 def save(pieces: Iterable[bytes], path: Path) -> None:
-    """An earlier file stays as it was unless the new one is whole."""
+    """Write atomically: a file that is already at `path` is replaced only by a complete one."""
     path = path.resolve()
     with TemporaryDirectory(prefix=".spherule-", dir=path.parent) as folder:
         with (staged := Path(folder, path.name)).open("wb") as file:
@@ -75,13 +75,14 @@ def _write_csv(table: pa.Table, style: Style) -> Iterator[bytes]:
     names = _as_cells(pa.chunked_array([table.column_names], pa.string())).to_pylist()
     for number, piece in enumerate(_pieces(table)):
         sink, columns = io.BytesIO(), list(map(_as_cells, piece.columns))
-        cells = pa.table(list(map(_with_comma, columns)) if has_decimal_comma else columns, names)
+        if has_decimal_comma:
+            columns = list(map(_with_decimal_comma, columns))
         options = csv.WriteOptions(include_header=number == 0, delimiter=delimiter)
-        csv.write_csv(cells, sink, options)
+        csv.write_csv(pa.table(columns, names), sink, options)
         yield sink.getvalue()
 
 
-def _with_comma(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _with_decimal_comma(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_floating(column.type):
         return column
     return pc.replace_substring(column.cast(pa.string()), ".", ",")
@@ -109,11 +110,11 @@ def _write_json_lines(table: pa.Table, style: Style) -> Iterator[bytes]:
 
 def _write_parquet(table: pa.Table, style: Style) -> Iterator[bytes]:
     sink = io.BytesIO()
-    for place, name in enumerate(table.column_names):
+    for position, name in enumerate(table.column_names):
         if order := style.timestamps.get(name):
-            found = times.instants(table.column(place), order)
+            found = times.instants(table.column(position), order)
             kind = pa.timestamp("us", "UTC" if found.has_zones else None)
-            table = table.set_column(place, name, pa.array(found.utc, kind))
+            table = table.set_column(position, name, pa.array(found.utc, kind))
 
     def drain() -> bytes:
         written = sink.getvalue()

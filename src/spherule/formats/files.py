@@ -17,13 +17,14 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from spherule.errors import SpheruleError, UnreadableFileError
-from spherule.formats.columns import note_empty
 from spherule.formats.containers.packing import unpack, unpacked_limit
-from spherule.formats.documents import Documents, Fields
-from spherule.formats.readers.recognition import FORMATS, recognise
-from spherule.formats.readers.source import Source
-from spherule.formats.schema import Schema
-from spherule.formats.vectors import ragged
+from spherule.formats.containers.source import Source
+from spherule.formats.documents.assembly import warn_of_empty
+from spherule.formats.documents.batch import Documents, Fields
+from spherule.formats.documents.vectors import ragged_error
+from spherule.formats.readers.recognition import FORMATS, is_table_name, recognise
+from spherule.formats.schema import Dialect, Schema
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 
 # What the libraries that we read with raise for a damaged file.
 DAMAGE = (
@@ -56,18 +57,22 @@ def read(
 ) -> Iterator[Documents]:
     """Read the documents of a file or a folder. The last batch carries all the warnings.
 
-    `schema` is that of the corpus that they are for.
-    A fault may be found after some batches were given, so keep none until the last has come.
+    `schema` is the schema of the corpus that the documents are for. An error may be raised after
+    some batches were yielded, so commit none of them until the last has come.
     """
     path = Path(path)
     limit = min(unpacked_limit(path), max_unpacked_bytes)
     with TemporaryDirectory(prefix="spherule-", dir=scratch) as folder:
-        source = Source(path, fields or Fields(), schema or Schema(), Path(folder), limit)
+        source = Source(path, Path(folder), limit)
         label = "a packed file"
         try:
-            name = unpack(source, name or path.name)
+            name = unpack(source, name or path.name, is_table_name)
             label = recognise(source, name, media_type)
-            yield from _documents(FORMATS[label].read(source), source)
+            dialect = Dialect(is_plain_utf8=source.is_plain_utf8)
+            builder = DocumentBuilder(
+                fields or Fields(), schema or Schema(), source.warnings, source.terms, dialect
+            )
+            yield from _checked(FORMATS[label].read(source, builder), builder)
         except SpheruleError:
             raise
         except DAMAGE as error:
@@ -77,7 +82,7 @@ def read(
 
 
 def is_empty_shard(path: Path) -> bool:
-    """Whether it is a sound Parquet or `.npy` file with no rows, as exports often have."""
+    """Whether this is a valid Parquet or `.npy` file with no rows. Sharded exports have some."""
     with suppress(*DAMAGE):
         if path.suffix.lower() == ".parquet":
             return not parquet.read_metadata(path).num_rows
@@ -85,27 +90,28 @@ def is_empty_shard(path: Path) -> bool:
     return False
 
 
-def _documents(batches: Iterator[Documents], source: Source) -> Iterator[Documents]:
-    held = None
+def _checked(batches: Batches, builder: DocumentBuilder) -> Batches:
+    """Count and compare the batches. Each is held back in case it is the last."""
+    previous = None
     for documents in batches:
-        if held is not None:
-            _check_alike(documents, held)
-            yield held
-        note_empty(documents, source.warnings)
-        source.n_rows += len(documents)
-        held = documents
-    if held is None:
+        if previous is not None:
+            _check_alike(documents, previous)
+            yield previous
+        warn_of_empty(documents, builder.warnings)
+        builder.n_rows += len(documents)
+        previous = documents
+    if previous is None:
         raise UnreadableFileError("The file holds no documents.")
-    source.finish()
-    yield replace(held, warnings=source.warnings.messages())
+    builder.check_metadata_fields()
+    yield replace(previous, warnings=builder.warnings.messages())
 
 
 def _check_alike(documents: Documents, earlier: Documents) -> None:
-    places = documents.places
+    locator = documents.locator
     if documents.kind != earlier.kind:
-        raise places.refuse(0, f"is {documents.kind}, but those before it are {earlier.kind}.")
+        raise locator.error(0, f"is {documents.kind}, but those before it are {earlier.kind}.")
     rows, earlier_rows = documents.vectors, earlier.vectors
     if not (isinstance(rows, np.ndarray) and isinstance(earlier_rows, np.ndarray)):
         return
     if rows.shape[1] != earlier_rows.shape[1]:
-        raise ragged(0, rows.shape[1], earlier_rows.shape[1], places)
+        raise ragged_error(0, rows.shape[1], earlier_rows.shape[1], locator)

@@ -1,6 +1,6 @@
-"""What a corpus has settled about its input: which column plays which role, and each one's type."""
+"""A corpus's schema: which column of its input plays which role, and each field's type."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spherule.errors import InputError
 from spherule.formats import times
-from spherule.formats.tables.cells import nearly_a_number
+from spherule.formats.cells import find_non_number
 from spherule.formats.times import DateOrder
 
 TIMESTAMP = "timestamp"
@@ -20,7 +20,7 @@ class Columns:
     """Which columns of the input play which role. The others are metadata."""
 
     text: tuple[str, ...] = ()
-    """Several are joined, a line apart."""
+    """Several columns are joined with newlines."""
     id: str | None = None
     vector: str | tuple[str, ...] | None = None
     """The column of vectors, or the columns that each hold one of a vector's numbers."""
@@ -35,7 +35,7 @@ class Columns:
         return list(filter(None, [self.id, *self.text, *self.vector_names, self.weight]))
 
     def or_else(self, other: "Columns") -> "Columns":
-        """With `other`'s column for each role that has none."""
+        """Fill each role that has no column from `other`."""
         return Columns(**{role: name or vars(other)[role] for role, name in vars(self).items()})
 
 
@@ -45,7 +45,7 @@ class Dialect:
 
     delimiter: str | None = None
     decimal_mark: str | None = None
-    """None if no number showed it."""
+    """None until a number in the file shows which mark it uses."""
     is_plain_utf8: bool = True
 
 
@@ -54,7 +54,7 @@ class Layout:
     """What a table looked like, so that later ones are read alike and exports resemble it."""
 
     header: tuple[str, ...]
-    """The columns that are stored, but for the vector's, in their order."""
+    """The stored columns in the file's order, without those of the vector."""
     metadata_fields: tuple[str, ...] | None = None
     """Where set, no other column is kept as metadata."""
     has_integer_ids: bool = False
@@ -65,26 +65,24 @@ class Layout:
 class Schema:
     columns: Columns = Columns()
     layout: Layout | None = None
-    """Set by the first table. Until then, `columns` bind no file."""
+    """Set by the first table. Until then, a file need not have the `columns`."""
     fields: dict[str, str] = field(default_factory=dict)
     """The type of each metadata field."""
     date_orders: dict[str, DateOrder] = field(default_factory=dict)
-    """For each field that holds times. While that is ambiguous, its type is `string`."""
+    """The order of day and month in each field of times. An ambiguous field has type `string`."""
 
     @property
     def timestamps(self) -> dict[str, DateOrder]:
         return {name: one for name, one in self.date_orders.items() if one != "ambiguous"}
 
-    def respelled(self, names: Iterable[str]) -> list[str]:
-        """A later file's names for its columns, as this schema spells them."""
-        names = list(names)
-        missing = {*self.columns.names, *self.fields}.difference(names)
-        spellings = {name_key(name): name for name in sorted(missing)}
+    def canonical_names(self, names: Collection[str]) -> list[str]:
+        """Spell a later file's column names as this schema does, ignoring case and spaces."""
         known = {*self.columns.names, *self.fields}
-        return [name if name in known else spellings.pop(name_key(name), name) for name in names]
+        missing = {name_key(name): name for name in sorted(known.difference(names))}
+        return [name if name in known else missing.pop(name_key(name), name) for name in names]
 
     def with_input(self, columns: Columns, layout: Layout | None) -> Self:
-        """A role, once given, stays."""
+        """Take in the columns and layout of one more input. A role that has a column keeps it."""
         if self.layout is None:
             settled = columns if layout else self.columns.or_else(columns)
             return replace(self, columns=settled, layout=layout)
@@ -99,7 +97,7 @@ class Schema:
     def with_fields(
         self, added: Mapping[str, pa.ChunkedArray], refuse: Callable[[int, str], InputError]
     ) -> Self:
-        """`added` has every field in its stored type, and holds the values of one write."""
+        """Take in one write's metadata. `added` has every field, each in its stored type."""
         types = {name: str(values.type).replace("large_", "") for name, values in added.items()}
         orders = dict(self.date_orders)
         for name, values in added.items():
@@ -118,14 +116,14 @@ class Schema:
         return replace(schema, fields={**types, **dict.fromkeys(schema.timestamps, TIMESTAMP)})
 
     def warnings(self, added: Mapping[str, pa.ChunkedArray]) -> Iterator[str]:
-        """Name the fields of one write that are text, where their sender may expect otherwise."""
+        """Warn of one write's fields that are stored as text, but look like dates or numbers."""
         for name, values in added.items():
             if self.date_orders.get(name) == "ambiguous":
                 yield (
                     f"The dates in {name!r} are ambiguous, since the day or the month may come "
                     "first. They are text until a later date shows which. YYYY-MM-DD never is."
                 )
-            elif self.fields[name] == "string" and (cell := nearly_a_number(name, values)):
+            elif self.fields[name] == "string" and (cell := find_non_number(name, values)):
                 yield f"The field {name!r} is text, not numbers. It holds {cell!a:.60}."
 
 
@@ -145,7 +143,7 @@ def name_key(name: str) -> str:
 
 
 def first_named(wanted: Iterable[str], names: Iterable[str]) -> str | None:
-    """An exact name wins over one that differs in case or in its spaces."""
+    """The first of `wanted` that is among `names`. An exact match wins over one by `name_key`."""
     names = list(names)
     spellings = {name_key(name): name for name in names} | {name: name for name in names}
     found = (spellings.get(name) or spellings.get(name_key(name)) for name in wanted)

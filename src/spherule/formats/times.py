@@ -1,7 +1,7 @@
-"""Read dates and times as people and programs write them.
+"""Parse dates and times as people and programs write them.
 
-They are stored as they were written. A column has one order of day and month, which only some of
-its values may show.
+Times are stored as they were written. All values in a column share one order of day and month,
+which values such as 13/01/2024 reveal and values such as 02/01/2024 do not.
 """
 
 import re
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spherule.formats.tables.cells import MISSING
+from spherule.formats.cells import MISSING
 
 DateOrder = Literal["any", "ambiguous", "day_first", "month_first"]
 """Under `any`, both orders give the same dates. Under `ambiguous`, both fit but they differ."""
@@ -51,17 +51,17 @@ class Instants(NamedTuple):
 
     utc: NDArray[np.datetime64]
     local: NDArray[np.datetime64]
-    """What the clock showed in the zone of each."""
+    """The wall-clock time in each value's own zone."""
     has_zones: bool
 
 
 def to_iso(text: str, order: DateOrder) -> str | None:
-    """The time in ISO 8601, or None if the text is no time under this order."""
+    """The time in ISO 8601, or None if the text is not a time under this order."""
     return _readings(text)[order == "month_first"]
 
 
 def order_of(text: str) -> DateOrder | None:
-    """None if the text is no time."""
+    """The order of day and month that the text shows, or None if it is not a time."""
     day_first, month_first = _readings(text)
     if day_first and month_first:
         return "any" if day_first == month_first else "ambiguous"
@@ -69,7 +69,7 @@ def order_of(text: str) -> DateOrder | None:
 
 
 def common_order(one: DateOrder | None, other: DateOrder | None) -> DateOrder | None:
-    """The order that suits the times of both, if there is one."""
+    """The order that satisfies both of two orders, or None if they conflict."""
     orders = {one, other}
     if None in orders or orders == {"day_first", "month_first"}:
         return None
@@ -92,7 +92,7 @@ def column_order(texts: pa.ChunkedArray) -> DateOrder | None:
 
 
 def given(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With null for what stands for no value, such as N/A."""
+    """Replace the placeholders for a missing time, such as N/A, with null."""
     return pc.if_else(pc.is_in(texts, pa.array(NO_TIME)), None, texts)
 
 
@@ -108,21 +108,21 @@ def instants(texts: pa.ChunkedArray, order: DateOrder) -> Instants:
     written = [to_iso(text, order) for text in coded.dictionary.to_pylist()]
     times = [datetime.fromisoformat(text) if text else None for text in written]
 
-    def counted(zone: bool) -> NDArray[np.datetime64]:
-        counts = [time and _microseconds(time, zone=zone) for time in times]
+    def as_array(in_utc: bool) -> NDArray[np.datetime64]:
+        counts = [time and _microseconds(time, in_utc=in_utc) for time in times]
         distinct = pa.array(counts, pa.timestamp("us"))
         return distinct.take(coded.indices).to_numpy(zero_copy_only=False)
 
-    has_zones, utc = any(time.tzinfo for time in times if time), counted(zone=True)
-    return Instants(utc, counted(zone=False) if has_zones else utc, has_zones)
+    has_zones, utc = any(time.tzinfo for time in times if time), as_array(in_utc=True)
+    return Instants(utc, as_array(in_utc=False) if has_zones else utc, has_zones)
 
 
-def _microseconds(time: datetime, *, zone: bool) -> int:
-    return ((time if zone and time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
+def _microseconds(time: datetime, *, in_utc: bool) -> int:
+    return ((time if in_utc and time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
 
 
 def _cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Arrow is thirty times as fast, where all are ISO 8601 with no zone, or all end in Z."""
+    """Arrow parses 30 times as fast, but only ISO 8601 where no value has a zone or all have Z."""
     is_utc = pc.all(pc.ends_with(texts, "Z")).as_py()
     try:
         return texts.cast(pa.timestamp("us", "UTC" if is_utc else None))
@@ -131,7 +131,7 @@ def _cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
 
 
 def _readings(text: str) -> tuple[str | None, str | None]:
-    """In ISO 8601, if the day comes first and if the month does."""
+    """The text in ISO 8601, read first with the day first and then with the month first."""
     if len(text) > MAX_LENGTH or not (parts := DATE_AND_CLOCK.fullmatch(text.strip())):
         return None, None
     if (clock := _clock(parts[2]) if parts[2] else "") is None:

@@ -10,29 +10,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from spherule.formats.containers.folders import list_members, open_members
-from spherule.formats.containers.packing import parquet_shards, spill
-from spherule.formats.documents import Documents
-from spherule.formats.objects import unshadow
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, BATCH_ROWS, Source
+from spherule.formats.containers.packing import list_members, open_members, parquet_shards
+from spherule.formats.containers.source import Source
+from spherule.formats.documents.batch import BATCH_BYTES, BATCH_ROWS
+from spherule.formats.tables.builder import Batches, DocumentBuilder
+from spherule.formats.tables.objects import METADATA_PREFIX, strip_metadata_prefix
 
 REQUEST_MARK = {b"spherule": b"documents"}
-"""In an Arrow schema's metadata: its columns are those of a request's documents."""
+"""The client puts this in an Arrow schema's metadata when the columns have the API's own names."""
 PARTITION = re.compile(r"(?:^|(?<=/))([^/=]+)=([^/]*)/")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(source: Source) -> Iterator[Documents]:
-    return _read_batches(_parquet_batches(source.path, source), source)
+def read_parquet(source: Source, builder: DocumentBuilder) -> Batches:
+    return _read_batches(_parquet_batches(source.path, source), source, builder)
 
 
-def read_shards(source: Source) -> Iterator[Documents]:
+def read_shards(source: Source, builder: DocumentBuilder) -> Batches:
     """Parquet files as one table. A folder named like `year=2024` gives its files that column."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         for name, file in open_members(source, set(parquet_shards(list_members(source)))):
-            path = source.path / name if source.path.is_dir() else spill(file, source)
+            path = source.path / name if source.path.is_dir() else source.copy_to_scratch(file)
             for batch in _parquet_batches(path, source):
                 for key, value in PARTITION.findall(name):
                     if key not in batch.schema.names:
@@ -41,7 +40,7 @@ def read_shards(source: Source) -> Iterator[Documents]:
                         batch = batch.append_column(key, values)
                 yield batch
 
-    return _read_batches(batches(), source)
+    return _read_batches(batches(), source, builder)
 
 
 def _parquet_batches(path: Path, source: Source) -> Iterator[pa.RecordBatch]:
@@ -54,7 +53,7 @@ def _parquet_batches(path: Path, source: Source) -> Iterator[pa.RecordBatch]:
     chunks = [group.column(column) for group in groups for column in range(footer.num_columns)]
     n_bytes = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
     source.check_unpacked(n_bytes)
-    # A string that repeats is stored once, so it stays coded until its real size is known.
+    # Keep strings dictionary-encoded until their decoded size has been checked against the limit.
     strings = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
     coded = [name for name in footer.schema.to_arrow_schema().names if name in strings]
     with parquet.ParquetFile(
@@ -87,29 +86,31 @@ def _with_range_index(
         ids = ids[len(batch) :]
 
 
-def read_arrow(source: Source) -> Iterator[Documents]:
+def read_arrow(source: Source, builder: DocumentBuilder) -> Batches:
     with pa.memory_map(str(source.path)) as file:
         if source.head().startswith(b"ARROW1"):
             reader = pa.ipc.open_file(file)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = pa.ipc.open_stream(file)
-        yield from _read_batches(batches, source)
+        yield from _read_batches(batches, source, builder)
 
 
-def _read_batches(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator[Documents]:
+def _read_batches(
+    batches: Iterable[pa.RecordBatch], source: Source, builder: DocumentBuilder
+) -> Batches:
     n_unpacked = 0
     for batch in batches:
         batch.validate(full=True)
         if batch.schema.metadata == REQUEST_MARK:
-            source.form = "request"
+            builder.form = "request"
         n_bytes = sum(map(_decoded_size, batch.columns))
         n_unpacked += n_bytes
         source.check_unpacked(n_unpacked)
         step = _rows_per_batch(len(batch), n_bytes)
         for start in range(0, len(batch), step):
             table = _columns(batch.slice(start, step))
-            yield unshadow(source.from_table(table, Places(source.n_rows)))
+            yield strip_metadata_prefix(builder.from_table(table, builder.locator()))
 
 
 def _rows_per_batch(n_rows: int, n_bytes: int) -> int:
@@ -128,12 +129,12 @@ def _columns(batch: pa.RecordBatch) -> dict[str, pa.Array]:
     if isinstance(nested := columns.get("metadata"), pa.StructArray):
         del columns["metadata"]
         for field, column in zip(nested.type, nested.flatten(), strict=True):
-            columns[f"metadata.{field.name}" if field.name in columns else field.name] = column
+            columns[METADATA_PREFIX * (field.name in columns) + field.name] = column
     return {name: _decoded(column) for name, column in columns.items()}
 
 
 def _decoded(column: pa.Array) -> pa.Array:
-    """A column of any Arrow type, in one that JSON has too."""
+    """Convert a column of any Arrow type to a type that JSON also has."""
     if isinstance(column, pa.ExtensionArray):
         is_uuid = column.type.extension_name == "arrow.uuid"
         return _printed(column) if is_uuid else _decoded(column.storage)
@@ -153,7 +154,7 @@ def _decoded(column: pa.Array) -> pa.Array:
 
 
 def _from_decimals(column: pa.Array) -> pa.Array:
-    """Numbers, where those hold them exactly."""
+    """Integers or floats where those hold the decimals exactly, and otherwise text."""
     texts = column.cast(pa.string())
     numbers = texts.cast(pa.float64())
     with suppress(pa.ArrowInvalid):
@@ -178,7 +179,7 @@ def _printed(column: pa.Array) -> pa.Array:
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """With text for dates and times at any depth, some of which Python cannot hold."""
+    """Replace dates and times at any depth with text, since Python cannot hold all of them."""
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
     if pa.types.is_map(kind):

@@ -1,35 +1,55 @@
 """Read files of dense vectors."""
 
+import io
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from spherule.errors import InvalidRowsError, UnreadableFileError
-from spherule.formats.documents import Documents
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, Source
-from spherule.formats.vectors import dense_from_array, ragged
+from spherule.formats.containers.source import Source
+from spherule.formats.diagnostics import Locator
+from spherule.formats.documents.batch import BATCH_BYTES, Documents
+from spherule.formats.documents.vectors import dense_from_array, ragged_error
+from spherule.formats.tables.builder import Batches, DocumentBuilder
+
+HEADER_READERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 
 
-def read_npy(source: Source) -> Iterator[Documents]:
+def read_npy(source: Source, builder: DocumentBuilder) -> Batches:
     shape = np.lib.format.open_memmap(source.path, "r").shape
     if len(shape) not in (1, 2):
-        raise InvalidRowsError(f"Expected an array of documents x columns, not of shape {shape}.")
+        raise _bad_shape(shape)
     n_rows, width = shape if len(shape) == 2 else (1, *shape)
     file = source.path if holds_plain_rows(source.path) else None
     for block in _blocks(n_rows, width):
-        # A mapping of its own for each batch, or the pages read so far would stay resident.
+        # Map the file anew for each batch, or the pages read so far would stay resident.
         values = np.atleast_2d(np.lib.format.open_memmap(source.path, "r"))[block]
-        yield replace(_batch(values, source), file=file)
+        yield replace(builder.from_matrix(np.asarray(values)), file=file)
+
+
+def from_npy(body: bytes) -> Documents:
+    """Read `.npy` bytes in place. `numpy.load` would allocate whatever shape the header claims."""
+    file = io.BytesIO(body)
+    try:
+        major, _ = np.lib.format.read_magic(file)
+        shape, is_fortran, dtype = HEADER_READERS[major](file)
+        values = np.frombuffer(body, dtype, math.prod(shape), file.tell())
+        values = np.atleast_2d(values.reshape(shape, order="F" if is_fortran else "C"))
+    except Exception as error:  # NumPy parses the header as Python, which fails in many ways.
+        raise UnreadableFileError(f"The body cannot be read as .npy: {error}") from None
+    if values.ndim != 2 or not len(values):
+        raise _bad_shape(shape)
+    rows = dense_from_array(values, Locator())
+    return Documents(pa.nulls(len(rows), pa.string()), vectors=rows)
 
 
 def holds_plain_rows(path: Path) -> bool:
-    """Whether it is a `.npy` file that can be mapped and used with no conversion."""
+    """Whether this is a `.npy` file that can be mapped and used with no conversion."""
     try:
         rows = np.lib.format.open_memmap(path, "r")
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError):
@@ -39,7 +59,7 @@ def holds_plain_rows(path: Path) -> bool:
     return bool(is_whole and is_laid_out and rows.dtype == np.float32)
 
 
-def read_fvecs(source: Source) -> Iterator[Documents]:
+def read_fvecs(source: Source, builder: DocumentBuilder) -> Batches:
     """Each row is its length as an int32, then that many float32."""
     width = int(np.fromfile(source.path, "<i4", count=1)[0])
     size = source.path.stat().st_size
@@ -51,8 +71,8 @@ def read_fvecs(source: Source) -> Iterator[Documents]:
             count = (block.stop - block.start) * (width + 1)
             words = np.fromfile(file, "<i4", count).reshape(-1, width + 1)
             if (uneven := np.flatnonzero(words[:, 0] != width)).size:
-                raise ragged(uneven[0], words[uneven[0], 0], width, Places(source.n_rows))
-            yield _batch(words[:, 1:].view("<f4"), source)
+                raise ragged_error(uneven[0], words[uneven[0], 0], width, builder.locator())
+            yield builder.from_matrix(words[:, 1:].view("<f4"))
     if n_left_over:
         raise UnreadableFileError(f"The file ends in the middle of row {n_rows}.")
 
@@ -62,5 +82,5 @@ def _blocks(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-def _batch(values: NDArray[Any], source: Source) -> Documents:
-    return source.from_vectors(dense_from_array(np.asarray(values), Places(source.n_rows)))
+def _bad_shape(shape: tuple[int, ...]) -> InvalidRowsError:
+    return InvalidRowsError(f"Expected an array of documents x columns, not of shape {shape}.")

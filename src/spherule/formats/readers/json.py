@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from spherule.errors import LimitExceededError, UnreadableFileError
-from spherule.formats.documents import Documents
-from spherule.formats.metadata import TOO_DEEP
-from spherule.formats.objects import to_columns, unshadow
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, HEAD_BYTES, MAX_RECORD_BYTES, Source
+from spherule.formats.containers.source import HEAD_BYTES, MAX_RECORD_BYTES, Source
+from spherule.formats.diagnostics import Locator
+from spherule.formats.documents.batch import BATCH_BYTES, Documents
+from spherule.formats.documents.metadata import TOO_DEEP
+from spherule.formats.tables.builder import Batches, DocumentBuilder
+from spherule.formats.tables.objects import strip_metadata_prefix, to_columns
 from spherule.formats.tables.roles import with_named_keys
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
@@ -45,50 +46,45 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
     raise UnreadableFileError(f"The JSON is broken on line {first_line + line - 1}: {reason}.")
 
 
-def read_json_lines(source: Source) -> Iterator[Documents]:
-    if re.match(rb"\s*\[\s*(\n|\{)", source.head()):  # One JSON list, by the wrong name.
-        return read_json(source)
-    return _read_lines(source)
+def read_json_lines(source: Source, builder: DocumentBuilder) -> Batches:
+    if re.match(rb"\s*\[\s*(\n|\{)", source.head()):  # One JSON list, misnamed as JSON Lines.
+        return read_json(source, builder)
+    return _read_lines(source, builder)
 
 
-def _read_lines(source: Source) -> Iterator[Documents]:
+def _read_lines(source: Source, builder: DocumentBuilder) -> Batches:
     for lines, numbers in source.line_batches():
-        yield _batch(
-            list(map(parse_json, lines, numbers)), source, Places.on_lines(source.n_rows, numbers)
-        )
+        yield _batch(list(map(parse_json, lines, numbers)), builder, builder.locator(numbers))
 
 
-def read_json(source: Source) -> Iterator[Documents]:
+def read_json(source: Source, builder: DocumentBuilder) -> Batches:
     """Read a list of documents, bare or under "documents", a run of whole items at a time."""
     with source.path.open("rb") as file:
         pending = file.read(BATCH_BYTES)
         start = LIST_START.match(pending)
-        if start is None or _is_json_lines(pending):
-            yield from _read_other_json(source, pending)
+        if (is_lines := _is_json_lines(pending)) or start is None:
+            yield from (_read_lines if is_lines else _read_object)(source, builder)
             return
         line = 1 + start[0].count(b"\n")
         pending = pending[start.end() :]
         while chunk := file.read(BATCH_BYTES):
             items, cut = _whole_items(pending, line)
             if items:
-                yield _batch(items, source, Places(source.n_rows), is_request=bool(start[1]))
+                yield _batch(items, builder, builder.locator(), is_request=bool(start[1]))
                 line += pending.count(b"\n", 0, cut)
                 pending = pending[cut + 1 :]
             elif len(pending) > MAX_RECORD_BYTES:
                 raise LimitExceededError(
-                    f"Row {source.n_rows} is longer than the limit of {MAX_RECORD_BYTES:,} bytes."
+                    f"Row {builder.n_rows} is longer than the limit of {MAX_RECORD_BYTES:,} bytes."
                 )
             pending += chunk
     rest = parse_json(start[0].replace(b"\n", b"") + pending, line)
     if items := rest["documents"] if start[1] else rest:
-        yield _batch(items, source, Places(source.n_rows), is_request=bool(start[1]))
+        yield _batch(items, builder, builder.locator(), is_request=bool(start[1]))
 
 
-def _read_other_json(source: Source, head: bytes) -> Iterator[Documents]:
-    """JSON Lines by the wrong name, or an object with the list of documents somewhere in it."""
-    if _is_json_lines(head):
-        yield from _read_lines(source)
-        return
+def _read_object(source: Source, builder: DocumentBuilder) -> Batches:
+    """Read an object that holds the list of documents under any key. It is parsed whole."""
     if source.path.stat().st_size > MAX_RECORD_BYTES:
         raise LimitExceededError(
             f'JSON over {MAX_RECORD_BYTES:,} bytes must be a list, or start with "documents".'
@@ -97,13 +93,12 @@ def _read_other_json(source: Source, head: bytes) -> Iterator[Documents]:
     is_request = isinstance(found, dict) and "documents" in found
     if isinstance(found, dict):
         lists = [value for value in found.values() if isinstance(value, list)]
-        found = found.get(
-            "documents", lists[0] if len(lists) == 1 and "text" not in found else None
-        )
+        only_list = lists[0] if len(lists) == 1 and "text" not in found else None
+        found = found.get("documents", only_list)
     if not isinstance(found, list):
         raise UnreadableFileError('Expected a JSON list of documents, or {"documents": [...]}.')
     if found:
-        yield _batch(found, source, Places(), is_request=is_request)
+        yield _batch(found, builder, builder.locator(), is_request=is_request)
 
 
 def _is_json_lines(head: bytes) -> bool:
@@ -116,10 +111,10 @@ def _is_json_lines(head: bytes) -> bool:
 
 
 def _whole_items(text: bytes, line: int) -> tuple[list[Any], int]:
-    """The items at the start of a list's text, and where the comma after them is.
+    """Parse the complete items at the start of a list's text, and find the comma after them.
 
-    Finding that comma for certain takes half as long as parsing, so a likely one is tried first.
-    What comes before it parses only if the guess was right.
+    Finding that comma for certain takes half as long as parsing, so a likely comma is tried first.
+    The text before a comma parses only if the comma really separates two items.
     """
     between = BETWEEN_ITEMS.get(text[:HEAD_BYTES].lstrip()[:1])
     guesses = between.finditer(text, max(len(text) - GUESSED_BYTES, 0)) if between else ()
@@ -131,20 +126,20 @@ def _whole_items(text: bytes, line: int) -> tuple[list[Any], int]:
 
 
 def count_items(data: bytes, most: int) -> int:
-    """About how many items the values of a JSON object have, counting no further than past `most`.
+    """Estimate how many items the values of a JSON object hold, stopping once past `most`.
 
-    Parsed, small items take thirty times their bytes, and all that while no other thread runs.
+    This guards the parser, which needs 30 times a small item's bytes, and holds the GIL.
     """
     if sum(map(data.count, b'[{"')) <= most:
         return 0
-    n_commas, start, depth, opening = 0, 0, 0, b""
+    n_commas, start, depth, carried = 0, 0, 0, b""
     while start < len(data) and n_commas <= most:
-        text = opening + data[start : (start := start + COUNTED_BYTES)]
-        _, is_comma, depths, in_string = _structure(text)
-        n_commas += int(np.count_nonzero(is_comma & (depth + depths == 2)))
-        depth += depths[-1] if len(depths) else 0
+        text = carried + data[start : (start := start + COUNTED_BYTES)]
+        found = _structure(text)
+        n_commas += int(np.count_nonzero(found.is_comma & (depth + found.depths == 2)))
+        depth += found.depths[-1] if len(found.depths) else 0
         is_escaping = (len(text) - len(text.rstrip(b"\\"))) % 2
-        opening = b'"' * in_string + b"\\" * is_escaping
+        carried = b'"' * found.ends_in_string + b"\\" * is_escaping
     return n_commas
 
 
@@ -155,30 +150,35 @@ def _last_separator(items: bytes) -> int:
     return int(separators[-1]) if len(separators) else -1
 
 
-def _structure(text: bytes) -> tuple[Any, Any, Any, bool]:
-    """For each bracket, comma and quote: its offset, whether it parts items, and the depth after.
+class Structure(NamedTuple):
+    """The brackets, commas and quotes of a JSON text."""
 
-    Last, whether the text ends within a string.
-    """
+    offsets: NDArray[np.intp]
+    is_comma: NDArray[np.bool_]  # False for a comma inside a string.
+    depths: NDArray[np.integer]  # The nesting just after each offset.
+    ends_in_string: bool
+
+
+def _structure(text: bytes) -> Structure:
     masked = ESCAPE.sub(b"__", text)
     offsets = np.flatnonzero(np.frombuffer(masked.translate(IS_STRUCTURE), np.bool_))
     marks = np.frombuffer(masked, np.uint8)[offsets]
     in_string = np.logical_xor.accumulate(marks == ord('"'))
     depths = np.cumsum(NESTING[marks] * ~in_string)
-    return offsets, (marks == ord(",")) & ~in_string, depths, bool(in_string[-1:].any())
+    return Structure(offsets, (marks == ord(",")) & ~in_string, depths, bool(in_string[-1:].any()))
 
 
 def _batch(
-    items: list[Any], source: Source, places: Places, *, is_request: bool = False
+    items: list[Any], builder: DocumentBuilder, locator: Locator, *, is_request: bool = False
 ) -> Documents:
-    known = source.known
-    table = to_columns(items, places, {*known.columns.text, known.columns.weight or ""} - CONTENTS)
+    stored = builder.schema.columns
+    table = to_columns(items, locator, {*stored.text, stored.weight or ""} - CONTENTS)
     table = table or {"text": [None] * len(items)}
-    if source.columns is None and not CONTENTS.isdisjoint(table):
+    if builder.columns is None and not CONTENTS.isdisjoint(table):
         keys = {key for item in items[:N_PROBED] if type(item) is dict for key in item}
         if is_request and not CONTENTS.isdisjoint(keys or CONTENTS):
-            source.form = "request"
-            source.fields = with_named_keys(source.fields, keys & table.keys(), known.columns)
+            builder.form = "request"
+            builder.fields = with_named_keys(builder.fields, keys & table.keys(), stored)
         elif keys <= {"id", "metadata", *CONTENTS}:
-            source.form = "documents"
-    return unshadow(source.from_table(table, places))
+            builder.form = "documents"
+    return strip_metadata_prefix(builder.from_table(table, locator))

@@ -2,17 +2,17 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from mmap import ACCESS_READ, mmap
 from pathlib import PurePosixPath
 
 from spherule.errors import UnreadableFileError, UnsupportedFormatError
-from spherule.formats.containers.folders import list_members
-from spherule.formats.containers.packing import DATA_NAME, ZIP, parquet_shards
-from spherule.formats.documents import Documents
+from spherule.formats.containers.packing import ZIP, list_members, parquet_shards
+from spherule.formats.containers.source import Source
 from spherule.formats.readers import arrow, dense, json, sparse, spreadsheets, text
-from spherule.formats.readers.source import Source
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"  # Old Office files, and encrypted new ones.
 # What tools send when they know nothing of a file, or only that it is packed.
@@ -21,38 +21,50 @@ VAGUE_MEDIA_TYPE = re.compile(r"|text/plain|.*(octet-stream|form-urlencoded|zip|
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[Source], Iterator[Documents]]
+    read: Callable[[Source, DocumentBuilder], Batches]
     suffixes: tuple[str, ...] = ()
     media_types: tuple[str, ...] = ()
     signatures: tuple[bytes, ...] = ()
     """First bytes that prove a binary format, whatever the file is called."""
     opening: bytes | None = None
     """A pattern for how a text format starts, used where its name and media type say nothing."""
+    has_members: Callable[[list[str]], object] = lambda names: False
+    """Recognises a format that is a zip or a folder, by the names of its members."""
+    table_suffixes: tuple[str, ...] = ()
+    """Among the members of a folder or a zip, such a file is a table and not one more text."""
     is_text: bool = True
 
 
-def _binary(read: Callable[[Source], Iterator[Documents]], *signatures: bytes) -> Format:
-    return Format(read, signatures=signatures, is_text=False)
-
-
+Binary = partial(Format, is_text=False)
 FORMATS = {
-    "NumPy .npy": _binary(dense.read_npy, b"\x93NUMPY"),
-    "Parquet": _binary(arrow.read_parquet, b"PAR1"),
-    "Parquet shards": _binary(arrow.read_shards),
-    "Arrow": _binary(arrow.read_arrow, b"ARROW1", b"\xff\xff\xff\xff"),
-    "xlsx": _binary(spreadsheets.read_xlsx),
-    "SciPy .npz": _binary(sparse.read_npz),
-    "a folder or zip of texts": _binary(text.read_texts),
-    "fvecs": Format(dense.read_fvecs, (".fvecs",), ("application/x-fvecs",), is_text=False),
+    "NumPy .npy": Binary(dense.read_npy, signatures=(b"\x93NUMPY",)),
+    "Parquet": Binary(arrow.read_parquet, signatures=(b"PAR1",), table_suffixes=(".parquet",)),
+    "Parquet shards": Binary(arrow.read_shards, has_members=parquet_shards),
+    "Arrow": Binary(arrow.read_arrow, signatures=(b"ARROW1", b"\xff\xff\xff\xff")),
+    "xlsx": Binary(
+        spreadsheets.read_xlsx,
+        has_members=lambda names: "xl/workbook.xml" in names,
+        table_suffixes=(".xlsx",),
+    ),
+    "SciPy .npz": Binary(sparse.read_npz),
+    "a folder or zip of texts": Binary(text.read_texts),
+    "fvecs": Binary(dense.read_fvecs, (".fvecs",), ("application/x-fvecs",)),
     "JSON": Format(
-        json.read_json, (".json",), ("application/json",), opening=rb'\s*(\[\s*[\[{"]|\{\s*")'
+        json.read_json,
+        (".json",),
+        ("application/json",),
+        opening=rb'\s*(\[\s*[\[{"]|\{\s*")',
+        table_suffixes=(".json",),
     ),
     "JSON Lines": Format(
         json.read_json_lines,
         (".jsonl", ".ndjson"),
         ("application/x-ndjson", "application/jsonl", "application/x-jsonlines"),
+        table_suffixes=(".jsonl", ".ndjson"),
     ),
-    "Matrix Market": Format(sparse.read_matrix_market, (".mtx",), opening=b"%%MatrixMarket"),
+    "Matrix Market": Format(
+        sparse.read_matrix_market, (".mtx",), opening=b"%%MatrixMarket", table_suffixes=(".mtx",)
+    ),
     "UCI bag-of-words": Format(sparse.read_uci, opening=rb"(\d+\s*\n){3}\d+ +\d+ +\d+\s"),
     "svmlight": Format(
         sparse.read_svmlight,
@@ -66,20 +78,23 @@ FORMATS = {
         ("text/csv", "application/csv", "text/tab-separated-values", "application/vnd.ms-excel"),
         opening=rb'(?i)([^\n,;]{0,40}[,;])*"?(id|text)"?[,;]|([^\n,;]{0,40}[,;])+"?text"?\r?\n'
         rb"|([^\t\n]*\t.*\n){2}",
+        table_suffixes=(".csv", ".tsv"),
     ),
     "plain text": Format(
-        text.read_lines,
-        (".md", ".markdown"),
-        ("text/markdown", "text/x-markdown"),
-        opening=b"",
+        text.read_lines, (".md", ".markdown"), ("text/markdown", "text/x-markdown"), opening=b""
     ),
 }
+
+
+def is_table_name(name: str) -> bool:
+    unpacked = re.sub(r"\.[gx]z$", "", name.lower())
+    return any(unpacked.endswith(format.table_suffixes) for format in FORMATS.values())
 
 
 def recognise(source: Source, name: str, media_type: str | None) -> str:
     """Name the file's format by its first bytes, its name or its media type, in that order.
 
-    A text file is left recoded as UTF-8.
+    This also recodes a text file as UTF-8, since its opening can only be matched after that.
     """
     if source.path.is_dir():
         return _recognise_members(list_members(source))
@@ -115,19 +130,17 @@ def _first(matches: Callable[[Format], object]) -> str | None:
 
 
 def _is_fvecs(head: bytes, size: int) -> bool:
-    """It has no signature, but its first number gives a row length that divides its size."""
+    """fvecs has no signature, but starts with a row length that divides the file's size."""
     width = int.from_bytes(head[:4], "little")
     return 0 < width < 1 << 16 and size % (4 * width + 4) == 0
 
 
 def _recognise_members(names: list[str]) -> str:
-    if "xl/workbook.xml" in names:
-        return "xlsx"
+    if label := _first(lambda format: format.has_members(names)):
+        return label
     if {"[Content_Types].xml", "META-INF/manifest.xml"} & set(names):
         raise UnsupportedFormatError("Of office files only xlsx is read. Save it as that or CSV.")
-    if parquet_shards(names):
-        return "Parquet shards"
-    tables = [name for name in names if DATA_NAME.search(name) and not name.endswith(".json")]
+    tables = [name for name in names if is_table_name(name) and not name.endswith(".json")]
     if tables and 2 * len(tables) >= len(names):
         raise UnreadableFileError(
             f"{tables[0]!r} is a table among {len(names)} files. Send one table at a time."
@@ -136,7 +149,7 @@ def _recognise_members(names: list[str]) -> str:
 
 
 def _refuse_workbook(source: Source, suffix: str) -> None:
-    """Say what is wrong with a workbook that is no zip, as every sound xlsx file is."""
+    """Refuse a workbook that is not a zip, and so not valid xlsx, with advice that fits it."""
     if source.head().startswith(COMPOUND_FILE):
         with source.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
             is_encrypted = content.find("EncryptedPackage".encode("utf-16-le")) >= 0

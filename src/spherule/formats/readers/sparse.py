@@ -1,32 +1,36 @@
 """Read files of sparse vectors."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import io, sparse
 
 from spherule.errors import LimitExceededError, UnreadableFileError
-from spherule.formats.containers.packing import spill
-from spherule.formats.documents import Documents
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, BATCH_ROWS, Source
-from spherule.formats.vectors import MAX_SPARSE_COLUMNS, dense_from_array, sparse_from_matrix
+from spherule.formats.containers.source import Source
+from spherule.formats.documents.batch import BATCH_BYTES, BATCH_ROWS
+from spherule.formats.documents.vectors import (
+    MAX_SPARSE_COLUMNS,
+)
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 
 # A matrix that is not stored row by row has to be loaded whole before its first row is known.
 MAX_LOADED_BYTES = 1 << 30
 BYTES_PER_ROW = 64
 BYTES_PER_ENTRY = 16
 
+Entries = NDArray[np.int64]  # n_entries x 3: a document and a word, counted from 0, and a count.
 
-def read_npz(source: Source) -> Iterator[Documents]:
+
+def read_npz(source: Source, builder: DocumentBuilder) -> Batches:
     with zipfile.ZipFile(source.path) as archive:
         arrays = {
-            name.removesuffix(".npy"): np.load(spill(archive.open(name), source), mmap_mode="r")
+            name.removesuffix(".npy"): np.load(
+                source.copy_to_scratch(archive.open(name)), mmap_mode="r"
+            )
             for name in archive.namelist()
         }
     if not {"format", "shape", "data"} <= arrays.keys():
@@ -44,11 +48,11 @@ def read_npz(source: Source) -> Iterator[Documents]:
         matrix = sparse.load_npz(source.path)
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # SciPy's compiled code trusts every index.
-    return _read_matrix(sparse.csr_array(matrix), source)
+    return _read_matrix(sparse.csr_array(matrix), builder)
 
 
-def read_matrix_market(source: Source) -> Iterator[Documents]:
-    """Documents are the rows, unless it is the rows that a vocabulary names."""
+def read_matrix_market(source: Source, builder: DocumentBuilder) -> Batches:
+    """Rows are documents, unless the vocabulary's length shows that the rows are terms."""
     n_rows, width, n_entries, layout, _, symmetry = io.mminfo(source.path)
     if not n_rows * width or (symmetry != "general" and (layout == "array" or n_rows != width)):
         raise UnreadableFileError(
@@ -64,9 +68,9 @@ def read_matrix_market(source: Source) -> Iterator[Documents]:
     matrix = io.mmread(_with_whole_lines(source), spmatrix=False)
     matrix = matrix.T if transposed else matrix
     if isinstance(matrix, np.ndarray):
-        yield source.from_vectors(dense_from_array(matrix, Places()))
+        yield builder.from_matrix(matrix)
     else:
-        yield from _read_matrix(matrix.tocsr(), source)
+        yield from _read_matrix(matrix.tocsr(), builder)
 
 
 def _with_whole_lines(source: Source) -> Path:
@@ -79,13 +83,13 @@ def _with_whole_lines(source: Source) -> Path:
         if is_ended:
             return source.path
         file.seek(0)
-        path = spill(file, source)
+        path = source.copy_to_scratch(file)
     with path.open("ab") as copy:
         copy.write(b"\n")
     return path
 
 
-def read_uci(source: Source) -> Iterator[Documents]:
+def read_uci(source: Source, builder: DocumentBuilder) -> Batches:
     """Three lines count the documents, words and entries; the rest are `document word count`."""
     with source.path.open("rb") as file:
         n_rows, width, n_declared = (int(file.readline()) for _ in range(3))
@@ -94,32 +98,32 @@ def read_uci(source: Source) -> Iterator[Documents]:
     for lines, numbers in source.line_batches():
         n_header = sum(number <= 3 for number in numbers[:3])
         entries = _parse_entries(lines[n_header:], numbers[n_header:], (n_rows, width))
-        if (early := entries[:, 0] < source.n_rows).any():
+        if (early := entries[:, 0] < builder.n_rows).any():
             line = numbers[n_header + early.argmax()]
             raise UnreadableFileError(f"Line {line} is out of order. Sort the lines by document.")
         n_entries += len(entries)
         pending = np.vstack([pending, entries])
         last = int(pending[:, 0].max())  # The next lines may go on with this document.
-        yield from _read_entries(pending[pending[:, 0] < last], last, width, source)
+        yield from _read_entries(pending[pending[:, 0] < last], last, width, builder)
         pending = pending[pending[:, 0] == last]
     if n_entries != n_declared:
         raise UnreadableFileError(f"Line 3 declares {n_declared} entries, but {n_entries} follow.")
-    yield from _read_entries(pending, n_rows, width, source)
+    yield from _read_entries(pending, n_rows, width, builder)
 
 
-def read_svmlight(source: Source) -> Iterator[Documents]:
+def read_svmlight(source: Source, builder: DocumentBuilder) -> Batches:
     """Each line is `label index:value ...`. Indices stay as written, and the label is metadata."""
-    source.form = "documents"
+    builder.form = "documents"
     for lines, numbers in source.line_batches():
         content = {n: line.partition(b"#")[0] for n, line in zip(numbers, lines, strict=True)}
         numbers = [number for number in numbers if content[number]]
         if numbers:
             labels, vectors = zip(*(_parse_svmlight(content[n], n) for n in numbers), strict=True)
             columns = {"sparse": list(vectors), "label": list(labels)}
-            yield source.from_table(columns, Places.on_lines(source.n_rows, numbers))
+            yield builder.from_table(columns, builder.locator(numbers))
 
 
-def _parse_svmlight(line: bytes, number: int) -> tuple[str, dict[str, list[Any]]]:
+def _parse_svmlight(line: bytes, number: int) -> tuple[str, dict[str, Sequence[float]]]:
     label, *entries = line.split()
     if b":" in label:
         label, entries = b"", [label, *entries]
@@ -131,8 +135,7 @@ def _parse_svmlight(line: bytes, number: int) -> tuple[str, dict[str, list[Any]]
         raise UnreadableFileError(f"Line {number} is not `label index:value ...`.") from None
 
 
-def _parse_entries(lines: list[bytes], numbers: list[int], shape: tuple[int, int]) -> NDArray[Any]:
-    """Give rows of document, word and count, with the first two counted from 0."""
+def _parse_entries(lines: list[bytes], numbers: list[int], shape: tuple[int, int]) -> Entries:
     try:
         entries = np.loadtxt(lines, np.int64, comments=None).reshape(len(lines), 3) - (1, 1, 0)
         broken = ((entries[:, :2] < 0) | (entries[:, :2] >= shape)).any(axis=1)
@@ -150,22 +153,19 @@ def _parse_entries(lines: list[bytes], numbers: list[int], shape: tuple[int, int
     return entries
 
 
-def _read_entries(
-    entries: NDArray[Any], stop: int, width: int, source: Source
-) -> Iterator[Documents]:
-    """Give the documents from the next one up to `stop`, those without entries included."""
+def _read_entries(entries: Entries, stop: int, width: int, builder: DocumentBuilder) -> Batches:
+    """Yield the documents from the next one up to `stop`, including those without entries."""
     rows, columns, counts = entries.T
-    shape = stop - source.n_rows, width
-    return _read_matrix(sparse.csr_array((counts, (rows - source.n_rows, columns)), shape), source)
+    first = builder.n_rows
+    matrix = sparse.csr_array((counts, (rows - first, columns)), (stop - first, width))
+    return _read_matrix(matrix, builder)
 
 
-def _read_matrix(matrix: sparse.csr_array, source: Source) -> Iterator[Documents]:
-    n_rows = matrix.shape[0]
+def _read_matrix(matrix: sparse.csr_array, builder: DocumentBuilder) -> Batches:
+    by_rows = [*range(0, matrix.shape[0], BATCH_ROWS), matrix.shape[0]]
     by_entries = np.searchsorted(matrix.indptr, range(0, matrix.nnz, BATCH_BYTES // 8))
-    for start, stop in pairwise(
-        np.union1d(by_entries, [*range(0, n_rows, BATCH_ROWS), n_rows]).astype(int)
-    ):
-        yield source.from_vectors(sparse_from_matrix(matrix[start:stop], Places(source.n_rows)))
+    for start, stop in pairwise(np.union1d(by_entries, by_rows).astype(int)):
+        yield builder.from_matrix(matrix[start:stop])
 
 
 def _check_shape(n_rows: int, width: int, source: Source) -> None:

@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spherule.errors import UnreadableFileError
-from spherule.formats.documents import Documents
-from spherule.formats.readers.source import MAX_RECORD_BYTES, Source, rest_of_line
+from spherule.formats.containers.source import MAX_RECORD_BYTES, Source, rest_of_line
 from spherule.formats.readers.text import not_utf8
 from spherule.formats.schema import Dialect
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 from spherule.formats.tables.grids import N_HEAD_ROWS, Line, read_grid
+
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
 
 HEAD_BYTES = 1 << 20
 COVER_RATIO = 8
@@ -31,32 +34,30 @@ COMMAS = DIALECTS[3]
 ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How a workbook stores a control character.
 
 
-def read_delimited(source: Source) -> Iterator[Documents]:
+def read_delimited(source: Source, builder: DocumentBuilder) -> Batches:
     csv.field_size_limit(MAX_RECORD_BYTES)
     with source.path.open("rb") as file:
         head = (file.read(HEAD_BYTES) + rest_of_line(file)).decode(errors="replace")
-    dialect = max(DIALECTS, key=lambda dialect: regularity(head, dialect))
-    dialect = dialect if regularity(head, dialect) else COMMAS
-    source.dialect = replace(source.dialect, delimiter=dialect["delimiter"])
-    return read_grid(_delimited_lines(source, dialect), source)
+    dialect = max(DIALECTS, key=lambda dialect: _regularity(head, dialect))
+    dialect = dialect if _regularity(head, dialect) else COMMAS
+    builder.dialect = replace(builder.dialect, delimiter=dialect["delimiter"])
+    return read_grid(_delimited_lines(source, dialect), builder, source.scratch)
 
 
-def regularity(head: str, dialect: dict[str, Any]) -> float:
+def _regularity(head: str, dialect: dict[str, Any]) -> float:
     """The share of the first lines that a dialect splits into the same number of cells.
 
-    It is 0 if those are few, for then the delimiter is only punctuation.
+    A share under a third counts as 0, since the delimiter is then only punctuation in the text.
     """
     reader = csv.reader(io.StringIO(head, newline=""), strict=True, **dialect)
-    widths: Counter[int] = Counter()
-    n_rows = 0
+    widths: list[int] = []
     try:
         for cells in islice(filter(None, reader), N_HEAD_ROWS):
-            widths[len(cells)] += 1
-            n_rows += 1
+            widths.append(len(cells))
     except csv.Error:
-        n_rows += 1
-    del widths[1]
-    share = max(widths.values(), default=0) / max(n_rows, 1)
+        widths.append(1)  # A broken row counts as one that the dialect does not split.
+    counts = Counter(width for width in widths if width > 1)
+    share = max(counts.values(), default=0) / max(len(widths), 1)
     return share if share >= 1 / 3 else 0
 
 
@@ -77,9 +78,9 @@ def _delimited_lines(source: Source, dialect: dict[str, Any]) -> Iterator[Line]:
         ) from None
 
 
-def read_xlsx(source: Source) -> Iterator[Documents]:
-    source.dialect = Dialect(is_plain_utf8=False)
-    return read_grid(_sheet_lines(source), source)
+def read_xlsx(source: Source, builder: DocumentBuilder) -> Batches:
+    builder.dialect = Dialect(is_plain_utf8=False)
+    return read_grid(_sheet_lines(source), builder, source.scratch)
 
 
 def _sheet_lines(source: Source) -> Iterator[Line]:
@@ -91,7 +92,7 @@ def _sheet_lines(source: Source) -> Iterator[Line]:
     ):
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         for sheet in visible:
-            sheet.reset_dimensions()  # What a sheet declares is often wrong, and pads every row.
+            sheet.reset_dimensions()  # The declared size is often wrong, and would pad every row.
         sizes = {sheet: size for sheet in visible if (size := _count_first_cells(sheet.values))}
         if not sizes:
             raise UnreadableFileError("The workbook is empty: no visible sheet has a filled cell.")
@@ -110,7 +111,7 @@ def _count_first_cells(rows: Iterator[tuple[object, ...]]) -> int:
     return sum(cell not in (None, "") for row in islice(rows, N_HEAD_ROWS) for cell in row)
 
 
-def _as_shown(cell: Any) -> str:
+def _as_shown(cell: "ReadOnlyCell") -> str:
     if cell.value is None:
         return ""
     if type(cell.value) is str:

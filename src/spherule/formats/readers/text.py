@@ -1,31 +1,28 @@
 """Read plain text: a document on each line, or in each file of a folder or a zip."""
 
 import codecs
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import chardet
 
 from spherule.errors import LimitExceededError, UnreadableFileError
-from spherule.formats.containers.folders import open_members
-from spherule.formats.documents import Documents
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, BATCH_ROWS, MAX_RECORD_BYTES, Source
+from spherule.formats.containers.packing import open_members
+from spherule.formats.containers.source import MAX_RECORD_BYTES, Source
+from spherule.formats.documents.batch import BATCH_BYTES, BATCH_ROWS, Documents
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "mac-roman"),
     *("cp874", "cp932", "gb18030", "cp949", "big5hkscs"),
     *(f"cp{page}" for page in range(1250, 1259)),
 )
-"""What Windows, Excel and macOS save in."""
+"""The encodings that Windows, Excel and macOS save text in."""
 
 
 def detect_encoding(sample: bytes) -> str | None:
     """None means that the bytes are not text."""
-    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS)[
-        "encoding"
-    ]
+    detected = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS)
+    return detected["encoding"]
 
 
 def recode_as_utf8(source: Source) -> bool:
@@ -37,20 +34,20 @@ def recode_as_utf8(source: Source) -> bool:
     if encoding is None or encoding == "utf-8":
         return encoding is not None
     if not encoding.lower().startswith("utf"):
-        source.warnings.note(f"The file is not UTF-8, and was read as {encoding}.")
+        source.warnings.notes.append(f"The file is not UTF-8, and was read as {encoding}.")
     recoded = source.scratch / "recoded"
     with source.path.open("rb") as file, recoded.open("wb") as out:
         chunks = iter(partial(file.read, BATCH_BYTES), b"")
         out.writelines(text.encode() for text in codecs.iterdecode(chunks, encoding))
-    source.path, source.dialect = recoded, replace(source.dialect, is_plain_utf8=False)
+    source.path, source.is_plain_utf8 = recoded, False
     return True
 
 
-def read_lines(source: Source) -> Iterator[Documents]:
-    source.form = "documents"
+def read_lines(source: Source, builder: DocumentBuilder) -> Batches:
+    builder.form = "documents"
     for lines, numbers in source.line_batches():
         texts = list(map(_decode_line, lines, numbers))
-        yield source.from_table({"text": texts}, Places.on_lines(source.n_rows, numbers))
+        yield builder.from_table({"text": texts}, builder.locator(numbers))
 
 
 def _decode_line(line: bytes, number: int) -> str:
@@ -66,9 +63,9 @@ def not_utf8(number: int) -> UnreadableFileError:
     )
 
 
-def read_texts(source: Source) -> Iterator[Documents]:
+def read_texts(source: Source, builder: DocumentBuilder) -> Batches:
     """Each file of a folder or a zip is a text. Its path is its id, and its folder is metadata."""
-    source.form = "documents"
+    builder.form = "documents"
     names: list[str] = []
     texts: list[str] = []
     n_bytes = 0
@@ -76,7 +73,7 @@ def read_texts(source: Source) -> Iterator[Documents]:
     def batch() -> Documents:
         folders = [name.rpartition("/")[0] for name in names]
         table = {"id": names, "text": texts, "folder": folders}
-        return source.from_table(table, Places(source.n_rows))
+        return builder.from_table(table, builder.locator())
 
     for name, file in open_members(source):
         content = file.read(MAX_RECORD_BYTES)

@@ -1,1 +1,1 @@
-"""From a grid of cells to typed columns with roles."""
+"""From a grid of cells or a list of JSON objects to named columns, and the role of each."""

@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from spherule.errors import UnreadableFileError
-from spherule.formats.documents import Documents
-from spherule.formats.places import Places
-from spherule.formats.readers.source import BATCH_BYTES, Source
-from spherule.formats.tables.cells import CellTypes, without_errors
+from spherule.formats.cells import CellTypes, without_errors
+from spherule.formats.diagnostics import Locator
+from spherule.formats.documents.batch import BATCH_BYTES
+from spherule.formats.tables.builder import Batches, DocumentBuilder
 from spherule.formats.tables.guesses import id_candidates
 from spherule.formats.tables.headings import VALUE, Row, extent, find_headings
+from spherule.formats.tables.roles import header_names
 
 Line = tuple[int, Row]
 """A row's line number and its cells."""
@@ -23,53 +26,53 @@ MAX_HEADING_WORDS = 4
 TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum", "Summe", "Gesamt"})
 
 
-def read_grid(lines: Iterator[Line], source: Source) -> Iterator[Documents]:
-    """Without a delimiter the grid is a sheet, whose rows leave out their empty last cells."""
-    lines = _filled(lines, source)
+def read_grid(lines: Iterator[Line], builder: DocumentBuilder, scratch: Path) -> Batches:
+    """Read the rows of a CSV file or a sheet. Only a sheet's rows may omit their last cells."""
+    lines = _filled(lines, builder)
     head = list(islice(lines, N_HEAD_ROWS))
     if not head:
         return
     head, lines = _without_margin(head, lines)
-    names, start = _read_header(head, source)
+    names, start = _read_header(head, builder)
     headings = [cells for _, cells in head[:start]]
-    rows = _rectangular(chain(head[start:], lines), headings, len(names), source)
+    rows = _rectangular(chain(head[start:], lines), headings, len(names), builder)
 
     # A column's type depends on all of its cells, so they wait on disk until the last is seen.
-    types, n_rows = CellTypes(names, source.known.fields), 0
+    types, n_rows = CellTypes(names, builder.schema.fields), 0
     schema = pa.schema([("", pa.int64()), *((name, pa.string()) for name in names)])
-    spilled = str(source.scratch / "cells")
-    with pa.ipc.new_stream(spilled, schema) as writer:
+    cells_file = str(scratch / "cells")
+    with pa.ipc.new_stream(cells_file, schema) as writer:
         for numbers, cells in _batches(rows, len(names)):
-            places = Places.on_lines(n_rows, numbers)
+            locator = Locator(n_rows, np.asarray(numbers))
             columns = [
-                without_errors(column, name, places, source.warnings)
+                without_errors(column, name, locator, builder.warnings)
                 for name, column in zip(names, cells, strict=True)
             ]
-            types.observe(columns, places)
+            types.observe(columns, locator)
             writer.write_batch(pa.record_batch([numbers, *columns], schema))
             n_rows += len(numbers)
-    _settle_numbers(types, source)
-    with pa.OSFile(spilled) as file:
+    _settle_numbers(types, builder)
+    with pa.OSFile(cells_file) as file:
         for batch in pa.ipc.open_stream(file):
             numbers, *columns = batch.columns
-            places = Places.on_lines(source.n_rows, numbers.to_numpy())
-            if source.columns is None:
-                source.give_roles(types.convert(columns, {*id_candidates(names)}), places)
-            assert source.columns
-            verbatim = {*source.columns.text, source.columns.id or ""}
-            yield source.from_table(types.convert(columns, verbatim), places)
+            locator = builder.locator(numbers.to_numpy())
+            roles = builder.columns or builder.assign_roles(
+                types.convert(columns, {*id_candidates(names)}), locator
+            )
+            verbatim = {*roles.text, roles.id or ""}
+            yield builder.from_table(types.convert(columns, verbatim), locator)
 
 
-def _filled(lines: Iterable[Line], source: Source) -> Iterator[Line]:
+def _filled(lines: Iterable[Line], builder: DocumentBuilder) -> Iterator[Line]:
     for line in lines:
         if any(map(str.strip, line[1])):
             yield line
         else:
-            source.warnings.add("Blank lines skipped", [line[0]], "line {}".format)
+            builder.warnings.add_lines("Blank lines skipped", line[0])
 
 
 def _without_margin(head: list[Line], rest: Iterator[Line]) -> tuple[list[Line], Iterator[Line]]:
-    """A sheet's table may start some columns in. A later row with a cell there is too wide."""
+    """Drop the empty columns on the left. A later row that fills one is left whole, and refused."""
     margin = min(next(n for n, cell in enumerate(cells) if cell.strip()) for _, cells in head)
 
     def cut(line: Line) -> Line:
@@ -78,49 +81,50 @@ def _without_margin(head: list[Line], rest: Iterator[Line]) -> tuple[list[Line],
     return (list(map(cut, head)), map(cut, rest)) if margin else (head, rest)
 
 
-def _read_header(head: list[Line], source: Source) -> tuple[list[str], int]:
+def _read_header(head: list[Line], builder: DocumentBuilder) -> tuple[list[str], int]:
     """The columns' names, and where in `head` the data starts."""
     numbers, rows = zip(*head, strict=True)
-    header, start = find_headings(list(rows), source.role_names)
+    header, start = find_headings(list(rows), header_names(builder.fields, builder.schema))
     titles = numbers[: start if header is None else header]
-    source.warnings.add("Lines skipped above the header", titles, "line {}".format)
+    builder.warnings.add_lines("Lines skipped above the header", *titles)
     if header is None:
         return [f"column_{column}" for column in range(extent(rows[start]))], start
-    source.warnings.add("Further headings skipped", numbers[header + 1 : start], "line {}".format)
-    names = _name_columns(rows[header], max(map(extent, rows[header:start])), source)
+    builder.warnings.add_lines("Further headings skipped", *numbers[header + 1 : start])
+    names = _name_columns(rows[header], max(map(extent, rows[header:start])), builder)
     if any(len(name.split()) > MAX_HEADING_WORDS for name in names):
-        source.warnings.note(f"Line {numbers[header]} was taken as the header.")
-    return source.known.respelled(names), start
+        builder.warnings.notes.append(f"Line {numbers[header]} was taken as the header.")
+    return builder.schema.canonical_names(names), start
 
 
-def _name_columns(header: Row, width: int, source: Source) -> list[str]:
+def _name_columns(header: Row, width: int, builder: DocumentBuilder) -> list[str]:
     names: dict[str, None] = {}
     for column, heading in enumerate((header + [""] * width)[:width]):
         name = heading.strip() or ("index" if column == 0 else f"column_{column}")
         while name in names:
             name = f"{name}_{column}"
-            source.warnings.add("Repeated headings renamed", [name], repr)
+            builder.warnings.add("Repeated headings renamed", [name], repr)
         names[name] = None
     return list(names)
 
 
 def _rectangular(
-    lines: Iterable[Line], headings: list[Row], width: int, source: Source
+    lines: Iterable[Line], headings: list[Row], width: int, builder: DocumentBuilder
 ) -> Iterator[Line]:
-    delimiter, warn = source.dialect.delimiter, source.warnings.add
+    """Give every row `width` cells, and skip repeated headers and rows of totals."""
+    delimiter, warn = builder.dialect.delimiter, builder.warnings.add_lines
     headings = headings if width > 1 else []
-    unusual = TOTALS.union(cells[0] for cells in headings)
+    suspect_starts = TOTALS.union(cells[0] for cells in headings)
     for line in lines:
         number, cells = line
-        if cells[0] in unusual:
+        if cells[0] in suspect_starts:
             if cells in headings:
-                warn("Repeated headers skipped", [number], "line {}".format)
+                warn("Repeated headers skipped", number)
                 continue
             if cells[0] in TOTALS and _holds_only_figures(cells[1:]):
-                warn("Rows of totals skipped", [number], "line {}".format)
+                warn("Rows of totals skipped", number)
                 continue
             if cells[0] in TOTALS:
-                warn("Rows kept that look like totals", [number], "line {}".format)
+                warn("Rows kept that look like totals", number)
         if len(cells) == width:
             yield line
         elif extent(cells) <= width and (len(cells) > width or delimiter is None):
@@ -141,7 +145,7 @@ def _holds_only_figures(cells: Row) -> bool:
 
 
 def _batches(lines: Iterable[Line], width: int) -> Iterator[tuple[list[int], list[pa.Array]]]:
-    """Line numbers and columns. Cells wait in one list, which spares the garbage collector."""
+    """Yield line numbers and columns. One flat list of cells spares the garbage collector."""
     numbers: list[int] = []
     cells: list[str] = []
     n_bytes = 0
@@ -160,19 +164,19 @@ def _batches(lines: Iterable[Line], width: int) -> Iterator[tuple[list[int], lis
         yield numbers, columns()
 
 
-def _settle_numbers(types: CellTypes, source: Source) -> None:
-    """Numbers like 1.234 are read as the file's other decimals are, or else as the corpus's."""
-    delimiter, known = source.dialect.delimiter, source.known.layout
+def _settle_numbers(types: CellTypes, builder: DocumentBuilder) -> None:
+    """Read numbers like 1.234 with the file's evident decimal mark, or else with the corpus's."""
+    delimiter, layout = builder.dialect.delimiter, builder.schema.layout
     mark = types.decimal_mark() if delimiter else "."  # A sheet's numbers come with a point.
-    if mark is None and known and known.dialect.delimiter == delimiter:
-        mark = known.dialect.decimal_mark
-    source.dialect = replace(source.dialect, decimal_mark=mark)
-    doubtful = list(types.settle(mark or ("." if delimiter == "," else None)))
-    for name in doubtful:
-        if source.known.fields.get(name, "null") != "null":
+    if mark is None and layout and layout.dialect.delimiter == delimiter:
+        mark = layout.dialect.decimal_mark
+    builder.dialect = replace(builder.dialect, decimal_mark=mark)
+    ambiguous = list(types.settle(mark or ("." if delimiter == "," else None)))
+    for name in ambiguous:
+        if builder.schema.fields.get(name, "null") != "null":
             raise UnreadableFileError(
                 f"The numbers in {name!r} are ambiguous: the mark in 1.234 may part decimals or "
                 "thousands. Save them without thousands separators, or with two decimals."
             )
     kind = "Columns kept as text, since a number like 1.234 is ambiguous"
-    source.warnings.add(kind, doubtful, repr)
+    builder.warnings.add(kind, ambiguous, repr)

@@ -1,9 +1,9 @@
-"""Which columns of a table evidently hold the texts, the vectors and the ids."""
+"""Guess which columns of a table hold the texts, the vectors and the ids."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import regex
 
 from spherule.errors import InvalidOptionError
-from spherule.formats.documents import Column, Table
-from spherule.formats.places import Places, Warnings
+from spherule.formats.diagnostics import Locator, Warnings
+from spherule.formats.documents.batch import Column, Table, as_list
+from spherule.formats.documents.vectors import bare_numbers
 from spherule.formats.schema import first_named
-from spherule.formats.vectors import bare_numbers
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
 ROW_NUMBERS = ("index", "Unnamed: 0")  # As pandas writes them, and as it reads them back.
@@ -45,9 +45,9 @@ BODY = re.compile(
 
 N_SAMPLED, N_SAMPLED_TEXTS = 200, 500
 EVIDENT_LEAD = 3
-PHRASE_WORDS, SENTENCE_WORDS, MOST_WORDS = 4, 10, 30
-LEAST_FILLED_IDS, MOST_REPEATED_IDS = 0.9, 0.1
-MOST_CATEGORIES = 30
+PHRASE_WORDS, SENTENCE_WORDS, MAX_WORDS = 4, 10, 30
+MIN_FILLED_IDS, MAX_REPEATED_IDS = 0.9, 0.1
+MAX_CATEGORIES = 30
 MIN_VECTOR_LENGTH = 8
 MIN_EMBEDDING_LENGTH = 32
 PRINTED_VECTOR = re.compile(r"\[\s*-?[\d.][\d\s.,eE+-]*\]")
@@ -56,24 +56,24 @@ WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]{1,2}|\
 ASCII_WORD = re.compile(r"[A-Za-z]\S*")
 
 
-def guess_texts(table: Table, places: Places, *, needs_phrases: bool) -> tuple[str, ...]:
-    """The column with the most prose, after its subject if it has one."""
+def guess_texts(table: Table, locator: Locator, *, needs_phrases: bool) -> tuple[str, ...]:
+    """The column with the most prose, preceded by a subject column if the table has one."""
     text = first_named(["text"], table)
-    names = [name for name in table if not text or SUBJECT.fullmatch(_plain(name))]
-    samples = {name: texts for name in names if (texts := _some_texts(table[name]))}
+    names = [name for name in table if not text or SUBJECT.fullmatch(_bare(name))]
+    samples = {name: texts for name in names if (texts := _sample_texts(table[name]))}
     subject = next((name for name in samples if _is_subject(name, samples[name])), None)
     subjects = (subject,) if subject else ()
     if text:
         return (*subjects, text)
     if needs_phrases:
         samples = {name: texts for name, texts in samples.items() if _has_phrases(texts)}
-    scores = {name: score for name in samples if (score := _prose(samples[name]))}
+    scores = {name: score for name in samples if (score := _prose_score(samples[name]))}
     bodies = _likely_bodies({name: scores[name] for name in scores if name != subject}, samples)
-    if subject and subject in scores and not any(BODY.fullmatch(_plain(name)) for name in bodies):
+    if subject and subject in scores and not any(BODY.fullmatch(_bare(name)) for name in bodies):
         bodies = [name for name in bodies if EVIDENT_LEAD * scores[name] > scores[subject]]
     if len(bodies) <= 1:
         return (*subjects, *bodies)
-    candidates = (_with_example(name, table[name], places) for name in (*subjects, *bodies))
+    candidates = (_with_example(name, table[name], locator) for name in (*subjects, *bodies))
     raise InvalidOptionError(
         f"The text could be in {' or '.join(candidates)}. Name its column with text_field. "
         "To join several, list them with commas."
@@ -84,7 +84,7 @@ def _likely_bodies(scores: Mapping[str, float], samples: Mapping[str, list[str]]
     if not scores:
         return []
     best = max(scores, key=scores.__getitem__)
-    # A few real answers must not lose to the names or ratings that every row has,
+    # A few real answers must not lose to the short names or ratings that every row has.
     is_terse = _mean_words(samples[best]) < PHRASE_WORDS
     close = [
         name
@@ -92,114 +92,114 @@ def _likely_bodies(scores: Mapping[str, float], samples: Mapping[str, list[str]]
         if EVIDENT_LEAD * score > scores[best]
         or (is_terse and _mean_words(samples[name]) > 2 * PHRASE_WORDS)
     ]
-    # nor the description that every row has to long notes on a few.
+    # A description that every row has must not lose to long notes on a few rows.
     usual = [name for name in scores if len(samples[name]) >= 2 * len(samples[best])]
-    named = [name for name in dict.fromkeys(close + usual) if BODY.fullmatch(_plain(name))]
+    named = [name for name in dict.fromkeys(close + usual) if BODY.fullmatch(_bare(name))]
     return named or close
 
 
-def _prose(texts: list[str]) -> float:
-    """How much a column says. Names, categories and rare remarks all count for little."""
+def _prose_score(texts: list[str]) -> float:
+    """How much prose a column holds. Names, categories and rare remarks all count for little."""
     counts = ((_count_words(text), n_rows) for text, n_rows in Counter(texts).items())
     total = sum(n * min(n / SENTENCE_WORDS, 1) * math.sqrt(n_rows) for n, n_rows in counts)
     return total * math.sqrt(len(texts))
 
 
 def _mean_words(texts: list[str]) -> float:
-    return fmean(map(_count_words, texts[:MOST_CATEGORIES]))
+    return fmean(map(_count_words, texts[:MAX_CATEGORIES]))
 
 
 def _count_words(text: str) -> int:
-    words = ASCII_WORD if text.isascii() else WORD  # Python's own expressions are the faster.
-    return min(len(words.findall(text, 0, 8 * MOST_WORDS)), MOST_WORDS)
+    words = ASCII_WORD if text.isascii() else WORD  # `re` is faster than `regex`.
+    return min(len(words.findall(text, 0, 8 * MAX_WORDS)), MAX_WORDS)
 
 
 def _is_subject(name: str, texts: list[str]) -> bool:
     """A `title` of Mr and Mrs, or a `subject` of maths and music, is a category."""
-    return bool(SUBJECT.fullmatch(_plain(name))) and (
-        _has_phrases(texts) or 2 * len(set(texts)) > max(len(texts), 2 * MOST_CATEGORIES)
+    return bool(SUBJECT.fullmatch(_bare(name))) and (
+        _has_phrases(texts) or 2 * len(set(texts)) > max(len(texts), 2 * MAX_CATEGORIES)
     )
 
 
 def _has_phrases(texts: list[str]) -> bool:
-    some = texts[:MOST_CATEGORIES]
-    return 4 * sum(_count_words(text) > 1 for text in some) >= len(some)
+    sampled = texts[:MAX_CATEGORIES]
+    return 4 * sum(_count_words(text) > 1 for text in sampled) >= len(sampled)
 
 
-def _some_texts(column: Column) -> list[str]:
-    """Those of a sample of the rows."""
+def _sample_texts(column: Column) -> list[str]:
+    """The non-blank strings in a fixed random sample of the rows."""
     if not isinstance(column, list) and column.type not in (pa.string(), pa.large_string()):
         return []
     rows = np.random.default_rng(0).permutation(len(column))[:N_SAMPLED_TEXTS]
-    some = (
-        [column[row] for row in rows] if isinstance(column, list) else column.take(rows).to_pylist()
-    )
-    return [value for value in some if type(value) is str and value.strip()]
+    values = [column[i] for i in rows] if isinstance(column, list) else as_list(column.take(rows))
+    return [value for value in values if type(value) is str and value.strip()]
 
 
-def _with_example(name: str, column: Column, places: Places) -> str:
+def _with_example(name: str, column: Column, locator: Locator) -> str:
     row, text = next((row, text) for row, text in enumerate(as_list(column)) if text)
-    return f"{name!r:.60}, where {places.name(row)} has {str(text)[:40]!r},"
+    return f"{name!r:.60}, where {locator.name(row)} has {str(text)[:40]!r},"
 
 
-def guess_id(table: Table, free: Collection[str], places: Places, warnings: Warnings) -> str | None:
+def guess_id(
+    table: Table, free: Collection[str], locator: Locator, warnings: Warnings
+) -> str | None:
     """The first of the `free` columns that is named like an id, and that tells the rows apart."""
     notes = []
     for name in filter(free.__contains__, id_candidates(list(table))):
-        is_plain = first_named(ID_NAMES, [name]) is not None
-        if (is_plain or DOCUMENT_ID.fullmatch(_plain(name))) and _is_key(table[name]):
+        is_generic = first_named(ID_NAMES, [name]) is not None
+        if (is_generic or DOCUMENT_ID.fullmatch(_bare(name))) and _is_key(table[name]):
             return name
         values = as_list(table[name])
         if not {list, dict}.isdisjoint(map(type, values)):
             continue
         ids = [value for value in values if value is not None]
         n_distinct = len(set(ids))
-        # A few repeats in such a column are mistakes, for which the file is refused.
-        if is_plain and len(ids) - n_distinct <= max(MOST_REPEATED_IDS * len(ids), 1):
+        # A column named just "id" stays the id despite a few repeats, which are reported later.
+        if is_generic and len(ids) - n_distinct <= max(MAX_REPEATED_IDS * len(ids), 1):
             return name
-        if not is_plain and not _could_be_ids(name, ids, len(values)):
+        if not is_generic and not _could_be_ids(name, ids, len(values)):
             continue
         if n_distinct == len(ids) or not (rows := _first_clash(values, table)):
             return name
-        both = " and ".join(map(places.name, rows))
+        both = " and ".join(map(locator.name, rows))
         notes.append(f"{name!r} is not the id, since {both} share one. Documents are numbered.")
     for note in notes[:1]:
-        warnings.note(note)
+        warnings.notes.append(note)
     return None
 
 
 def id_candidates(names: list[str]) -> Iterator[str]:
-    """The likeliest first. Any other `order_id` or `No.` must be the table's first column."""
+    """The likeliest first. A name like `order_id` or `No.` counts only in the first column."""
     yield from filter(None, (first_named([plain], names) for plain in ID_NAMES))
-    yield from (name for name in names if DOCUMENT_ID.fullmatch(_plain(name)))
+    yield from (name for name in names if DOCUMENT_ID.fullmatch(_bare(name)))
     for name in [name for name in names if name not in ROW_NUMBERS][:1]:
         last_word = re.findall(r"#|[A-Z]?[a-z]+|[A-Z]+", name)[-1:] or [""]
-        if re.fullmatch(f"{KEY}|sku", last_word[0].lower()) and not PERSON.search(_plain(name)):
+        if re.fullmatch(f"{KEY}|sku", last_word[0].lower()) and not PERSON.search(_bare(name)):
             yield name
 
 
 def _is_key(column: Column) -> bool:
-    """The usual case, which Arrow sees quickly: no gap, and no repeat."""
+    """A fast check for the usual id column, which has no null and no repeat."""
     is_typed = not isinstance(column, list) and column.type in (pa.string(), pa.int64())
     return is_typed and pc.count_distinct(column).as_py() == len(column)
 
 
-def _could_be_ids(name: str, ids: list[Any], n_rows: int) -> bool:
+def _could_be_ids(name: str, ids: list[Hashable], n_rows: int) -> bool:
     # A bare `No.` that counts the rows starts again in the next file.
-    is_counter = re.fullmatch(KEY, _plain(name)) and any(
+    is_counter = re.fullmatch(KEY, _bare(name)) and any(
         list(map(str, ids)) == list(map(str, range(first, first + len(ids)))) for first in (0, 1)
     )
     is_exact = all(type(id_) in (str, int, bytes) or _is_whole(id_) for id_ in ids)
-    return is_exact and not is_counter and len(ids) >= min(LEAST_FILLED_IDS * n_rows, n_rows - 1)
+    return is_exact and not is_counter and len(ids) >= min(MIN_FILLED_IDS * n_rows, n_rows - 1)
 
 
 def _is_whole(value: object) -> bool:
     return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
 
 
-def _first_clash(ids: list[Any], table: Table) -> tuple[int, int] | None:
+def _first_clash(ids: list[Hashable], table: Table) -> tuple[int, int] | None:
     """Two rows with one id that are not copies of each other."""
-    firsts: dict[Any, int] = {}
+    firsts: dict[Hashable, int] = {}
     for row, id_ in enumerate(ids):
         first = row if id_ is None else firsts.setdefault(id_, row)
         if first != row and any(column[first] != column[row] for column in table.values()):
@@ -210,7 +210,7 @@ def _first_clash(ids: list[Any], table: Table) -> tuple[int, int] | None:
 def guess_vector(table: Table) -> str | None:
     if named := first_named(VECTOR_NAMES, table):
         return named
-    # Beside other content, a short list is more likely a position or some tags.
+    # Beside other content, a short list is more likely a position or sampled tags.
     shortest = 1 if len(table) == 1 else MIN_VECTOR_LENGTH
     firsts = {name: value for name in table for value in sample(table[name], 1)}
     found = [name for name, one in firsts.items() if is_vector(one) and _length(one) >= shortest]
@@ -227,14 +227,14 @@ def is_vector(value: object) -> bool:
     return isinstance(value, list) and _all_numbers(value)
 
 
-def _length(vector: Any) -> int:
+def _length(vector: str | list[float] | dict[str, list[float]]) -> int:
     if isinstance(vector, str) and "..." not in vector:
         return len(bare_numbers(vector).replace(",", " ").split())
     return len(vector) if isinstance(vector, list) else MIN_VECTOR_LENGTH
 
 
-def guess_series(table: Table) -> tuple[str, ...]:
-    """Find a vector with a number in each column: those named like d0, d1, d2, or else all."""
+def guess_vector_columns(table: Table) -> tuple[str, ...]:
+    """Find a vector with one number in each column: those named like d0, d1, d2, or else all."""
     names = [name for name in table if name != "index"]
     numeric = {name for name in names if _all_numbers(sample(table[name]))}
     stems = [name.rstrip("0123456789") for name in names]
@@ -253,7 +253,7 @@ def is_embedding(series: tuple[str, ...], table: Table) -> bool:
     return len(series) >= MIN_EMBEDDING_LENGTH and float in map(type, sample(table[series[-1]]))
 
 
-def _all_numbers(values: list[Any]) -> bool:
+def _all_numbers(values: Column) -> bool:
     return bool(values) and all(type(value) in (int, float) for value in values)
 
 
@@ -263,11 +263,7 @@ def sample(column: Column, n_values: int = N_SAMPLED) -> list[Any]:
     return column.drop_null()[:n_values].to_pylist()
 
 
-def as_list(column: Column) -> list[Any]:
-    return column if isinstance(column, list) else column.to_pylist()
-
-
-def _plain(name: str) -> str:
+def _bare(name: str) -> str:
     return re.sub(r"[^\w#]|_", "", name.casefold())
 
 

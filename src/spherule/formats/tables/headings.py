@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
+from spherule.formats.cells import ERROR_CELL, MISSING
 from spherule.formats.schema import first_named, name_key
-from spherule.formats.tables.cells import ERROR_CELL, MISSING
 
 Row = list[str]
 
@@ -18,18 +18,18 @@ UNIT = re.compile(r"[(\[{].*[)\]}]|[%$€£]|[A-Z]{3}")
 WORD = re.compile(r"[^\W\d]{4}")
 PLACEHOLDER = re.compile(r"(?i)unknown|pending|missing|none|n/?a|tb[acd]|\?+")
 SURVEY_LABELS = frozenset({"Response", "Open-Ended Response"})
-LEAST_SHARE_OF_VALUES = 0.9
-MOST_LABEL_WORDS = 4
+MIN_SHARE_OF_VALUES = 0.9
+MAX_LABEL_WORDS = 4
 
 
 def find_headings(rows: list[Row], role_names: Collection[str]) -> tuple[int | None, int]:
-    """Which row is the header, if any, and which is the first of the data."""
-    width = max(_usual(map(extent, rows)), min(_usual(map(len, rows)), 2))
+    """The index of the header row, or None, and the index of the first row of data."""
+    width = max(_mode(map(extent, rows)), min(_mode(map(len, rows)), 2))
     is_wide = (extent(row) >= width or first_named(role_names, row) for row in rows)
     first = next((index for index, found in enumerate(is_wide) if found), 0)
     if _is_data(rows[first]):
         return None, first
-    # Of all the rows that could be headings, the last ones are taken for data to judge by.
+    # Only the first few rows can be headings. They are compared with the rows below them.
     n_judged = min(MAX_HEADING_ROWS - 1, max((len(rows) - first - 1) // 2, 1))
     data, end = rows[first + 1 + n_judged :], first + 1
     while end <= first + n_judged and data and _is_heading(rows[end], rows[end - 1], data):
@@ -46,7 +46,7 @@ def extent(cells: Row) -> int:
     return next(count for count in range(len(cells), 0, -1) if cells[count - 1].strip())
 
 
-def _usual(counts: Iterable[int]) -> int:
+def _mode(counts: Iterable[int]) -> int:
     return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
 
 
@@ -59,7 +59,7 @@ def _is_data(cells: Row) -> bool:
 
 
 def _is_heading(row: Row, above: Row, data: list[Row]) -> bool:
-    """Whether it has no value in any column that otherwise holds ids, numbers or dates."""
+    """Whether a row lacks values in the columns that hold ids, numbers or dates in the `data`."""
     # Survey tools name each question's options in a row that is empty under the respondent's id.
     is_indented = not row[0].strip()
     if is_indented and not SURVEY_LABELS.isdisjoint(row):
@@ -70,7 +70,7 @@ def _is_heading(row: Row, above: Row, data: list[Row]) -> bool:
         if cell in filled and not is_indented:  # Under an option's name, its answers repeat it.
             return False
         n_values = sum(VALUE.fullmatch(one) is not None for one in filled)
-        if not filled or n_values < LEAST_SHARE_OF_VALUES * len(filled):
+        if not filled or n_values < MIN_SHARE_OF_VALUES * len(filled):
             continue
         is_label = WORD.search(cell) and all(map(NUMBER.fullmatch, filled))  # Such as Rating (1-5).
         if (VALUE.fullmatch(cell) and not is_label) or cell in filled or re.match(ERROR_CELL, cell):
@@ -81,12 +81,12 @@ def _is_heading(row: Row, above: Row, data: list[Row]) -> bool:
     words = set(filter(None, misfits))
     pairs = zip(row, above, strict=False)
     echoes = any(cell.strip() and name_key(cell) == name_key(upper) for cell, upper in pairs)
-    is_terse = all(len(cell.split()) <= MOST_LABEL_WORDS for cell in row)
+    is_terse = all(len(cell.split()) <= MAX_LABEL_WORDS for cell in row)
     is_gap = is_indented and is_terse and len(misfits) > 2 and not words
     return len(words) > 1 or is_gap or (bool(words) and (echoes or any(map(UNIT.fullmatch, words))))
 
 
 def _is_under_groups(row: Row, above: Row, role_names: Collection[str]) -> bool:
-    """Whether it names the columns that the row above only names in groups."""
+    """Whether `row` names each column, where the row `above` only names groups of columns."""
     has_gaps = not all(map(str.strip, above[1 : extent(row)])) and all(map(str.strip, row[1:]))
     return has_gaps and bool(first_named(role_names, row)) and not first_named(role_names, above)

@@ -1,4 +1,4 @@
-"""Turn parsed JSON into documents."""
+"""Turn parsed JSON objects into named columns, and a request's objects into documents."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -8,72 +8,76 @@ from typing import Any
 import pyarrow as pa
 
 from spherule.errors import InvalidDocumentError
-from spherule.formats.columns import assemble, note_empty
-from spherule.formats.documents import Column, Documents, Fields
-from spherule.formats.metadata import check_field_count
-from spherule.formats.places import Places, Warnings
-from spherule.formats.tables.roles import document_roles
-from spherule.formats.vectors import as_vectors
+from spherule.formats.diagnostics import Locator, Warnings
+from spherule.formats.documents.assembly import assemble, warn_of_empty
+from spherule.formats.documents.batch import Column, Documents, Fields
+from spherule.formats.documents.metadata import check_field_count
+from spherule.formats.documents.vectors import as_vectors
+from spherule.formats.tables.roles import api_roles
 
 BARE: dict[type, str] = {str: "text", list: "vector"}
 RESERVED = frozenset({"id", "text", "vector", "sparse", "weight"})
-SHADOWED = "metadata."
-"""Marks a metadata field, until the roles are taken, whose name a role has too."""
+METADATA_PREFIX = "metadata."
+"""Keeps a metadata field apart from a column of the same name until the roles are assigned."""
 
 
 def from_objects(items: list[Any]) -> Documents:
     """Validate documents or queries. A bare string is a text, and a bare list is a vector."""
     if not isinstance(items, list) or not items:
         raise InvalidDocumentError("Expected a list of one or more documents.")
-    places, warnings = Places(), Warnings()
-    table = to_columns(items, places)
-    columns = document_roles(table, Fields(), has_weights=True)
+    locator, warnings = Locator(), Warnings()
+    table = to_columns(items, locator)
+    columns = api_roles(table, Fields(), has_weights=True)
     if not columns.vector:
         texts = table.get("text", [None])
         if None in texts:
-            raise places.refuse(texts.index(None), 'has no "text", "vector" or "sparse".')
-    documents = unshadow(assemble(table, columns, places))
-    note_empty(documents, warnings)
+            raise locator.error(texts.index(None), 'has no "text", "vector" or "sparse".')
+    documents = strip_metadata_prefix(assemble(table, columns, locator))
+    warn_of_empty(documents, warnings)
     return replace(documents, warnings=warnings.messages())
 
 
 def from_queries(items: list[Any]) -> Documents:
-    """Like `from_objects` for what will not be stored, which needs no warnings. Far quicker."""
+    """Like `from_objects`, but much faster for bare vectors, of which it gives no warnings."""
     if set(map(type, items)) == {list}:
-        return Documents(pa.nulls(len(items), pa.string()), vectors=as_vectors(items, Places()))
+        return Documents(pa.nulls(len(items), pa.string()), vectors=as_vectors(items, Locator()))
     return from_objects(items)
 
 
-def to_columns(items: list[Any], places: Places, needed: Container[str] = ()) -> dict[str, Column]:
-    """Give each key a column, and each key of "metadata" too, unless all null and not `needed`."""
+def to_columns(
+    items: list[Any], locator: Locator, needed: Container[str] = ()
+) -> dict[str, Column]:
+    """Make a column of each key and each key of "metadata". Drop all-null ones unless `needed`."""
     records = [
-        item if type(item) is dict else _bare(item, row, places) for row, item in enumerate(items)
+        item if type(item) is dict else _bare(item, row, locator) for row, item in enumerate(items)
     ]
     columns = _transpose(records, needed)
     if "vector" in columns and "sparse" in columns:
         row = max(_first_given(columns["vector"]), _first_given(columns["sparse"]))
-        raise places.refuse(row, 'mixes "vector" with "sparse". Use one of them throughout.')
+        raise locator.error(row, 'mixes "vector" with "sparse". Use one of them throughout.')
     if nested := columns.pop("metadata", None):
         for row, fields in enumerate(nested):
             if fields is not None and type(fields) is not dict:
-                raise places.refuse(row, 'has "metadata" that is not an object.')
+                raise locator.error(row, 'has "metadata" that is not an object.')
         for name, values in _transpose([fields or {} for fields in nested]).items():
-            columns[SHADOWED + name if name in RESERVED or name in columns else name] = values
+            columns[METADATA_PREFIX + name if name in RESERVED or name in columns else name] = (
+                values
+            )
     return columns
 
 
-def unshadow(documents: Documents) -> Documents:
+def strip_metadata_prefix(documents: Documents) -> Documents:
     if documents.metadata is None:
         return documents
     names = documents.metadata.column_names
-    plain = [name.removeprefix(SHADOWED) for name in names]
+    plain = [name.removeprefix(METADATA_PREFIX) for name in names]
     names = [new if new not in names else old for old, new in zip(names, plain, strict=True)]
     return replace(documents, metadata=documents.metadata.rename_columns(names))
 
 
-def _bare(item: Any, row: int, places: Places) -> dict[str, Any]:
+def _bare(item: object, row: int, locator: Locator) -> dict[str, object]:
     if type(item) not in BARE:
-        raise places.refuse(row, f"is {item!a:.60}. Send an object, a string or a list of numbers.")
+        raise locator.error(row, f"is {item!a:.60}. Send an object, a string or a list of numbers.")
     return {BARE[type(item)]: item}
 
 
@@ -88,5 +92,5 @@ def _transpose(records: list[dict[str, Any]], needed: Container[str] = ()) -> di
     }
 
 
-def _first_given(values: list[Any]) -> int:
+def _first_given(values: Column) -> int:
     return next((row for row, value in enumerate(values) if value is not None), -1)

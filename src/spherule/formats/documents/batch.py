@@ -10,8 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from spherule.formats.places import Places
+from spherule.formats.diagnostics import Locator
 from spherule.formats.schema import Columns, Layout
+
+BATCH_BYTES = 1 << 23
+BATCH_ROWS = 1 << 16
 
 Kind = Literal["text", "dense", "sparse"]
 Vectors: TypeAlias = NDArray[np.float32] | csr_array
@@ -22,7 +25,10 @@ Table: TypeAlias = Mapping[str, Column]
 
 @dataclass(frozen=True)
 class Fields:
-    """Which columns of a file mean what. Any left unset is the corpus's, or else guessed."""
+    """The caller's options that name columns. `Columns` holds the roles that result from them.
+
+    An option that is unset falls back on the corpus's schema, and then on a guess.
+    """
 
     text_field: str | Sequence[str] | None = None
     """The column of texts, or several to join."""
@@ -47,18 +53,18 @@ class Documents:
     weights: NDArray[np.float64] | None = None
     metadata: pa.Table | None = None
     nesting: int = 0
-    """How deep the metadata's values were as they came. `metadata` has deep ones as JSON text."""
+    """The deepest nesting in the input's metadata. `metadata` holds nested values as JSON text."""
     terms: Sequence[str] | None = None
     """What each column of `vectors` counts, where the file says so."""
     warnings: Sequence[str] = ()
     file: Path | None = None
-    """A `.npy` file that is the vectors of this and the other batches, just as they are."""
-    places: Places = Places()  # noqa: RUF009
+    """A `.npy` file that holds the vectors of all the batches, and can be used unconverted."""
+    locator: Locator = Locator()  # noqa: RUF009
     columns: Columns = Columns()  # noqa: RUF009
     layout: Layout | None = None
-    """Of the table that they came from, if they did."""
+    """Set only if the documents came from a table."""
     text_lengths: pa.ListArray | None = None
-    """Where several columns make up the text: how many bytes each gave."""
+    """Where several columns make up the text, the number of bytes that each contributed."""
     has_guessed_ids: bool = False
     """Whether the ids are from a table's column that no option named."""
 
@@ -70,3 +76,7 @@ class Documents:
         if self.vectors is None:
             return "text"
         return "dense" if isinstance(self.vectors, np.ndarray) else "sparse"
+
+
+def as_list(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else column.to_pylist()

@@ -21,11 +21,10 @@ from spherule.errors import (
     LimitExceededError,
     UnreadableFileError,
 )
-from spherule.formats.metadata import MAX_FIELDS
+from spherule.formats.documents.metadata import MAX_FIELDS
 from spherule.service.limits import require_within
 from spherule.service.storage import disk
 from spherule_app import spooling
-from spherule_app.npy import from_npy
 from spherule_app.problems import Problem, invalid
 from spherule_app.replies import JSON, NPY, PARQUET
 from spherule_app.schemas.requests import SourceRequest, UploadOptions
@@ -98,7 +97,7 @@ async def read_batch(
 
     def parse() -> tuple[S, T | formats.Documents]:
         if is_npy:
-            require_few(documents := from_npy(body))
+            require_few(documents := formats.from_npy(body))
             return _validate(options | {key: [None]}, schema), documents
         if len(body) > SMALL_BODY_BYTES and formats.count_items(body, most) > most:
             raise LimitExceededError(

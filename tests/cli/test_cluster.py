@@ -97,7 +97,7 @@ def test_the_vector_and_the_metadata_can_be_named(cluster):
 
 
 def test_a_column_whose_type_changes_late_in_the_file(cluster, monkeypatch):
-    monkeypatch.setattr("spherule.formats.readers.source.BATCH_ROWS", 12)
+    monkeypatch.setattr("spherule.formats.containers.source.BATCH_ROWS", 12)
     FRAME.assign(code=[*range(23), "A1"]).to_json("in.jsonl", orient="records", lines=True)
     assert cluster("in.jsonl", "-k", 3, "--output", "out.csv").status == 0
     assert [row["code"] for row in read_csv("out.csv")[-2:]] == ["22", "A1"]

@@ -2,7 +2,7 @@
 
 from spherule.errors import LimitExceededError
 from spherule.formats import Documents
-from spherule.formats.metadata import MAX_FIELDS
+from spherule.formats.documents.metadata import MAX_FIELDS
 from spherule.service.settings import Settings
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spherule.formats import Schema
-from spherule.formats.columns import split_texts
+from spherule.formats.documents.assembly import split_texts
 from spherule.formats.schema import first_named
 from spherule.service.corpus.segments import METADATA, fields_of
 

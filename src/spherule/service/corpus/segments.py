@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spherule.errors import InputError, InvalidDocumentError
 from spherule.formats import Documents, Kind, Schema, times
-from spherule.formats.places import Places
+from spherule.formats.diagnostics import Locator
 from spherule.service.corpus.blocks import Block, RowNumbers
 from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.settings import Settings
@@ -98,17 +98,17 @@ class Provenance:
     schema: Schema = field(default_factory=Schema)
     has_guessed_ids: bool = False
     _first_rows: list[int] = field(default_factory=list)
-    _places: list[Places] = field(default_factory=list)
+    _places: list[Locator] = field(default_factory=list)
 
     def add(self, batch: Documents, first_row: int) -> None:
         self.schema = self.schema.with_input(batch.columns, batch.layout)
         self.has_guessed_ids |= batch.has_guessed_ids
         self._first_rows.append(first_row)
-        self._places.append(Places(first_row, batch.places.origin))
+        self._places.append(Locator(first_row, batch.locator.lines))
 
     def name(self, row: int) -> str:
-        places = self._places[bisect_right(self._first_rows, row) - 1] if self._places else Places()
-        return places.name(row - places.first_row)
+        found = self._places[bisect_right(self._first_rows, row) - 1] if self._places else Locator()
+        return found.name(row - found.first_row)
 
     def refuse(self, row: int, fault: str) -> InputError:
         return InvalidDocumentError(f"The document in {self.name(row)} {fault}")

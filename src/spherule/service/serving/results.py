@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from spherule.engine import insights
-from spherule.formats.vector_columns import vector_column
+from spherule.formats.documents.vectors import vector_column
 from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
 from spherule.service.limits import require_small_reply
 from spherule.service.serving.loaded import LoadedModel

@@ -1,4 +1,7 @@
-"""Turn texts into rows, and rows back into readable terms."""
+"""Turn texts into rows, and rows back into readable terms.
+
+`words` splits texts, `vocabulary` weighs the words as tf-idf, and `topics` labels clusters.
+"""
 
 from spherule.text.encoder import SentenceEncoder
 from spherule.text.topics import top_terms

@@ -1,4 +1,4 @@
-"""What a language adds: which words say nothing or little, and which are forms of one word."""
+"""Language detection, stop words, fillers (words that are kept but weigh less) and stemming."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 
 from spherule.errors import InvalidOptionError
 
-N_TELLING_WORDS = 500
-LONE_CHARACTER_SAY = 0.1  # Japanese is full of characters that alone are Chinese fillers.
-# Many an English word, such as "car" or "die", is a filler elsewhere. A few such prove nothing.
-MIN_FIRST_SHARE = 0.1
-MIN_FIRST_WORDS = 4
+N_COMMON_WORDS = 500
+LONE_CHARACTER_WEIGHT = 0.1  # Many characters of Japanese text are Chinese fillers on their own.
+# What a language's fillers must reach for it to be chosen. A few prove nothing, since English
+# words such as "car" and "die" are fillers in other languages.
+MIN_FIRST_SHARE, MIN_FIRST_WORDS = 0.1, 4
 # What a second language's stop words must reach for them to be dropped too.
-MIN_SECOND_SHARE = 0.03
-MIN_SECOND_WORDS = 15
+MIN_SECOND_SHARE, MIN_SECOND_WORDS = 0.03, 15
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ class Language:
 
     @classmethod
     def detect(cls, words: Sequence[str], uses: NDArray[np.floating]) -> Self:
-        """Choose the language whose fillers cover most of the text, and English in doubt."""
-        most_used = np.argsort(-uses, kind="stable")[:N_TELLING_WORDS]
+        """The language whose fillers cover most of the text, or English if none stands out."""
+        most_used = np.argsort(-uses, kind="stable")[:N_COMMON_WORDS]
         common = [
-            (words[word], uses[word] * (LONE_CHARACTER_SAY if len(words[word]) == 1 else 1))
+            (words[word], uses[word] * (LONE_CHARACTER_WEIGHT if len(words[word]) == 1 else 1))
             for word in most_used
         ]
 
@@ -65,7 +64,7 @@ class Language:
         return cls.named(first)
 
     def stems(self, words: Sequence[str]) -> list[str | None]:
-        """Give the stem of each folded word, or None for a stop word."""
+        """Return the stem of each folded word, or None for a stop word."""
         try:
             stems = Stemmer.Stemmer(self.code, 0).stemWords(words)
         except KeyError:  # Snowball has no stemmer for it.
@@ -93,4 +92,5 @@ def _stop_words(code: str) -> frozenset[str]:
 
 
 def _as_split(listed: Iterable[str]) -> frozenset[str]:
+    """Fold the words, and split them at apostrophes as `count_words` does."""
     return frozenset(part for word in fold(list(listed)) for part in word.split("'"))

@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from spherule.text.languages import fillers
-from spherule.text.prose import Phrase, Prose, own_words
+from spherule.text.phrases import Phrase, PhraseFinder, strip_boilerplate
 from spherule.text.vocabulary import Vocabulary, is_fragment
 from spherule.text.words import Texts, as_arrow
 
 N_TERMS, N_PHRASES, N_LABEL_PARTS = 10, 5, 3
 CANDIDATES_PER_TERM = 4
-DOUBTED_USES = 3  # A term that few texts use is heavy in them, but a poor name for a cluster.
+PRIOR_USES = 3  # A term that few texts use is heavy in them, but a poor name for a cluster.
 HIRAGANA = regex.compile(r"\p{Hiragana}")
-READ_TEXTS, LEAST_READ, MOST_READ = 20_000, 20, 100  # In all, and of one cluster.
-PHRASE_SHARE = 0.4  # A phrase stands for its term in a label if this share of its texts have it.
-LEAST_PHRASE_SHARE = 0.15
-LEAST_LABEL_SCORE = 0.02  # Of the best term's. A weaker one would mislead.
+N_SAMPLED, MIN_PER_CLUSTER, MAX_PER_CLUSTER = 20_000, 20, 100  # Texts read for phrases.
+PHRASE_SHARE = 0.4  # A phrase replaces a term in a label if it has this share of the term's uses.
+MIN_PHRASE_SHARE = 0.15
+MIN_LABEL_SCORE = 0.02  # As a share of the best term's score. A weaker term would mislead.
 
 
 class Topic(NamedTuple):
@@ -41,7 +41,7 @@ class Topic(NamedTuple):
         return list(dict.fromkeys([*self.terms, *self.phrases, *self.label_parts]))
 
     def respelled(self, spellings: Mapping[str, str]) -> "Topic":
-        """With other spellings of some expressions, where a blank one removes it.
+        """Replace the expressions that are keys of `spellings`. An empty spelling removes one.
 
         The best of the remaining terms make up for the parts that the label loses.
         """
@@ -50,9 +50,11 @@ class Topic(NamedTuple):
             for listed in (self.terms, self.phrases, self.label_parts)
         )
         for term in terms:
-            word, said = term.lower(), " ".join(parts).lower().split()
-            is_said = term in parts or any(word == other or _overlap(word, other) for other in said)
-            if len(parts) < len(self.label_parts) and not is_said:
+            word, used = term.lower(), " ".join(parts).lower().split()
+            is_repeat = term in parts or any(
+                word == other or _overlap(word, other) for other in used
+            )
+            if len(parts) < len(self.label_parts) and not is_repeat:
                 parts.append(term)
         return Topic(", ".join(parts), terms, phrases)
 
@@ -91,43 +93,49 @@ def describe_topics(
 ) -> list[Topic]:
     """Each cluster's label, terms and phrases. Only a sample of the texts is read.
 
-    It gives the phrases, and favours the terms that many of them use in their own words, outside
-    addresses, headers and signatures. A word that is usually a filler must be in most of them.
+    The sample supplies the phrases, and favours terms that many texts use outside addresses,
+    headers and signatures. A word that is usually a filler must be in most of the texts.
     """
     numbers, ends = _sample(labels if texts is not None else labels[:0], n_clusters)
-    read = own_words(as_arrow([] if texts is None else texts).take(numbers))
-    prose, sampled, cleaned = Prose(read, vocabulary), rows[numbers], vocabulary.transform(read)
+    cleaned_texts = strip_boilerplate(as_arrow([] if texts is None else texts).take(numbers))
+    finder, sampled, cleaned = (
+        PhraseFinder(cleaned_texts, vocabulary),
+        rows[numbers],
+        vocabulary.transform(cleaned_texts),
+    )
     terms, weak = vocabulary.terms, fillers(vocabulary.language.code)
 
     topics, parts = [], []
     every = zip(_candidates(rows, labels, n_clusters, N_TERMS), pairwise(ends), strict=True)
     for (columns, scores), (first, end) in every:
-        n_own, n_any = (_n_uses(each, first, end, columns) for each in (cleaned, sampled))
-        scores = scores * ((n_own + 0.5) / (n_any + 0.5)).clip(max=1) ** 2
-        coverage = (n_own + 1) / (end - first + 1)
+        n_clean, n_all = (_n_uses(each, first, end, columns) for each in (cleaned, sampled))
+        scores = scores * ((n_clean + 0.5) / (n_all + 0.5)).clip(max=1) ** 2
+        coverage = (n_clean + 1) / (end - first + 1)
         is_filler = [terms[column].lower() in weak for column in columns]
         scores *= np.where(is_filler, coverage, np.sqrt(coverage))
         best = Candidates(columns, scores).best(terms, N_TERMS)
-        uses = dict(zip(columns.tolist(), n_own.tolist(), strict=True))
-        phrases = _telling(prose.phrases(first, end, best.columns), best, uses)
+        uses = dict(zip(columns.tolist(), n_clean.tolist(), strict=True))
+        phrases = _rank_phrases(finder.phrases(first, end, best.columns), best, uses)
         parts.append(list(_label_parts(best, phrases, uses, terms)))
         names = [terms[column] for column in best.columns]
         topics.append(Topic("", names, [phrase.text for phrase in phrases[:N_PHRASES]]))
 
-    n_alike = Counter(frozenset(each[:N_LABEL_PARTS]) for each in parts)
+    # Labels that would have the same parts get one part more.
+    leading = [frozenset(each[:N_LABEL_PARTS]) for each in parts]
+    n_alike = Counter(leading)
     return [
-        topic._replace(
-            label=", ".join(each[: N_LABEL_PARTS + (n_alike[frozenset(each[:N_LABEL_PARTS])] > 1)])
-        )
-        for topic, each in zip(topics, parts, strict=True)
+        topic._replace(label=", ".join(each[: N_LABEL_PARTS + (n_alike[key] > 1)]))
+        for topic, each, key in zip(topics, parts, leading, strict=True)
     ]
 
 
 def _candidates(
     rows: csr_array, labels: NDArray[np.integer], n_clusters: int, n_terms: int
 ) -> Iterator[Candidates]:
-    """A term scores its part in the divergence of the cluster's weights from everyone's: it must
-    be both common in the cluster and more common there than elsewhere."""
+    """Score each term by its part in the KL divergence of a cluster's weights from the corpus's.
+
+    A term scores well if it is common in the cluster, and more common there than elsewhere.
+    """
     assigned = np.flatnonzero(labels >= 0)
     ones = np.ones(len(assigned), np.float32)
     members = csr_array((ones, (labels[assigned], assigned)), (n_clusters, rows.shape[0]))
@@ -135,7 +143,7 @@ def _candidates(
     overall = np.bincount(sums.indices, sums.data) / max(sums.data.sum(dtype=np.float64), 1e-30)
 
     n_uses = np.bincount(rows.indices)
-    support = n_uses / (n_uses + DOUBTED_USES)
+    support = n_uses / (n_uses + PRIOR_USES)
     for start, stop in pairwise(sums.indptr):
         columns, weights = sums.indices[start:stop], sums.data[start:stop]
         shares = weights / weights.sum(dtype=np.float64)
@@ -146,15 +154,15 @@ def _candidates(
 
 
 def _sample(labels: NDArray[np.integer], n_clusters: int) -> tuple[NDArray[np.int64], list[int]]:
-    """Rows spread evenly over each cluster, and where each cluster's end."""
+    """Rows spread evenly over each cluster, and the offsets of the clusters among those rows."""
     order = np.argsort((labels + 1).astype(np.min_scalar_type(n_clusters)), kind="stable")
     bounds = np.cumsum(np.bincount(labels + 1, minlength=n_clusters + 1))
-    most = min(max(READ_TEXTS // n_clusters, LEAST_READ), MOST_READ)
-    places = [
-        np.linspace(low, high, min(high - low, most), False, dtype=int)
+    quota = min(max(N_SAMPLED // n_clusters, MIN_PER_CLUSTER), MAX_PER_CLUSTER)
+    picks = [
+        np.linspace(low, high, min(high - low, quota), False, dtype=int)
         for low, high in pairwise(bounds)
     ]
-    return order[np.concatenate(places)], np.cumsum([0, *map(len, places)]).tolist()
+    return order[np.concatenate(picks)], np.cumsum([0, *map(len, picks)]).tolist()
 
 
 def _n_uses(rows: csr_array, first: int, end: int, columns: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -162,43 +170,45 @@ def _n_uses(rows: csr_array, first: int, end: int, columns: NDArray[np.int64]) -
     return np.searchsorted(used, columns, "right") - np.searchsorted(used, columns)
 
 
-def _telling(phrases: Iterator[Phrase], best: Candidates, uses: dict[int, int]) -> list[Phrase]:
-    """The phrases that make up a fair share of a term's uses, the most telling first."""
+def _rank_phrases(
+    phrases: Iterator[Phrase], best: Candidates, uses: dict[int, int]
+) -> list[Phrase]:
+    """The phrases that account for a fair share of a term's uses, best first."""
     scores = dict(zip(best.columns.tolist(), best.scores.tolist(), strict=True))
-    worths = {}
+    values = {}
     for phrase in phrases:
         shares = {c: phrase.n_texts / max(uses[c], 1) for c in phrase.columns if c in scores}
-        if max(shares.values()) >= LEAST_PHRASE_SHARE:
-            worths[phrase] = sum(share * scores[column] for column, share in shares.items())
-    return sorted(worths, key=lambda phrase: -worths[phrase])
+        if max(shares.values()) >= MIN_PHRASE_SHARE:
+            values[phrase] = sum(share * scores[column] for column, share in shares.items())
+    return sorted(values, key=lambda phrase: -values[phrase])
 
 
 def _label_parts(
     best: Candidates, phrases: list[Phrase], uses: dict[int, int], terms: Sequence[str]
 ) -> Iterator[str]:
-    """The terms in turn, each as the phrase that it mostly comes in, and no word twice."""
-    said: set[int] = set()
+    """Yield the best terms, each as its usual phrase if it has one, and never a word twice."""
+    used: set[int] = set()
     written: list[str] = []
     for column, score in zip(best.columns.tolist(), best.scores, strict=True):
         word = terms[column].lower()
-        too_weak = written and score < LEAST_LABEL_SCORE * best.scores[0]
-        if too_weak or column in said or any(_overlap(word, other) for other in written):
+        too_weak = written and score < MIN_LABEL_SCORE * best.scores[0]
+        if too_weak or column in used or any(_overlap(word, other) for other in written):
             continue
         fitting = (
             phrase
             for phrase in phrases
             if column in phrase.columns
-            and said.isdisjoint(phrase.columns)
+            and used.isdisjoint(phrase.columns)
             and phrase.n_texts >= PHRASE_SHARE * uses[column]
         )
         part = next(fitting, Phrase(terms[column], (column,), 0))
-        said.update(part.columns)
+        used.update(part.columns)
         written.extend(terms[each].lower() for each in part.columns)
         yield part.text
 
 
 def _overlap(word: str, other: str) -> bool:
-    """Whether they are forms of one word that the stemmer keeps apart, as Israel and Israeli."""
+    """Whether both are forms of a word that the stemmer keeps apart, like Israel and Israeli."""
     shorter, longer = sorted((word, other), key=len)
     return len(shorter) > 3 and longer.startswith(shorter)
 

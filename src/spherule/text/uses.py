@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from spherule.text.languages import Language, fold
-from spherule.text.prose import BREAK, PUNCTUATION
+from spherule.text.phrases import BREAK, PUNCTUATION
 from spherule.text.words import as_arrow, count_words, merge_columns
 
 Positions = NDArray[np.int64]
@@ -18,40 +18,40 @@ Positions = NDArray[np.int64]
 
 
 def first_uses(texts: pa.LargeStringArray, expressions: Sequence[str]) -> Positions:
-    """Of terms and phrases as they are spelled, in any case."""
+    """Find each term or phrase as it is spelled, ignoring case."""
     counts, spellings = count_words(texts)
     words = _Postings(counts, fold(spellings))
 
     @cache
-    def as_read(position: int) -> str:
-        return _as_read(texts[position].as_py())
+    def normalized(position: int) -> str:
+        return _normalized(texts[position].as_py())
 
     positions = words.firsts(fold(expressions))
     phrases = [at for at, expression in enumerate(expressions) if " " in expression]
     counts, spellings = count_words(as_arrow([expressions[at] for at in phrases]))
     folded = fold(spellings)
     for at, start, stop in zip(phrases, counts.indptr[:-1], counts.indptr[1:], strict=True):
-        candidates = words.of_rarest([folded[column] for column in counts.indices[start:stop]])
-        phrase = _as_read(expressions[at])
-        positions[at] = next((one for one in candidates if phrase in as_read(one)), -1)
+        candidates = words.with_rarest([folded[column] for column in counts.indices[start:stop]])
+        phrase = _normalized(expressions[at])
+        positions[at] = next((one for one in candidates if phrase in normalized(one)), -1)
     return positions
 
 
 def first_stems(texts: pa.LargeStringArray, terms: Sequence[str], language: Language) -> Positions:
-    """Of terms in any of their forms."""
+    """Find each term in any form that has the same stem."""
     counts, spellings = count_words(texts)
     return _Postings(counts, language.stems(fold(spellings))).firsts(language.stems(fold(terms)))
 
 
 def spelling_in(text: pa.LargeStringArray, term: str, language: Language) -> str:
-    """The form that a term has in one text, which `first_stems` found."""
+    """The form that a term has in one text, where `first_stems` found it."""
     _, spellings = count_words(text)
     stem, *stems = language.stems(fold([term, *spellings]))
     return spellings[stems.index(stem)]
 
 
 class _Postings:
-    """The texts that have each word. Spellings with one key are one word, and None is no word."""
+    """An inverted index. Spellings with one key are one word, and those with None are dropped."""
 
     def __init__(self, counts: csr_array, keys: Sequence[str | None]) -> None:
         self._columns: dict[str | None, int] = {None: -1}
@@ -62,8 +62,8 @@ class _Postings:
     def firsts(self, words: Sequence[str | None]) -> Positions:
         return np.array([next(iter(self._of(word)), -1) for word in words], np.int64)
 
-    def of_rarest(self, words: Sequence[str]) -> list[int]:
-        """The texts that have the two rarest of some words."""
+    def with_rarest(self, words: Sequence[str]) -> list[int]:
+        """The texts that have the two rarest of these words."""
         rarest = sorted(map(self._of, words), key=len)[:2]
         return np.intersect1d(rarest[0], rarest[-1], assume_unique=True).tolist() if words else []
 
@@ -72,7 +72,7 @@ class _Postings:
         return self._texts.indices[self._texts.indptr[column] : self._texts.indptr[column + 1]]
 
 
-def _as_read(text: str) -> str:
-    """Folded, with a space on either side of each word, and broken where `Prose` breaks it."""
+def _normalized(text: str) -> str:
+    """Fold a text, put spaces around each word, and break it where `PhraseFinder` does."""
     words = regex.sub(PUNCTUATION, f" {BREAK} ", text).split()
     return f" {' '.join(fold(words))} "

@@ -1,8 +1,8 @@
 """Learn which terms a corpus uses, and turn texts into unit tf-idf rows.
 
-Topics are made of the terms alone. A text's whole row goes on after their columns: each unknown
-word, one that is neither a term nor a stop word, has the column of its hash. So it can be searched
-for, though the vocabulary does not hold it.
+An *unknown* word is neither a term nor a stop word. A *whole* row has the terms' columns, followed
+by a hashed column for each unknown word. Topics use only the terms; search uses whole rows, so that
+it finds a word which the vocabulary does not hold.
 """
 
 import math
@@ -20,10 +20,10 @@ from scipy.sparse import csr_array
 
 from spherule.errors import NoTermsError, UnknownVersionError
 from spherule.text.languages import Language, fillers, fold
-from spherule.text.words import Texts, are_pieces, as_arrow, count_words, merge_columns
+from spherule.text.words import Texts, are_ngrams, as_arrow, count_words, merge_columns
 
 FORMAT_VERSION = 2
-# Hashes lie between these two, so stored rows depend on both.
+# Hashed columns lie between these two numbers, so changing either invalidates stored rows.
 MAX_TERMS = 1 << 19
 N_WHOLE_COLUMNS = 2**31 - 2  # The most that the engine takes.
 # In a smaller corpus, too many texts have nothing but words that no other text uses.
@@ -31,11 +31,33 @@ MIN_TEXTS_TO_DROP_RARE = 1000
 # Each raises the agreement with human labels in bench/text.py.
 IDF_POWER = 1.25
 WEAK_TERM_WEIGHT = 0.5
-PIECE_WEIGHT = 0.7
-MAX_UNKNOWN_WEIGHT = 4.0  # More flags hardly any more unrelated texts in bench/insights.py.
+NGRAM_WEIGHT = 0.7
+MAX_UNKNOWN_WEIGHT = 4.0  # A higher one flags hardly more unrelated texts in bench/insights.py.
 
-Targets = NDArray[np.int32]
-"""For each spelling, the number of its stem, or -1."""
+Targets = NDArray[np.int32]  # For each column of counts, the column that it is added into, or -1.
+Counts = NDArray[np.int64]  # For each stem, how many texts use it.
+
+
+class _Stemmed:
+    """A corpus's distinct spellings and how often each is used, grouped by stem."""
+
+    def __init__(self, spellings: list[str], uses: NDArray[np.float64], language: str) -> None:
+        self.spellings, self.uses, self.words = spellings, uses, fold(spellings)
+        is_auto = language == "auto"
+        self.language = Language.detect(self.words, uses) if is_auto else Language.named(language)
+        numbers: dict[str | None, int] = {None: -1}
+        stems = self.language.stems(self.words)
+        self.targets = np.array([numbers.setdefault(one, len(numbers) - 1) for one in stems], "i4")
+        """For each spelling, the position of its stem in `stems`, or -1 for a stop word."""
+        self.stems = [stem for stem in numbers if stem is not None]
+        if not self.stems:
+            raise NoTermsError(_why_empty(spellings, self.language))
+
+    def most_used(self) -> NDArray[np.int64]:
+        """For each stem, the position of its most used spelling."""
+        order = np.argsort(-self.uses, kind="stable")
+        found, first = np.unique(self.targets[order], return_index=True)
+        return order[first[found >= 0]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +70,7 @@ class Vocabulary:
     """Each column's most common spelling."""
     idf: NDArray[np.float32]
     n_texts: int = 0
-    """That it was learned from. One of format 1 has 0, and ignores unknown words."""
+    """How many texts it was learned from. Format 1 has 0 here, and ignores unknown words."""
     unknown_weight: float = 0.0
     """How many times its tf-idf weight an unknown word counts against a similarity."""
 
@@ -56,23 +78,17 @@ class Vocabulary:
     def fit(
         cls, texts: Texts, language: str = "auto", *, whole: bool = False
     ) -> tuple[Self, csr_array]:
-        """Give the vocabulary, and the rows that its `transform` makes of the texts."""
+        """Return the vocabulary, and the rows that its `transform` makes of the texts."""
         counts, spellings = count_words(as_arrow(texts))
-        merged = []
-
-        def count_texts(targets: Targets, n_stems: int) -> NDArray[np.int64]:
-            merged.append(merge_columns(counts, targets, n_stems))
-            return np.bincount(merged[0].indices, minlength=n_stems)
-
-        uses = counts.sum(axis=0, dtype=np.float64)
-        vocabulary, stems, columns = cls._of(
-            spellings, uses, counts.shape[0], language, count_texts
-        )
-        return vocabulary, vocabulary._rows(merged[0], stems, columns, whole=whole)
+        stemmed = _Stemmed(spellings, counts.sum(axis=0, dtype=np.float64), language)
+        by_stem = merge_columns(counts, stemmed.targets, len(stemmed.stems))
+        frequencies = np.bincount(by_stem.indices, minlength=len(stemmed.stems))
+        vocabulary, columns = cls._of(stemmed, frequencies, counts.shape[0])
+        return vocabulary, vocabulary._rows(by_stem, stemmed.stems, columns, whole=whole)
 
     @classmethod
     def learn(cls, batches: Callable[[], Iterable[Texts]], language: str = "auto") -> Self:
-        """The vocabulary that `fit` gives, from two readings that hold one batch at a time."""
+        """The same vocabulary as `fit`, from two passes that each hold one batch at a time."""
         uses: Counter[str] = Counter()
         n_texts = 0
         for texts in batches():
@@ -80,56 +96,35 @@ class Vocabulary:
             totals = counts.sum(axis=0, dtype=np.float64).tolist()
             uses.update(dict(zip(spellings, totals, strict=True)))
             n_texts += counts.shape[0]
+        stemmed = _Stemmed(list(uses), np.array([*uses.values()], float), language)
 
-        def count_texts(targets: Targets, n_stems: int) -> NDArray[np.int64]:
-            target_of = dict(zip(uses, targets.tolist(), strict=True))
-            frequencies = np.zeros(n_stems, np.int64)
-            for texts in batches():
-                counts, spellings = count_words(as_arrow(texts))
-                own = np.array([target_of[spelling] for spelling in spellings], np.int32)
-                frequencies += np.bincount(
-                    merge_columns(counts, own, n_stems).indices, None, n_stems
-                )
-            return frequencies
-
-        return cls._of(
-            list(uses), np.array([*uses.values()], float), n_texts, language, count_texts
-        )[0]
+        target_of = dict(zip(uses, stemmed.targets.tolist(), strict=True))
+        frequencies = np.zeros(n_stems := len(stemmed.stems), np.int64)
+        for texts in batches():
+            counts, spellings = count_words(as_arrow(texts))
+            targets = np.array([target_of[spelling] for spelling in spellings], np.int32)
+            frequencies += np.bincount(
+                merge_columns(counts, targets, n_stems).indices, None, n_stems
+            )
+        return cls._of(stemmed, frequencies, n_texts)[0]
 
     @classmethod
-    def _of(
-        cls,
-        spellings: list[str],
-        uses: NDArray[np.float64],
-        n_texts: int,
-        language: str,
-        count_texts: Callable[[Targets, int], NDArray[np.int64]],
-    ) -> tuple[Self, list[str], Targets]:
-        """`count_texts` says how many texts use each stem. Also gives them, and their columns."""
-        words = fold(spellings)
-        chosen = Language.detect(words, uses) if language == "auto" else Language.named(language)
-
-        numbers: dict[str | None, int] = {None: -1}
-        targets = np.array(
-            [numbers.setdefault(stem, len(numbers) - 1) for stem in chosen.stems(words)], np.int32
-        )
-        stems = [stem for stem in numbers if stem is not None]
-        if not stems:
-            raise NoTermsError(_why_empty(spellings, chosen))
-
-        frequencies = count_texts(targets, len(stems))
+    def _of(cls, stemmed: _Stemmed, frequencies: Counts, n_texts: int) -> tuple[Self, Targets]:
+        """Return the vocabulary, and the column of each stem, or -1 if it is not a term."""
         kept = _choose_columns(frequencies, n_texts)
-        columns = np.full(len(stems), -1, np.int32)
+        columns = np.full(len(stemmed.stems), -1, np.int32)
         columns[kept] = np.arange(len(kept))
-        usual = _most_used(targets, uses)[kept].tolist()
-        idf = _idf(frequencies[kept], n_texts, [words[word] for word in usual], chosen)
-        terms = [spellings[word] for word in usual]
-        kept_stems = [stems[number] for number in kept.tolist()]
+        usual = stemmed.most_used()[kept].tolist()
+        idf = _idf(
+            frequencies[kept], n_texts, [stemmed.words[at] for at in usual], stemmed.language
+        )
+        terms = [stemmed.spellings[at] for at in usual]
+        stems = [stemmed.stems[number] for number in kept.tolist()]
         weight = _unknown_weight(frequencies, n_texts)
-        return cls(chosen, kept_stems, terms, idf, n_texts, weight), stems, columns
+        return cls(stemmed.language, stems, terms, idf, n_texts, weight), columns
 
     def limited_to(self, spellings: list[str]) -> Self:
-        """The same columns, with no word but these. A column that none of them uses is blank."""
+        """Forget every word but these. A column that none of them uses stays, with a blank term."""
         known = set(spellings)
         spelled = dict(zip(self.language.stems(fold(spellings)), spellings, strict=True))
         terms = [
@@ -140,14 +135,14 @@ class Vocabulary:
         return replace(self, stems=stems, terms=terms)
 
     def transform(self, texts: Texts, *, whole: bool = False) -> csr_array:
-        """Rows of the terms, in which a text with none is all zeros, or else `whole` rows."""
+        """Unit rows over the terms, or `whole` rows. A text with nothing to count is all zeros."""
         counts, spellings = count_words(as_arrow(texts))
         stems = self.language.stems(fold(spellings))
         columns = np.array([self._columns.get(stem, -1) for stem in stems], np.int32)
         return self._rows(counts, stems, columns, whole=whole)
 
     def split(self, whole: csr_array) -> tuple[csr_array, NDArray[np.float64]]:
-        """The rows of the terms, and the share of each whole row's squares that they lack."""
+        """Unit rows over the terms, and each row's share of squared length in unknown words."""
         return split_rows(whole, len(self.stems))
 
     @property
@@ -187,20 +182,20 @@ class Vocabulary:
     def _rows(
         self, counts: csr_array, stems: Sequence[str | None], columns: Targets, *, whole: bool
     ) -> csr_array:
-        """Each column of `counts` is of a stem, and goes to a term's column or has -1."""
+        """Weigh `counts`, whose column `i` counts `stems[i]` and goes to `columns[i]`, or -1."""
         whole &= self.counts_unknown
-        places = [at for at in np.flatnonzero(columns < 0).tolist() if stems[at]] if whole else []
-        unknown = [stems[at] or "" for at in places]
-        columns[places] = hashed = _hashed(unknown)
+        outside = [at for at in np.flatnonzero(columns < 0).tolist() if stems[at]] if whole else []
+        unknown = [stems[at] or "" for at in outside]
+        columns[outside] = hashed = _hashed(unknown)
         rows = merge_columns(counts, columns, N_WHOLE_COLUMNS if whole else len(self.stems))
         rows.sort_indices()
         idf = self.idf.take(rows.indices, mode="clip")
-        if unknown:  # Each weighs as if one text had used it.
+        if unknown:  # An unknown word weighs as much as a term that one text used.
             own = _idf(np.ones(len(unknown), np.int64), self.n_texts, unknown, self.language)
-            later, order = np.flatnonzero(rows.indices >= MAX_TERMS), np.argsort(hashed)
-            idf[later] = own[order[np.searchsorted(hashed[order], rows.indices[later])]]
+            entries, order = np.flatnonzero(rows.indices >= MAX_TERMS), np.argsort(hashed)
+            idf[entries] = own[order[np.searchsorted(hashed[order], rows.indices[entries])]]
         rows.data = (1 + np.log(rows.data)) * idf
-        return _divided(rows, _squared_lengths(rows))
+        return _normalized(rows, _squared_lengths(rows))
 
 
 def split_rows(whole: csr_array, n_terms: int) -> tuple[csr_array, NDArray[np.float64]]:
@@ -212,11 +207,11 @@ def split_rows(whole: csr_array, n_terms: int) -> tuple[csr_array, NDArray[np.fl
     n_known = np.diff(rows.indptr)
     is_whole = (n_known == np.diff(whole.indptr)) & (n_known > 0)
     squares = np.where(is_whole, 1, _squared_lengths(rows).clip(max=1))
-    return _divided(rows, squares), 1 - squares
+    return _normalized(rows, squares), 1 - squares
 
 
-def _divided(rows: csr_array, squares: NDArray[np.float64]) -> csr_array:
-    """Divide the rows by lengths that are given as their squares, in place."""
+def _normalized(rows: csr_array, squares: NDArray[np.float64]) -> csr_array:
+    """Divide each row, in place, by the square root of its entry in `squares`."""
     rows.data /= np.repeat(np.sqrt(squares).astype(np.float32), np.diff(rows.indptr))
     return rows
 
@@ -233,16 +228,16 @@ def _hashed(stems: list[str]) -> NDArray[np.int64]:
     return MAX_TERMS + hashes % (N_WHOLE_COLUMNS - MAX_TERMS)
 
 
-def _unknown_weight(frequencies: NDArray[np.int64], n_texts: int) -> float:
-    """An unknown word says much among bank queries, which seldom bring one, and little in news.
+def _unknown_weight(frequencies: Counts, n_texts: int) -> float:
+    """Weigh unknown words by how seldom they occur: seldom in bank queries, often in news.
 
-    A further text brings as many as the fitted ones have words of their own (Good and Turing).
+    By Good-Turing, a new text has about as many as a fitted text has words that no other text uses.
     """
     n_per_text = max(int(np.count_nonzero(frequencies == 1)), 1) / n_texts
     return min(max(1 - math.log(n_per_text), 1.0), MAX_UNKNOWN_WEIGHT)
 
 
-def _choose_columns(frequencies: NDArray[np.int64], n_texts: int) -> NDArray[np.int64]:
+def _choose_columns(frequencies: Counts, n_texts: int) -> NDArray[np.int64]:
     """Most frequent first, so that the columns which a fit touches most lie together."""
     n_shared = np.count_nonzero(frequencies > 1)
     n_kept = n_shared if n_shared and n_texts >= MIN_TEXTS_TO_DROP_RARE else len(frequencies)
@@ -250,27 +245,20 @@ def _choose_columns(frequencies: NDArray[np.int64], n_texts: int) -> NDArray[np.
 
 
 def _idf(
-    frequencies: NDArray[np.int64], n_texts: int, words: list[str], language: Language
+    frequencies: Counts, n_texts: int, words: list[str], language: Language
 ) -> NDArray[np.float32]:
     """A term in every text weighs nearly nothing, so no upper cut-off is needed."""
     listed = fillers(language.code)
     is_weak = [word in listed or is_fragment(word) for word in words]
     rarity = np.log((n_texts + 1) / frequencies) ** IDF_POWER
     rarity[is_weak] *= WEAK_TERM_WEIGHT
-    rarity[are_pieces(words)] *= PIECE_WEIGHT
+    rarity[are_ngrams(words)] *= NGRAM_WEIGHT
     return rarity.astype(np.float32)
 
 
 def is_fragment(term: str) -> bool:
     """A bare number or a single character, which means little apart from its neighbours."""
     return len(term) == 1 or term.isdigit()
-
-
-def _most_used(targets: NDArray[np.int32], uses: NDArray[np.floating]) -> NDArray[np.int64]:
-    """For each target from 0 up, the spelling that was used most."""
-    order = np.argsort(-uses, kind="stable")
-    found, first = np.unique(targets[order], return_index=True)
-    return order[first[found >= 0]]
 
 
 def _why_empty(spellings: Sequence[str], language: Language) -> str:

@@ -47,7 +47,7 @@ def as_arrow(texts: Texts) -> pa.LargeStringArray:
 
 
 def count_words(texts: pa.LargeStringArray) -> tuple[csr_array, list[str]]:
-    """Give texts x spellings counts and the spellings, in order of first appearance."""
+    """Return the texts x spellings counts, and the spellings in order of first appearance."""
     texts = texts.fill_null("") if texts.null_count else texts
     if not len(texts):
         return csr_array((0, 0), dtype=np.float32), []
@@ -94,24 +94,17 @@ def merge_columns(counts: csr_array, targets: NDArray[np.integer], width: int) -
     """Add each column into its target, or drop it where that is -1. Indices come unsorted."""
     values, indices = np.empty(counts.nnz, np.float32), np.empty(counts.nnz, np.int32)
     indptr = counts.indptr.astype(np.int64)
-    # Numbering the targets in use keeps the cost of one text apart from the vocabulary's size.
+    # Renumber the targets in use, so that one text's cost does not grow with the vocabulary.
     used, slots = np.unique(targets, return_inverse=True)
-    _merge(
-        counts.data,
-        counts.indices.astype(np.int32),
-        slots,
-        used.astype(np.int32),
-        values,
-        indices,
-        indptr,
-    )
+    given = counts.data, counts.indices.astype(np.int32)
+    _merge(*given, slots, used.astype(np.int32), values, indices, indptr)
     n_entries = indptr[-1]
     indptr = indptr.astype(np.int32) if n_entries < 2**31 else indptr
     return csr_array((values[:n_entries], indices[:n_entries], indptr), (counts.shape[0], width))
 
 
-def are_pieces(words: list[str]) -> NDArray[np.bool_]:
-    """Which words were cut from text without spaces, and so overlap their neighbours."""
+def are_ngrams(words: list[str]) -> NDArray[np.bool_]:
+    """Which words are overlapping characters or pairs, cut from a script without spaces."""
     initials = [ord(word[0]) % N_CLASSIFIED for word in words]
     return _character_classes()[initials] >= IDEOGRAPH
 
@@ -165,7 +158,7 @@ def _split(
 
 @njit(inline="always")
 def _next_class(data: Bytes, position: int, classes: Bytes) -> tuple[int, int]:
-    """Decode one character, and give its class and the position after it."""
+    """Decode one character, and return its class and the position after it."""
     code = np.int64(data[position])
     length = 1
     if code >= 0x80:
@@ -199,7 +192,7 @@ def _merge(
     out_indices: NDArray[np.int32],
     out_indptr: Offsets,
 ) -> None:
-    """`out_indptr` comes in as the bounds of the given rows, and leaves as those of the merged."""
+    """`out_indptr` comes in with the given rows' offsets, and leaves with the merged rows'."""
     written_at = np.full(len(targets), -1)
     n_written = start = 0
     for row in range(len(out_indptr) - 1):

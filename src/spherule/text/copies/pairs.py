@@ -1,12 +1,12 @@
-"""Finds the texts whose similarity reaches a threshold, without aligning every two.
+"""Find the pairs of texts whose similarity reaches a threshold, without aligning every pair.
 
 An edit adds, drops or replaces a word. It is a change, unless it is a typo or only involves
 fillers. With the fewest edits, and then the fewest changes, that turn one text into the other,
 
     similarity = (1 - edits / words of the longer text) / (1 + changes) ** 0.1
 
-The divisor does not shrink with the length, so no amount of shared text hides a change. No other
-text has a part in it, so any part of a corpus is judged as the whole is.
+The divisor does not shrink with the length, so no amount of shared text hides a change. The
+similarity depends on the two texts alone, so a pair scores the same in any part of a corpus.
 
 Each text has a few keys, and only texts that share one are aligned. No pair is missed.
 """
@@ -19,7 +19,7 @@ import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
-from spherule.text.copies.wording import BLANK, Lexicon, Wording, read_wording
+from spherule.text.copies.tokens import BLANK, Tokens, tokenize
 
 CHANGE_EXPONENT = 0.1  # One change gives 0.93 at most, two 0.90, and ten 0.79.
 
@@ -33,71 +33,73 @@ BATCH_WORK = 2**24  # In words compared: well under a second.
 FNV_PRIME = 0x100000001B3
 
 Numbers = NDArray[np.int64]
-Divisors = NDArray[np.float64]  # Of the similarity, by the number of changes.
-Bags = NDArray[np.int32]  # Beside `Wording.words`: their families, sorted within each text.
+Divisors = NDArray[np.float64]  # The similarity's divisor, for each number of changes.
+Bags = NDArray[np.int32]  # The families of `Tokens.words`, sorted within each text.
 Batch = tuple[Numbers, Numbers, NDArray[np.float64]]  # Earlier texts, later ones, similarities.
 
 
-class Index(NamedTuple):
-    """Each text's keys, and each key's texts so far: `holders[firsts[key] : ends[key]]`."""
+class Cutoff(NamedTuple):
+    threshold: float
+    divisors: Divisors
+
+
+class InvertedIndex(NamedTuple):
+    """Each text's keys, and each key's texts so far: `postings[firsts[key] : ends[key]]`."""
 
     key_starts: Numbers
     keys: Numbers
     firsts: Numbers
     ends: Numbers
-    holders: Numbers
+    postings: Numbers
 
 
 def find_copies(
     texts: Iterable[pa.LargeStringArray], threshold: float, *, every_pair: bool
 ) -> Iterator[Batch]:
-    """Pair each text with the earliest kept one that it copies, or with every earlier one.
+    """Pair each text with the earliest kept text that it copies, or with every earlier one.
 
-    A text is kept if it copies no kept one. Only those are indexed, so a crowd of copies costs one
-    comparison each. Batches come often, even if they are empty.
+    A text is kept if it copies no kept text. Only kept texts are indexed, so many copies of one
+    text cost one comparison each. Batches come often, even empty, so that the caller can cancel.
     """
-    wording, lexicon = read_wording(texts)
-    n_texts, longest = len(wording.fingerprints), int(np.diff(wording.starts).max())
-    divisors = np.arange(1, 2 * longest + 3, dtype=np.float64) ** CHANGE_EXPONENT
-    bags = lexicon.families[wording.words]
-    key_starts, hashes = _keys(wording, lexicon, threshold, divisors, bags)
+    tokens = tokenize(texts)
+    n_texts, longest = len(tokens.fingerprints), int(np.diff(tokens.starts).max())
+    cutoff = Cutoff(float(threshold), np.arange(1.0, 2 * longest + 3) ** CHANGE_EXPONENT)
+    bags = tokens.lexicon.families[tokens.words]
+    key_starts, hashes = _keys(tokens, cutoff, bags)
     _, keys, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     firsts = counts.cumsum() - counts
-    index = Index(key_starts, keys, firsts, firsts.copy(), np.empty_like(keys))
+    index = InvertedIndex(key_starts, keys, firsts, firsts.copy(), np.empty_like(keys))
 
     scratch = np.full(n_texts, -1), np.empty(longest + 1, np.int64)
-    room, text = BATCH_PAIRS + n_texts, 0
-    out = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    capacity, text = BATCH_PAIRS + n_texts, 0
+    out = np.empty(capacity, np.int64), np.empty(capacity, np.int64), np.empty(capacity)
     while text < n_texts:
-        text, n_found = _meet(
-            wording, lexicon, bags, index, text, threshold, divisors, every_pair, *scratch, out
-        )
+        text, n_found = _match(tokens, bags, text, cutoff, every_pair, *scratch, index, out)
         yield out[0][:n_found].copy(), out[1][:n_found].copy(), out[2][:n_found].copy()
 
 
 @njit(nogil=True, cache=True)
-def _keys(
-    wording: Wording, lexicon: Lexicon, threshold: float, divisors: Divisors, out_bags: Bags
-) -> tuple[Numbers, Numbers]:
-    """Give each text's keys. `out_bags` comes in the order of the words, and leaves sorted.
+def _keys(tokens: Tokens, cutoff: Cutoff, out_bags: Bags) -> tuple[Numbers, Numbers]:
+    """Return each text's offset and keys. `out_bags` comes in word order, and leaves sorted.
 
-    Where one change is too many, copies have the same families in the same order, fillers aside.
-    That is one key, which no two different reports on a form share. Otherwise the keys are a text's
-    rarest families, one more than a copy can lack (Chaudhuri, Ganti and Kaushik, 2006).
+    If the threshold allows no change, copies have the same families in the same order, fillers
+    aside, and a hash of that sequence is the key. Otherwise the keys are a text's rarest families,
+    one more than a copy can lack: the prefix filter of Chaudhuri, Ganti and Kaushik (2006).
     """
-    starts, keys = np.zeros_like(wording.starts), []
-    for text, fingerprint in enumerate(wording.fingerprints):
-        bag = out_bags[wording.starts[text] : wording.starts[text + 1]]
-        n_telling = sequence = 0
+    threshold, divisors = cutoff
+    starts, keys = np.zeros_like(tokens.starts), []
+    for text, fingerprint in enumerate(tokens.fingerprints):
+        bag = out_bags[tokens.starts[text] : tokens.starts[text + 1]]
+        n_content = sequence = 0
         for family in bag:
-            if family < lexicon.first_filler_family:
-                n_telling, sequence = n_telling + 1, (sequence ^ (family + 1)) * FNV_PRIME
+            if family < tokens.lexicon.first_filler_family:
+                n_content, sequence = n_content + 1, (sequence ^ (family + 1)) * FNV_PRIME
         bag.sort()
         if fingerprint != BLANK:
             keys.append(fingerprint)
         if 1 / divisors[1] >= threshold:
             for n_lacked, family in enumerate(bag):
-                if _similarity(len(bag), n_lacked, min(n_lacked, n_telling), divisors) < threshold:
+                if _similarity(len(bag), n_lacked, min(n_lacked, n_content), divisors) < threshold:
                     break
                 if family != keys[-1]:
                     keys.append(np.int64(family))
@@ -108,24 +110,22 @@ def _keys(
 
 
 @njit(nogil=True, cache=True)
-def _meet(
-    wording: Wording,
-    lexicon: Lexicon,
+def _match(
+    tokens: Tokens,
     bags: Bags,
-    out_index: Index,
     first: int,
-    threshold: float,
-    divisors: Divisors,
+    cutoff: Cutoff,
     every_pair: bool,
-    out_met: Numbers,
-    out_costs: Numbers,
+    scratch_met: Numbers,
+    scratch_costs: Numbers,
+    out_index: InvertedIndex,
     out: Batch,
 ) -> tuple[int, int]:
-    """Pair texts with indexed ones until a batch is full. Give the next text and the count."""
-    key_starts, keys, firsts, ends, holders = out_index
+    """Pair texts until a batch is full. Return the next text, and the number of pairs."""
+    key_starts, keys, firsts, ends, postings = out_index
     earlier, later, similarities = out
-    starts, fingerprints = wording.starts, wording.fingerprints
-    first_filler = lexicon.first_filler_family
+    starts, fingerprints = tokens.starts, tokens.fingerprints
+    first_filler = tokens.lexicon.first_filler_family
     n_found = work = 0
     for text in range(first, len(fingerprints)):
         if n_found + text > len(earlier) or work >= BATCH_WORK:
@@ -133,42 +133,37 @@ def _meet(
         before, n_known = text, n_found
         for key in keys[key_starts[text] : key_starts[text + 1]]:
             for place in range(firsts[key], ends[key]):
-                other = holders[place]
+                other = postings[place]
                 if other >= before:
                     break
-                if out_met[other] == text:
+                if scratch_met[other] == text:
                     continue
-                out_met[other] = text
+                scratch_met[other] = text
                 work += starts[text + 1] - starts[text]
                 if fingerprints[other] == fingerprints[text]:
                     found = 1.0
-                elif _share_enough(bags, starts, other, text, first_filler, threshold, divisors):
-                    found = _measure(wording, lexicon, other, text, threshold, divisors, out_costs)
+                elif _share_enough(bags, starts, other, text, first_filler, cutoff):
+                    found = _measure(tokens, other, text, cutoff, scratch_costs)
                 else:
                     continue
-                if found >= threshold:
+                if found >= cutoff.threshold:
                     if not every_pair:
                         before, n_found = other, n_known
                     earlier[n_found], later[n_found], similarities[n_found] = other, text, found
                     n_found += 1
         if before == text:
             for key in keys[key_starts[text] : key_starts[text + 1]]:
-                holders[ends[key]] = text
+                postings[ends[key]] = text
                 ends[key] += 1
     return len(fingerprints), n_found
 
 
 @njit(inline="always")
 def _share_enough(
-    bags: Bags,
-    starts: Numbers,
-    one: int,
-    other: int,
-    first_filler_family: int,
-    threshold: float,
-    divisors: Divisors,
+    bags: Bags, starts: Numbers, one: int, other: int, first_filler_family: int, cutoff: Cutoff
 ) -> bool:
-    """Whether two texts could be copies in some order of their words. Rare ones decide it soon."""
+    """Whether two texts could be copies, ignoring word order. Rare words rule most out early."""
+    threshold, divisors = cutoff
     here, end, there, stop = starts[one], starts[one + 1], starts[other], starts[other + 1]
     n_words = max(end - here, stop - there)
     only_here = only_there = n_changes = 0
@@ -193,45 +188,30 @@ def _similarity(n_words: int, n_edits: int, n_changes: int, divisors: Divisors) 
 
 
 @njit(nogil=True, cache=True)
-def _measure(
-    wording: Wording,
-    lexicon: Lexicon,
-    one: int,
-    other: int,
-    threshold: float,
-    divisors: Divisors,
-    out_costs: Numbers,
-) -> float:
-    """The similarity of two texts that have words. Under the threshold, it may be given as 0."""
-    starts = wording.starts
+def _measure(tokens: Tokens, one: int, other: int, cutoff: Cutoff, scratch: Numbers) -> float:
+    """The similarity of two texts that have words. A value under the threshold may come as 0."""
+    starts, divisors = tokens.starts, cutoff.divisors
     n_words = max(starts[one + 1] - starts[one], starts[other + 1] - starts[other])
-    cost = _align(wording, lexicon, one, other, threshold, divisors, out_costs)
+    cost = _align(tokens, one, other, cutoff, scratch)
     if cost == OUT_OF_REACH:
         return 0.0
-    # A way with fewer edits may have been cut off for its changes, so look again without them.
-    by_edits = _similarity(n_words, cost // EDIT, 0, divisors)
-    cost = _align(wording, lexicon, one, other, by_edits, divisors[:1], out_costs)
+    # An alignment with fewer edits may have been pruned for its changes, so align by edits alone.
+    by_edits = Cutoff(_similarity(n_words, cost // EDIT, 0, divisors), divisors[:1])
+    cost = _align(tokens, one, other, by_edits, scratch)
     return _similarity(n_words, cost // EDIT, cost % EDIT, divisors)
 
 
 @njit(nogil=True, cache=True)
-def _align(
-    wording: Wording,
-    lexicon: Lexicon,
-    one: int,
-    other: int,
-    threshold: float,
-    divisors: Divisors,
-    out_costs: Numbers,
-) -> int:
+def _align(tokens: Tokens, one: int, other: int, cutoff: Cutoff, scratch: Numbers) -> int:
     """The least cost of turning one text into the other while the threshold stays in reach.
 
-    This is Wagner and Fischer's table, a row at a time in `out_costs`. Only the columns `low:high`
-    can still reach the threshold (Ukkonen, 1985), and at a high one those are few.
+    This is Wagner and Fischer's table, a row at a time in `scratch`. Only the columns `low:high`
+    can still reach the threshold (Ukkonen, 1985), and at a high threshold those are few.
     """
-    is_filler = wording.is_filler
-    first, n_rows = wording.starts[one], wording.starts[one + 1] - wording.starts[one]
-    start, n_columns = wording.starts[other], wording.starts[other + 1] - wording.starts[other]
+    threshold, divisors = cutoff
+    is_filler = tokens.is_filler
+    first, n_rows = tokens.starts[one], tokens.starts[one + 1] - tokens.starts[one]
+    start, n_columns = tokens.starts[other], tokens.starts[other + 1] - tokens.starts[other]
     n_words = max(n_rows, n_columns)
     low = high = 0
     for row in range(n_rows + 1):
@@ -241,13 +221,13 @@ def _align(
         for column in range(low, n_columns + 1):
             there = start + column - 1
             cost = OUT_OF_REACH if row or column else 0
-            above = out_costs[column] if column < high else OUT_OF_REACH
+            above = scratch[column] if column < high else OUT_OF_REACH
             if above < OUT_OF_REACH:
                 cost = above + (EDIT if is_filler[here] else CHANGE)
             if left < OUT_OF_REACH:
                 cost = min(cost, left + (EDIT if is_filler[there] else CHANGE))
             if diagonal < cost:
-                cost = min(cost, diagonal + _replacement(wording, lexicon, here, there))
+                cost = min(cost, diagonal + _replacement(tokens, here, there))
             n_edits = cost // EDIT + abs((n_rows - row) - (n_columns - column))
             n_changes = min(cost % EDIT, len(divisors) - 1)
             if _similarity(n_words, n_edits, n_changes, divisors) >= threshold:
@@ -256,23 +236,24 @@ def _align(
                 break
             else:
                 cost = OUT_OF_REACH
-            out_costs[column] = left = cost
+            scratch[column] = left = cost
             diagonal = above
         if next_low < 0:
             return OUT_OF_REACH
         low, high = next_low, next_high
-    return int(out_costs[n_columns]) if high > n_columns else OUT_OF_REACH
+    return int(scratch[n_columns]) if high > n_columns else OUT_OF_REACH
 
 
 @njit(inline="always")
-def _replacement(wording: Wording, lexicon: Lexicon, here: int, there: int) -> int:
-    one, other = wording.words[here], wording.words[there]
+def _replacement(tokens: Tokens, here: int, there: int) -> int:
+    lexicon = tokens.lexicon
+    one, other = tokens.words[here], tokens.words[there]
     cost = CHANGE
     if one == other:
         cost = 0
-    elif wording.is_filler[here] and wording.is_filler[there]:
+    elif tokens.is_filler[here] and tokens.is_filler[there]:
         cost = EDIT
-    elif not (wording.may_be_name[here] and wording.may_be_name[there]):
+    elif not (tokens.may_be_name[here] and tokens.may_be_name[there]):
         for at in range(lexicon.typo_starts[one], lexicon.typo_starts[one + 1]):
             if lexicon.typos[at] == other:
                 cost = EDIT

@@ -23,9 +23,9 @@ SETTINGS = [
 ]
 DEFAULT_MAX_TOKENS = 256
 NO_LIMIT = 10**9  # A tokenizer without a limit is saved with 1e30.
-# The default encoder is an export of this model, which left the model's limit behind.
+# The default encoder is an export of this model, and the export omits the model's token limit.
 MAX_TOKENS_OF_ORIGINAL = {"sentence-transformers/all-MiniLM-L6-v2": 256}
-# In the order in which their results are joined.
+# Where several flags are set, the pooled vectors are concatenated in this order.
 POOLING_FLAGS = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -36,7 +36,7 @@ POOLING_FLAGS = {
 }
 # These count their positions from just after the padding token's id.
 ROBERTA_FAMILY = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "xmod", "luke")
-HEADS = ("logits", "pooler_output")  # Outputs that are no embeddings.
+HEADS = ("logits", "pooler_output")  # Outputs that are not embeddings.
 
 Unset = Annotated[dict[str, JsonValue] | None, Field(max_length=0)]
 
@@ -123,7 +123,7 @@ class PoolingConfig(BaseModel, extra="forbid"):
 
     @model_validator(mode="before")
     @classmethod
-    def _in_one_spelling(cls, config: JsonValue) -> JsonValue:
+    def _flags_to_modes(cls, config: JsonValue) -> JsonValue:
         if not isinstance(config, dict):
             return config
         flagged: JsonValue = [mode for flag, mode in POOLING_FLAGS.items() if config.get(flag)]
@@ -147,7 +147,7 @@ class LayerConfig(BaseModel):
 class DenseConfig(LayerConfig, extra="forbid"):
     activation_function: str = "Tanh"
     use_residual: bool = False
-    # The weights say these too.
+    # These are ignored, since the weights' shapes imply them.
     in_features: int | None = None
     out_features: int | None = None
     bias: bool = True
@@ -167,7 +167,7 @@ class BasicConfig(BaseModel):
 
 
 def basic_recipe(name: str) -> Recipe:
-    """The recipe of embeddings that were stored without one, whatever else the model asks for."""
+    """The recipe for embeddings that were stored without one. It reads only two settings."""
     files = ModelFiles(name)
     pooling = files.read(BasicConfig, join(POOLING_FOLDER, "config.json"))
     return Recipe(
@@ -191,10 +191,11 @@ def read_recipe(files: ModelFiles, graph: Graph, *, is_cased: bool) -> Recipe:
         pooling = files.read(PoolingConfig, _config_of(files, modules[0]))
     elif files.modules and not is_pooled:
         found = modules[0].type if modules else "nothing"
-        raise files.refusal(f"{MODULES} has {found} where Pooling is needed")
+        raise files.error(f"{MODULES} has {found} where Pooling is needed")
     pools_prompt = pooling.include_prompt or not model.prompt
     if is_pooled and not pools_prompt:
-        raise files.refusal("include_prompt is false, but its graph pools every token")
+        raise files.error("include_prompt is false, but its graph pools every token")
+    layers = () if is_pooled else tuple(_layer(files, module) for module in modules[1:])
     return Recipe(
         max_tokens=settings.max_seq_length or _max_tokens(files, architecture, tokenizer),
         prompt=model.prompt,
@@ -203,13 +204,13 @@ def read_recipe(files: ModelFiles, graph: Graph, *, is_cased: bool) -> Recipe:
         output=output,
         pooling=tuple(pooling.pooling_mode),
         pools_prompt=pools_prompt,
-        layers=() if is_pooled else _layers(files, modules[1:]),
+        layers=layers[:-1] if layers[-1:] == (Normalize(),) else layers,  # `encode` normalizes.
         max_columns=model.truncate_dim,
     )
 
 
 def _choose_output(files: ModelFiles, graph: Graph) -> int:
-    """The tokens' states where modules say how to go on, and else the graph's own embedding."""
+    """Prefer the tokens' states if there are modules to pool them, and else a pooled output."""
     names = ["last_hidden_state", "token_embeddings"]
     names.insert(len(names) if files.modules else 0, "sentence_embedding")
     if name := next((name for name in names if name in graph.outputs), None):
@@ -220,7 +221,7 @@ def _choose_output(files: ModelFiles, graph: Graph) -> int:
         n_axes = graph.n_axes(0)
         if n_axes == 3 or (n_axes == 2 and len(graph.outputs) == 1 and not files.modules):
             return 0
-    raise files.refusal(
+    raise files.error(
         f"its graph gives {', '.join(graph.outputs)}, but no last_hidden_state or "
         "sentence_embedding. Export it for feature extraction"
     )
@@ -230,20 +231,14 @@ def _modules_after_transformer(files: ModelFiles) -> list[Module]:
     if files.modules:
         first, *others = files.modules
         if first.kind != "Transformer":
-            raise files.refusal(f"{MODULES} starts with {first.type}, not with a Transformer")
+            raise files.error(f"{MODULES} starts with {first.type}, not with a Transformer")
         return [module for module in others if module.kind != "Dropout"]
-    if files.is_from_cache_alone and files.find(*SETTINGS):
-        raise files.refusal(f"the hub is out of reach, and its cache here lacks {MODULES}")
+    if files.is_offline and files.find(*SETTINGS):
+        raise files.error(f"the hub is out of reach, and its cache here lacks {MODULES}")
     folders = files.module_folders()
     if unlisted := [one for one in folders - {POOLING_FOLDER} if not one.endswith("_Normalize")]:
-        raise files.refusal(f"it has {min(unlisted)}, but no {MODULES} that lists it")
+        raise files.error(f"it has {min(unlisted)}, but no {MODULES} that lists it")
     return [Module(type="Pooling", path=POOLING_FOLDER)] if POOLING_FOLDER in folders else []
-
-
-def _layers(files: ModelFiles, modules: list[Module]) -> tuple[Dense | Normalize, ...]:
-    layers = tuple(_layer(files, module) for module in modules)
-    # Every row is normalized in the end.
-    return layers[:-1] if layers[-1:] == (Normalize(),) else layers
 
 
 def _layer(files: ModelFiles, module: Module) -> Dense | Normalize:
@@ -254,7 +249,7 @@ def _layer(files: ModelFiles, module: Module) -> Dense | Normalize:
         dense = files.read(DenseConfig, _config_of(files, module))
         activation, has_residual = dense.activation_function, dense.use_residual
         return Dense(folder=module.path, activation=activation, has_residual=has_residual)
-    raise files.refusal(f"{MODULES} has {module.type} where only Dense or Normalize is supported")
+    raise files.error(f"{MODULES} has {module.type} where only Dense or Normalize is supported")
 
 
 def _config_of(files: ModelFiles, module: Module) -> str:

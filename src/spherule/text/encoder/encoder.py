@@ -39,10 +39,10 @@ class SentenceEncoder:
         self.name = str(name)
         self._files = files = ModelFiles(name)
         self._graph = Graph(files, n_threads)
-        with files.refusing(f"{TOKENIZER} does not load"):
+        with files.wrapping_errors(f"{TOKENIZER} does not load"):
             from tokenizers import Tokenizer, normalizers
 
-            tokenizer = Tokenizer.from_file(str(files.require(files.of_transformer(TOKENIZER))))
+            tokenizer = Tokenizer.from_file(str(files.require(files.transformer_file(TOKENIZER))))
         own = [tokenizer.normalizer] if tokenizer.normalizer else []
         is_cased = all("A" in normalizer.normalize_str("A") for normalizer in own)
         self.recipe = recipe = recipe or read_recipe(files, self._graph, is_cased=is_cased)
@@ -54,16 +54,16 @@ class SentenceEncoder:
         self._layers = [layer.load(files) for layer in recipe.layers]
         self._n_skipped = 0 if recipe.pools_prompt else self._count_prompt()
         if recipe.prompt and len(tokenizer.encode(recipe.prompt).ids) >= recipe.max_tokens:
-            raise files.refusal(f"its prompt leaves none of {recipe.max_tokens} tokens to a text")
+            raise files.error(f"its prompt leaves none of {recipe.max_tokens} tokens to a text")
         probe = tokenizer.encode(f"{recipe.prompt} a").ids
         self.n_columns: int = self._embed(np.array([probe])).shape[1]
 
     def encode(
         self, texts: Texts, on_progress: Callable[[float], None] = lambda fraction: None
     ) -> NDArray[np.float32]:
-        """Give a unit row for each text, or a zero row for a blank one.
+        """Return a unit row for each text, or a zero row for a blank one.
 
-        `on_progress` is given the share that is done several times a second, and may raise.
+        `on_progress` is called several times a second with the fraction done, and may raise.
         """
         texts = pc.utf8_trim_whitespace(as_arrow(texts).fill_null(""))
         texts = pc.utf8_slice_codeunits(texts, 0, MAX_CHARACTERS_PER_TOKEN * self.recipe.max_tokens)
@@ -83,7 +83,7 @@ class SentenceEncoder:
         return rows
 
     def _count_prompt(self) -> int:
-        """Its tokens, with a special one that opens a text but without one that closes it."""
+        """Count the prompt's tokens, including a special opening token but not a closing one."""
         tokens = self._tokenizer.encode(self.recipe.prompt).ids
         added = self._tokenizer.get_added_tokens_decoder()
         return len(tokens) - sum(last in added and added[last].special for last in tokens[-1:])
@@ -97,7 +97,7 @@ class SentenceEncoder:
         for layer in self._layers:
             rows = layer(rows)
         if not np.isfinite(rows).all():
-            raise self._files.refusal("it gives NaN or infinity. Export it in float32")
+            raise self._files.error("it gives NaN or infinity. Export it in float32")
         return normalize(rows[:, : recipe.max_columns])
 
 

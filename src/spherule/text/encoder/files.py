@@ -31,18 +31,18 @@ class Module(BaseModel):
 class ModelFiles:
     def __init__(self, name: str | Path) -> None:
         self.name = str(name)
-        self.is_from_cache_alone = False
+        self.is_offline = False
         self._folder = Path(name)
         self._on_hub: set[str] = set()
         if not self._folder.is_dir():
-            with self.refusing("it is neither a folder nor within reach on the hub"):
+            with self.wrapping_errors("it is neither a folder nor within reach on the hub"):
                 self._open_hub()
 
     def find(self, *files: str) -> Path | None:
-        """The first of some files that the model has."""
+        """The first of these files that the model has."""
         for file in files:
             if Path(file).is_absolute() or ".." in Path(file).parts:
-                raise self.refusal(f"{file} is outside its folder")
+                raise self.error(f"{file} is outside its folder")
             if not (path := self._folder / file).is_file() and file in self._on_hub:
                 path = self._download(file)
             if path.is_file():
@@ -51,10 +51,10 @@ class ModelFiles:
 
     def require(self, *files: str) -> Path:
         if (path := self.find(*files)) is None:
-            raise self.refusal(f"it lacks {' or '.join(files)}")
+            raise self.error(f"it lacks {' or '.join(files)}")
         return path
 
-    def of_transformer(self, *files: str) -> str:
+    def transformer_file(self, *files: str) -> str:
         """Name a file of the transformer, which may have a folder of its own."""
         if not self.find(*files):
             files = tuple(join(self.transformer_folder, file) for file in files)
@@ -62,10 +62,10 @@ class ModelFiles:
         return next(filter(self.find, files))
 
     def read(self, schema: type[Schema], *files: str) -> Schema:
-        """Parse the first of some JSON files, or else give the schema's defaults."""
+        """Parse the first of these JSON files that exists, or else return the schema's defaults."""
         if not (file := next(filter(self.find, files), None)):
             return schema()
-        with self.refusing(f"{file} cannot be read"):
+        with self.wrapping_errors(f"{file} cannot be read"):
             content = self.require(file).read_bytes()
         try:
             return schema.model_validate_json(content)
@@ -73,7 +73,7 @@ class ModelFiles:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
             found = f"has {where} = {first['input']!r}" if where else "is not valid"
-            raise self.refusal(f"{file} {found} ({first['msg']})") from None
+            raise self.error(f"{file} {found} ({first['msg']})") from None
 
     @cached_property
     def modules(self) -> list[Module]:
@@ -86,11 +86,11 @@ class ModelFiles:
     def module_folders(self) -> set[str]:
         return {file.parent.name for file in self._folder.glob("[0-9]*_*/config.json")}
 
-    def refusal(self, cause: str) -> InstallationError:
+    def error(self, cause: str) -> InstallationError:
         return InstallationError(f"The encoder {self.name} cannot be used: {cause.rstrip('.')}.")
 
     @contextmanager
-    def refusing(self, cause: str) -> Iterator[None]:
+    def wrapping_errors(self, cause: str) -> Iterator[None]:
         """ONNX Runtime, tokenizers and the hub raise errors with no common base but Exception."""
         try:
             yield
@@ -102,10 +102,10 @@ class ModelFiles:
                 'in its folder, pip install ".[embeddings]".'
             ) from None
         except Exception as error:
-            raise self.refusal(f"{cause}. {str(error).strip()}") from error
+            raise self.error(f"{cause}. {str(error).strip()}") from error
 
     def _open_hub(self) -> None:
-        """Go by the hub's list of files, so that a failed download never passes for no file."""
+        """List the hub's files first, so that a failed download is not taken for a missing file."""
         from huggingface_hub import model_info, snapshot_download
 
         try:
@@ -115,10 +115,10 @@ class ModelFiles:
                 cached = snapshot_download(self.name, local_files_only=True, allow_patterns=MODULES)
             except OSError:
                 raise error from None
-            self._folder, self.is_from_cache_alone = Path(cached), True
+            self._folder, self.is_offline = Path(cached), True
             return
         self._on_hub = {file.rfilename for file in listed}
-        # The configuration comes first, so a cache that has the graph has all of that too.
+        # The configuration comes first, so that a cache with the graph is complete offline.
         for file in sorted(self._on_hub):
             if file == MODULES or Path(file).match("*config*.json"):
                 self._download(file)
@@ -126,7 +126,7 @@ class ModelFiles:
     def _download(self, file: str) -> Path:
         from huggingface_hub import hf_hub_download
 
-        with self.refusing(f"{file} could not be fetched"):
+        with self.wrapping_errors(f"{file} could not be fetched"):
             path = Path(hf_hub_download(self.name, file))
         self._folder = path.parents[file.count("/")]
         return path

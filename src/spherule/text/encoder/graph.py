@@ -28,8 +28,8 @@ EXTERNAL_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
 
 class Graph:
     def __init__(self, files: ModelFiles, n_threads: int | None) -> None:
-        self._files, self._file = files, files.of_transformer(*GRAPHS)
-        with files.refusing(f"{self._file} does not load"):
+        self._files, self._file = files, files.transformer_file(*GRAPHS)
+        with files.wrapping_errors(f"{self._file} does not load"):
             import onnxruntime
 
             path, options = files.require(self._file), onnxruntime.SessionOptions()
@@ -48,7 +48,7 @@ class Graph:
         self.outputs: list[str] = [one.name for one in self._session.get_outputs()]
         for name, kind in self.inputs.items():
             if name not in INPUTS or kind not in INPUT_TYPES:
-                raise files.refusal(
+                raise files.error(
                     f"{self._file} takes {name}, a {kind}. Export it with integer inputs among "
                     f"{', '.join(INPUTS)}"
                 )
@@ -58,7 +58,7 @@ class Graph:
             name: INPUTS[name](tokens, first_position).astype(INPUT_TYPES[kind])
             for name, kind in self.inputs.items()
         }
-        with self._files.refusing(f"{self._file} fails on tokens of shape {tokens.shape}"):
+        with self._files.wrapping_errors(f"{self._file} fails on tokens of shape {tokens.shape}"):
             return np.asarray(self._session.run([self.outputs[output]], inputs)[0], np.float32)
 
     def n_axes(self, output: int) -> int:

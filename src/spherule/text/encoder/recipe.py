@@ -21,7 +21,7 @@ def _weighted_mean(states: States, n_skipped: int) -> Rows:
     return weights @ states / weights.sum()
 
 
-# Each is given the states after a skipped prompt, and the number of tokens in that.
+# Each takes the tokens' states without a skipped prompt, and the number of tokens skipped.
 POOLINGS: dict[str, Callable[[States, int], Rows]] = {
     "cls": lambda states, _: states[:, 0],
     "max": lambda states, _: states.max(axis=1),
@@ -66,7 +66,7 @@ class Dense(BaseModel, frozen=True):
 
     def load(self, files: ModelFiles) -> Step:
         file = join(self.folder, "model.safetensors")
-        with files.refusing(f"{file} does not load"):
+        with files.wrapping_errors(f"{file} does not load"):
             from safetensors import deserialize
 
             tensors = {
@@ -77,7 +77,7 @@ class Dense(BaseModel, frozen=True):
         projection = tensors.get("residual.weight")
 
         def apply(rows: Rows) -> Rows:
-            with files.refusing(f"{file} does not fit the module before it"):
+            with files.wrapping_errors(f"{file} does not fit the module before it"):
                 result = ACTIVATIONS[self.activation](rows @ weight.T + bias)
                 if self.has_residual:
                     result += rows if projection is None else rows @ projection.T
@@ -98,7 +98,7 @@ class Recipe(BaseModel, frozen=True):
     """Set only where the tokenizer does not do so itself."""
     first_position: int = 0
     output: int = 0
-    """Which of the graph's outputs. One that has a row for each text is not pooled again."""
+    """The index of the graph's output to use. One with a row per text is not pooled again."""
     pooling: tuple[str, ...] = ("mean",)
     pools_prompt: bool = True
     layers: tuple[Dense | Normalize, ...] = ()

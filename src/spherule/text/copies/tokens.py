@@ -1,4 +1,4 @@
-"""Every word of some texts in its order, and which words may be typos of each other."""
+"""Split texts into sequences of numbered words, and find which words may be typos."""
 
 import unicodedata
 from collections import defaultdict
@@ -21,7 +21,7 @@ from spherule.text.copies.fillers import FILLERS
 BLANK = 0  # The fingerprint of a text that is only white space.
 BLOCK_BYTES = 1 << 22
 
-# In letters. Shorter words are often one slip from another word, and longer ones are codes.
+# Word lengths for typos. Shorter words are often one slip from a real word; longer ones are codes.
 MIN_SWAPPED, MIN_SHORTENED, MIN_MISSPELT, MAX_TYPO = 4, 5, 8, 32
 MAX_NAME = 7  # A longer word with a capital may as well be a German noun.
 NEGATING_INFIXES = "m\u0646"  # Turkish "geliyor" and "gelmiyor"; Persian has the like.
@@ -45,31 +45,36 @@ _IGNORED = regex.compile(r"[\p{Cf}\p{Variation_Selector}]|(?<=\p{L})['\u2019](?=
 _DIGITS = regex.compile(r"\d+")
 
 
-class Wording(NamedTuple):
-    """Text `i` is `words[starts[i] : starts[i + 1]]`."""
-
-    starts: NDArray[np.int64]
-    words: NDArray[np.int32]
-    is_filler: NDArray[np.bool_]  # Beside `words`, as is the next. "LA" and "A" are no articles.
-    may_be_name: NDArray[np.bool_]
-    fingerprints: NDArray[np.int64]  # Equal where only case, spacing and punctuation differ.
-
-
 class Lexicon(NamedTuple):
-    """What is known of each word. `typos[typo_starts[i] : typo_starts[i + 1]]` are word `i`'s."""
+    """The typos of word `i` are `typos[typo_starts[i] : typo_starts[i + 1]]`.
+
+    Words that typos connect form a family. Families are numbered from the rarest up, except that
+    all those with a filler come last.
+    """
 
     typo_starts: NDArray[np.int32]
     typos: NDArray[np.int32]
-    families: NDArray[np.int32]  # Words that typos connect share one. The rarest come first,
-    first_filler_family: int  # and those that hold a filler last.
+    families: NDArray[np.int32]
+    first_filler_family: int
 
 
-def read_wording(batches: Iterable[pa.LargeStringArray]) -> tuple[Wording, Lexicon]:
+class Tokens(NamedTuple):
+    """Text `i` is `words[starts[i] : starts[i + 1]]`. The two flags are parallel to `words`."""
+
+    starts: NDArray[np.int64]
+    words: NDArray[np.int32]
+    is_filler: NDArray[np.bool_]  # It depends on case: "LA" and "A" are not articles.
+    may_be_name: NDArray[np.bool_]
+    fingerprints: NDArray[np.int64]  # Equal where only case, spacing and punctuation differ.
+    lexicon: Lexicon
+
+
+def tokenize(batches: Iterable[pa.LargeStringArray]) -> Tokens:
     numbers: dict[str, int] = {}
     parts = [_read_block(block, numbers) for batch in batches for block in _blocks(batch)]
-    lengths, *rest = map(np.concatenate, zip(*parts, strict=True))
-    wording = Wording(np.append(0, lengths.cumsum()), *rest)
-    return wording, _lexicon(numbers, np.bincount(wording.words, minlength=len(numbers)))
+    lengths, words, is_filler, may_be_name, hashes = map(np.concatenate, zip(*parts, strict=True))
+    lexicon = _lexicon(numbers, np.bincount(words, minlength=len(numbers)))
+    return Tokens(np.append(0, lengths.cumsum()), words, is_filler, may_be_name, hashes, lexicon)
 
 
 def _blocks(texts: pa.LargeStringArray) -> Iterator[pa.LargeStringArray]:
@@ -80,12 +85,12 @@ def _blocks(texts: pa.LargeStringArray) -> Iterator[pa.LargeStringArray]:
 def _split(text: str) -> list[str]:
     if text.isascii() and text.isalnum():
         return [text]
-    # Decomposed, a Korean syllable is several letters, so that a negating one is no typo.
+    # NFKD makes a Korean syllable several letters, so a negating syllable cannot pass for a typo.
     return _WORD.findall(_IGNORED.sub("", unicodedata.normalize("NFKD", text)))
 
 
 def _fold(word: str) -> str:
-    """The way through upper case joins the Turkish dotted and dotless i."""
+    """Going through upper case unifies the Turkish dotted and dotless i."""
     return word.upper().casefold().replace("i\u0307", "i")
 
 
@@ -97,15 +102,15 @@ def _fillers() -> frozenset[str]:
 def _read_block(
     texts: pa.LargeStringArray, out_numbers: dict[str, int]
 ) -> tuple[NDArray[np.generic], ...]:
-    """Each text's number of words, and the rest of a `Wording`."""
-    # Python sees each distinct run between spaces once, and Arrow repeats the outcome.
+    """Each text's number of words, then the `Tokens` fields from `words` to `fingerprints`."""
+    # Python splits each distinct run between spaces once, and Arrow repeats the result.
     runs = pc.utf8_split_whitespace(texts)
     coded = runs.values.dictionary_encode()
     split = [_split(run) for run in coded.dictionary.to_pylist()]
     by_run = pa.array(split, pa.large_list(pa.large_string()))
     spelled = by_run.values.dictionary_encode()
     by_run = pa.LargeListArray.from_arrays(by_run.offsets, spelled.indices).take(coded.indices)
-    starts, places = by_run.offsets.take(runs.offsets), by_run.values.to_numpy()
+    starts, indices = by_run.offsets.take(runs.offsets), by_run.values.to_numpy()
 
     spellings = spelled.dictionary.to_pylist()
     folded = [_fold(spelling) for spelling in spellings]
@@ -118,12 +123,12 @@ def _read_block(
 
     # Spacing counts between numbers: "1 23" is not "12 3".
     ended = [word if word.isalpha() else _DIGITS.sub(r"\g<0> ", word) for word in folded]
-    letters = pa.LargeListArray.from_arrays(starts, pa.array(ended, pa.string()).take(places))
+    letters = pa.LargeListArray.from_arrays(starts, pa.array(ended, pa.string()).take(indices))
     fingerprints = [
         _fingerprint(joined or "".join(texts[at].as_py().split()))
         for at, joined in enumerate(pc.binary_join(letters, "").to_pylist())
     ]
-    by_word = words[places], is_filler[places], may_be_name[places]
+    by_word = words[indices], is_filler[indices], may_be_name[indices]
     return np.diff(starts), *by_word, np.array(fingerprints, np.int64)
 
 

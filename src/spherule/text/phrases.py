@@ -1,4 +1,4 @@
-"""What a sample of a cluster's texts says in its own words, and the phrases that it uses."""
+"""Strip boilerplate from a sample of texts, and find the phrases that recur in them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,30 +12,30 @@ from scipy.sparse import csr_array
 
 from spherule.text.vocabulary import Vocabulary, is_fragment
 
-MOST_CHARACTERS = 1500  # Of a text. Its subject shows early.
+MAX_CHARACTERS = 1500  # Only the start of a text is read, since its subject shows early.
 ADDRESS = r"[^\s@]+@[^\s@]+|(https?://|www\.)\S+|\w[\w-]*([.!][\w-]+){2,}|&\w+;|#\d+;"
 # In a text of several lines: a mail header other than the subject, or a line that names a sender.
 HEADER = (
     r"^(From|To|Cc|Date|Sent|Lines|Organization|Distribution|\w+(-\w+)+): "
     r"|^.{0,90}\w[@!]\w.{0,90}$| (writes|wrote)$"
 )
-LEAST_TEXTS = 0.04  # The share of a cluster's texts that a phrase must be in, and at least two.
+MIN_TEXT_SHARE = 0.04  # A phrase must be in this share of a cluster's texts, and in two or more.
 PUNCTUATION = r"[^\pL\pM\pN\s-]+|--+"
 BREAK = "|"
 
 
 class Phrase(NamedTuple):
     text: str
-    columns: tuple[int, ...]  # Of its terms.
+    columns: tuple[int, ...]  # The vocabulary's columns of the phrase's terms.
     n_texts: int
 
 
-def own_words(texts: pa.Array) -> pa.Array:
-    """The texts without addresses, headers, and lines that an earlier text has.
+def strip_boilerplate(texts: pa.Array) -> pa.Array:
+    """Remove addresses, headers, and any line that an earlier text also has.
 
     Quotations, signatures and templates then count once, however many texts repeat them.
     """
-    texts = pc.utf8_slice_codeunits(texts.fill_null(""), 0, MOST_CHARACTERS)
+    texts = pc.utf8_slice_codeunits(texts.fill_null(""), 0, MAX_CHARACTERS)
     split = pc.split_pattern(pc.utf8_trim_whitespace(texts), "\n")
     lines = pc.utf8_trim(split.flatten(), " \t\r>|:")
     n_lines = np.diff(split.offsets.to_numpy())
@@ -49,52 +49,55 @@ def own_words(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(joined, ADDRESS, BREAK)
 
 
-class Prose:
-    """Texts as one run of words, each with its column in the vocabulary or else -1."""
+class PhraseFinder:
+    """Holds all the texts as one sequence of words, each with its vocabulary column or -1."""
 
     def __init__(self, texts: pa.Array, vocabulary: Vocabulary) -> None:
         marked = pc.replace_substring_regex(texts, PUNCTUATION, f" {BREAK} ")
         split = pc.utf8_split_whitespace(pc.binary_join_element_wise(marked, BREAK, BREAK, " "))
         coded = split.flatten().dictionary_encode()
-        self.starts: NDArray[np.int32] = split.offsets.to_numpy()
+        self.offsets: NDArray[np.int32] = split.offsets.to_numpy()
         self.words: NDArray[np.int32] = coded.indices.to_numpy()
         self.spellings: list[str] = coded.dictionary.to_pylist()
         columns = _only_columns(vocabulary.transform(coded.dictionary))
         columns[[is_fragment(word) for word in self.spellings]] = -1
         self.columns = columns[self.words]
         stop_words = vocabulary.language.stop_words
-        self.links = np.array(
+        self.is_link = np.array(
             [len(word) > 1 and word.lower() in stop_words for word in self.spellings], bool
         )[self.words]
 
     def phrases(self, first: int, end: int, terms: NDArray[np.int64]) -> Iterator[Phrase]:
-        """Two terms side by side, or around one stop word, that recur in the texts
-        `first:end`. One of them is among `terms`."""
-        low, high = self.starts[first], self.starts[end]
-        columns, links = self.columns[low:high].astype(np.int64), self.links[low:high]
+        """Yield the phrases that recur in the texts `first:end` and include one of `terms`.
+
+        A phrase is two terms side by side, or on either side of one stop word.
+        """
+        low, high = self.offsets[first], self.offsets[end]
+        columns, is_link = self.columns[low:high].astype(np.int64), self.is_link[low:high]
         wanted = np.isin(columns, terms)
         for gap in (1, 2):
             left, right = columns[:-gap], columns[gap:]
             usable = (left >= 0) & (right >= 0) & (left != right) & (wanted[:-gap] | wanted[gap:])
-            places = np.flatnonzero(usable if gap == 1 else usable & links[1:-1])
-            keys, texts = (
-                left[places] << 32 | right[places],
-                np.searchsorted(self.starts, low + places, "right"),
-            )
+            starts = np.flatnonzero(usable if gap == 1 else usable & is_link[1:-1])
+            keys = left[starts] << 32 | right[starts]
+            texts = np.searchsorted(self.offsets, low + starts, "right")
             order = np.argsort(keys, kind="stable")
-            keys, texts, places = keys[order], texts[order], low + places[order]
-            once = (np.diff(keys, prepend=-1) != 0) | (np.diff(texts, prepend=-1) != 0)
-            places = places[once]
-            found, firsts, counts = np.unique(keys[once], return_index=True, return_counts=True)
+            keys, texts, starts = keys[order], texts[order], low + starts[order]
+            first_in_text = (np.diff(keys, prepend=-1) != 0) | (np.diff(texts, prepend=-1) != 0)
+            starts = starts[first_in_text]
+            found, firsts, counts = np.unique(
+                keys[first_in_text], return_index=True, return_counts=True
+            )
             for at in np.argsort(-counts, kind="stable")[: 2 * len(terms)]:
-                if counts[at] >= max(LEAST_TEXTS * (end - first), 2):
-                    text = self._usual(places[firsts[at] :][: counts[at]], gap + 1)
+                if counts[at] >= max(MIN_TEXT_SHARE * (end - first), 2):
+                    text = self._usual_spelling(starts[firsts[at] :][: counts[at]], gap + 1)
                     yield Phrase(text, divmod(int(found[at]), 1 << 32), int(counts[at]))
 
-    def _usual(self, places: NDArray[np.int64], n_words: int) -> str:
-        uses = Counter(map(tuple, self.words[places[:, None] + np.arange(n_words)].tolist()))
+    def _usual_spelling(self, starts: NDArray[np.int64], n_words: int) -> str:
+        uses = Counter(map(tuple, self.words[starts[:, None] + np.arange(n_words)].tolist()))
         return " ".join(self.spellings[word] for word in uses.most_common(1)[0][0])
 
 
 def _only_columns(rows: csr_array) -> NDArray[np.int32]:
+    """The column of each row that has exactly one entry, and -1 for any other row."""
     return np.where(np.diff(rows.indptr) == 1, np.append(rows.indices, -1)[rows.indptr[:-1]], -1)

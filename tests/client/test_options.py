@@ -36,7 +36,6 @@ def best_but(query, excluded):
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, pd.DataFrame])
 def test_excluded_ids_are_left_out_across_batches(dense, form, monkeypatch):
     monkeypatch.setattr("spherule.client.batches.BATCH_SIZE", 3)
-    monkeypatch.setattr("spherule.client.exclusions.BATCH_SIZE", 2)
     queries = ROWS[:7]
     seen = np.argsort(-queries @ ROWS.T)[:, :2]
     for each in (seen, seen.astype(str).tolist(), map(set, seen), pa.array(seen.tolist())):
@@ -185,7 +184,6 @@ def test_centroids_come_with_ids_that_have_gaps(client, service, form):
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "in row 7 "), (0, "Query 7 ")])
 def test_an_error_counts_rows_across_batches(dense, options, value, message, monkeypatch):
     monkeypatch.setattr("spherule.client.batches.BATCH_SIZE", 3)
-    monkeypatch.setattr("spherule.client.exclusions.BATCH_SIZE", 2)
     queries = ROWS[:9].copy()
     queries[7] = value
     with pytest.raises(InputError, match=message):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, Unpack
 
 import httpx
 
@@ -12,7 +12,13 @@ from spherule.client.connection import Connection, path_of, raw, to_json
 from spherule.client.corpora import Corpus
 from spherule.client.jobs import Job
 from spherule.client.models import Model
-from spherule.client.uploads import Columns, Documents, Layout, checked, send_documents
+from spherule.client.uploads import (
+    DocumentsLike,
+    FieldOptions,
+    UploadOptions,
+    as_query,
+    send_documents,
+)
 from spherule.errors import InputError, InvalidOptionError, SpheruleError
 
 __all__ = ["Client", "Corpus", "Job", "Model"]
@@ -57,47 +63,51 @@ class Client:
 
     def cluster(
         self,
-        documents: Documents,
+        documents: DocumentsLike,
         n_clusters: int | str | None = None,
         *,
         name: str | None = None,
         **options: Any,
     ) -> Model:
         """Upload, fit and wait. It takes the keywords of `upload`, and any fit options."""
-        layout = {key: options.pop(key) for key in Layout.__annotations__ if key in options}
-        corpus = self.upload(documents, name=name, **cast(Layout, layout))
+        upload = {key: options.pop(key) for key in UploadOptions.__annotations__ if key in options}
+        corpus = self.upload(documents, name=name, **upload)
         try:
             return corpus.fit(n_clusters, **options)
         except (InputError, KeyboardInterrupt):
-            with suppress(SpheruleError):  # The caller has no name for it, so could not delete it.
+            with suppress(SpheruleError):  # The caller never got the corpus's id to delete it by.
                 corpus.delete(cascade=True)
             raise
 
     def upload(
-        self, documents: Documents, *, name: str | None = None, **layout: Unpack[Layout]
+        self, documents: DocumentsLike, *, name: str | None = None, **options: Unpack[UploadOptions]
     ) -> Corpus:
         """Store documents as a new corpus."""
-        reply = send_documents(self._connection, path_of("corpora"), documents, layout, name=name)
+        reply = send_documents(self._connection, path_of("corpora"), documents, options, name=name)
         return self.corpus(reply["id"])
 
     def register(
-        self, source: str | Sequence[str], *, name: str | None = None, **columns: Unpack[Columns]
+        self,
+        source: str | Sequence[str],
+        *,
+        name: str | None = None,
+        **fields: Unpack[FieldOptions],
     ) -> Corpus:
         """Make a corpus of Parquet or `.npy` shards that lie under the service's import roots."""
         body = raw(to_json({"source": source}))
-        query = checked(columns) | {"name": name}
+        query = as_query(fields) | {"name": name}
         reply = self._connection.call("POST", path_of("corpora"), body, **query)
         return self.corpus(reply["id"])
 
     def corpus(self, id: str) -> Corpus:
-        """By its id, or by an alias of one of its models."""
+        """A corpus by its id, or by an alias of one of its models."""
         return Corpus(self._connection, id)
 
     def job(self, id: str) -> Job:
         return Job(self._connection, id)
 
     def model(self, id: str) -> Model:
-        """By its id or an alias."""
+        """A model by its id or an alias."""
         return Model(self._connection, id)
 
     def corpora(self) -> list[replies.CorpusInfo]:
@@ -131,5 +141,5 @@ class Client:
             return False
 
     def metrics(self) -> str:
-        """In Prometheus's text format."""
+        """The service's metrics, in Prometheus's text format."""
         return self._connection.request("GET", "/metrics").text

@@ -20,7 +20,7 @@ class Answers(list[T]):
 
 
 class Items(Iterator[T]):
-    """Each page after the first is fetched when it is reached."""
+    """The items of a paged list. Each page after the first is fetched when it is reached."""
 
     def __init__(self, pages: Iterator[Page[T]]) -> None:
         first = next(pages)
@@ -42,7 +42,7 @@ class Array(np.ndarray):
     def __array_wrap__(  # type: ignore[override]
         self, array: NDArray[np.generic], context: object = None, return_scalar: bool = False
     ) -> NDArray[np.generic] | np.generic:
-        """What is computed from it is a plain array or number."""
+        """Results of arithmetic on this array are plain arrays or numbers."""
         return array[()] if return_scalar else np.asarray(array)
 
 
@@ -56,8 +56,11 @@ class SparseCentroids(sparse.csr_array):
     clusters: list[int]
 
 
-def centroids_from(npz: bytes) -> DenseCentroids | SparseCentroids:
-    centroids: DenseCentroids | SparseCentroids
+Centroids = DenseCentroids | SparseCentroids
+
+
+def centroids_from(npz: bytes) -> Centroids:
+    centroids: Centroids
     with np.load(io.BytesIO(npz)) as arrays:
         if "centroids" in arrays:
             centroids = arrays["centroids"].view(DenseCentroids)

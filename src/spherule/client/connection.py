@@ -1,8 +1,8 @@
-"""Requests that are safe to repeat, replies that raise, and lists that page themselves."""
+"""HTTP requests with retries, errors raised as `spherule.errors`, and paging."""
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, NotRequired, TypedDict, TypeVar
@@ -14,20 +14,21 @@ import orjson
 from spherule.errors import (
     InternalError,
     InvalidDocumentError,
-    InvalidOptionError,
     SpheruleError,
     UnavailableError,
 )
 
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 10
-PASSING_STATUSES = {429, 502, 503, 504}
+TRANSIENT_STATUSES = {429, 502, 503, 504}
 PAGE_SIZE = 10_000
 
 T = TypeVar("T")
 
+Param = str | float | Sequence[str] | None
+"""A value in a query string. None leaves the parameter out."""
 Body = Callable[[], dict[str, Any]]
-"""Gives httpx's keywords for a body, anew for each attempt."""
+"""Returns httpx's keywords for a request's body. Each attempt calls it again."""
 
 
 class Page(TypedDict, Generic[T]):
@@ -41,23 +42,19 @@ def path_of(*parts: str | int) -> str:
     return "/v1/" + "/".join(quote(str(part), safe="").replace(".", "%2E") for part in parts)
 
 
-def given(**options: Any) -> dict[str, Any]:
+def given(**options: T | None) -> dict[str, T]:
     """Leave out what is None, so that the service's own defaults hold."""
     return {name: value for name, value in options.items() if value is not None}
 
 
-def require_known(options: Iterable[str], known: Iterable[str]) -> None:
-    """The service cannot refuse what it is not sent, such as a misspelt option that is None."""
-    if unknown := set(options).difference(known):
-        raise InvalidOptionError(f"{min(unknown)!r} is not an option here.")
+def to_list(values: Iterable[T]) -> list[T]:
+    """NumPy and pandas give Python's own numbers only through `tolist`."""
+    return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
-def to_json(content: Any) -> bytes:
-    def plain(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else list(value)
-
+def to_json(content: object) -> bytes:
     try:
-        return orjson.dumps(content, default=plain, option=orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(content, default=to_list, option=orjson.OPT_SERIALIZE_NUMPY)
     except orjson.JSONEncodeError as error:
         raise InvalidDocumentError(f"This cannot be sent as JSON. {error}.") from None
 
@@ -74,8 +71,8 @@ def pages(get_page: Callable[..., Page[T]]) -> Iterator[Page[T]]:
             return
 
 
-def error_from(failure: Mapping[str, Any]) -> SpheruleError:
-    """The error that the service raised, from a refusal or a failed job."""
+def error_from(failure: Mapping[str, str]) -> SpheruleError:
+    """Rebuild the error that the service raised, from an error reply or a failed job."""
     kinds = [SpheruleError]
     for kind in kinds:
         if vars(kind).get("code") == failure["code"]:
@@ -88,16 +85,16 @@ class Connection:
     def __init__(self, http: httpx.Client, n_retries: int, shows_progress: bool) -> None:
         self.http, self.n_retries, self.shows_progress = http, n_retries, shows_progress
 
-    def get(self, path: str, **query: Any) -> Any:
+    def get(self, path: str, **query: Param) -> Any:
         return self.call("GET", path, **query)
 
-    def send(self, method: str, path: str, **content: Any) -> Any:
+    def send(self, method: str, path: str, **content: object) -> Any:
         return self.call(method, path, raw(to_json(content)))
 
-    def call(self, method: str, path: str, body: Body = dict, /, **query: Any) -> Any:
+    def call(self, method: str, path: str, body: Body = dict, /, **query: Param) -> Any:
         return orjson.loads(self.request(method, path, body, query).content or b"null")
 
-    def items(self, path: str, **query: Any) -> Iterator[Any]:
+    def items(self, path: str, **query: Param) -> Iterator[Any]:
         return (item for page in pages(partial(self.get, path, **query)) for item in page["items"])
 
     def request(
@@ -105,10 +102,10 @@ class Connection:
         method: str,
         path: str,
         body: Body = dict,
-        query: Mapping[str, Any] | None = None,
+        query: Mapping[str, Param] | None = None,
         accept: str = "application/json",
     ) -> httpx.Response:
-        """Every attempt carries one idempotency key, so a write has its effect once."""
+        """Every attempt carries one idempotency key, so a write takes effect only once."""
         headers = {"Accept": accept, "Idempotency-Key": uuid.uuid4().hex}
         params, attempt, may_have_arrived = given(**query or {}), 0, False
         while True:
@@ -127,19 +124,19 @@ class Connection:
                 if response.is_success:
                     return response
                 if may_have_arrived and (method, response.status_code) == ("DELETE", 404):
-                    return httpx.Response(204)
-                if response.status_code not in PASSING_STATUSES or attempt >= self.n_retries:
-                    raise _refusal(response)
+                    return httpx.Response(204)  # An earlier attempt deleted it.
+                if response.status_code not in TRANSIENT_STATUSES or attempt >= self.n_retries:
+                    raise _error(response)
                 with suppress(KeyError, ValueError):
                     pause = float(response.headers["Retry-After"])
             time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
             attempt += 1
 
 
-def _refusal(response: httpx.Response) -> SpheruleError:
+def _error(response: httpx.Response) -> SpheruleError:
     if response.headers.get("Content-Type") == "application/problem+json":
         return error_from(response.json())
-    kind = UnavailableError if response.status_code in PASSING_STATUSES else InternalError
+    kind = UnavailableError if response.status_code in TRANSIENT_STATUSES else InternalError
     return kind(
         f"{response.url} answered {response.status_code} {response.reason_phrase}, but not as "
         "spherule does. Check the URL, and any proxy before it."

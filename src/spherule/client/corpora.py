@@ -1,14 +1,15 @@
 """A corpus on a service."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from spherule.client import replies
+from spherule.client.batches import Filter, Ids
 from spherule.client.connection import Connection, given, path_of
 from spherule.client.jobs import Job, submit_fit
 from spherule.client.models import Model
-from spherule.client.uploads import Documents, Layout, send_documents
+from spherule.client.uploads import DocumentsLike, UploadOptions, send_documents
 
 
 @dataclass(frozen=True)
@@ -20,32 +21,28 @@ class Corpus:
         return self.connection.get(self._path())
 
     def delete(self, *, cascade: bool = False) -> None:
-        """While a model or a job uses it, this takes `cascade`, which deletes those too."""
+        """A corpus that a model or a job uses needs `cascade`, which deletes those too."""
         self.connection.call("DELETE", self._path(), cascade=cascade)
 
-    def add(self, documents: Documents, **layout: Unpack[Layout]) -> replies.Added:
+    def add(self, documents: DocumentsLike, **options: Unpack[UploadOptions]) -> replies.Added:
         """Add documents, or replace them by id. The corpus's models take them in at once."""
-        return send_documents(self.connection, self._path("documents"), documents, layout)
+        return send_documents(self.connection, self._path("documents"), documents, options)
 
     def document(self, id: str | int) -> dict[str, Any]:
         return self.connection.get(self._path("documents", id))
 
     def set_metadata(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
-        """Merge fields into the metadata of each id, where None removes one. Counts the ids."""
+        """Merge fields into the metadata of each id, where None removes one, and count the ids."""
         documents = [{"id": str(id_), "metadata": fields} for id_, fields in changes.items()]
         reply = self.connection.send("PATCH", self._path("documents"), documents=documents)
         return reply["n_changed"]
 
-    def remove(
-        self, ids: str | Iterable[str | int] | None = None, filter: Mapping[str, Any] | None = None
-    ) -> int:
+    def remove(self, ids: str | Ids | None = None, filter: Filter | None = None) -> int:
         """Delete documents by id or by filter, and count those that were there."""
         return self._remove(ids, filter)["n_deleted"]
 
-    def purge(
-        self, ids: str | Iterable[str | int] | None = None, filter: Mapping[str, Any] | None = None
-    ) -> int:
-        """As `remove`, and wait until they are erased from all that is stored."""
+    def purge(self, ids: str | Ids | None = None, filter: Filter | None = None) -> int:
+        """Like `remove`, but wait until the documents are erased from every stored file."""
         reply = self._remove(ids, filter, purge=True)
         Job(self.connection, reply["id"]).wait()
         return reply["n_deleted"]
@@ -63,7 +60,7 @@ class Corpus:
     def _path(self, *parts: str | int) -> str:
         return path_of("corpora", self.id, *parts)
 
-    def _remove(self, ids: Any, filter: Mapping[str, Any] | None, **options: Any) -> Any:
+    def _remove(self, ids: str | Ids | None, filter: Filter | None, **options: bool) -> Any:
         ids = [ids] if isinstance(ids, str) else ids
         which = given(ids=None if ids is None else list(map(str, ids)), filter=filter)
         return self.connection.send("POST", self._path("delete"), **which, **options)

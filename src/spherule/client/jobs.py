@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from spherule.client.batches import items_of
+from spherule.client.batches import batches_of, items_of
 from spherule.client.connection import Connection, error_from, path_of
 from spherule.client.replies import JobInfo
 from spherule.errors import CanceledError
@@ -21,14 +21,14 @@ class Job:
     id: str
 
     def info(self) -> JobInfo:
-        """Its status and progress as they stand."""
+        """The job's current status and progress."""
         return self.connection.get(path_of("jobs", self.id))
 
     def cancel(self) -> JobInfo:
         return self.connection.call("POST", path_of("jobs", self.id, "cancel"))
 
     def wait(self, timeout: float | None = None) -> JobInfo:
-        """Show its progress until it succeeds, or raise its error. It outlives a `TimeoutError`."""
+        """Show progress until the job succeeds, or raise its error. A timeout does not stop it."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with progress_bar("queued", is_wanted=self.connection.shows_progress) as show:
             while True:
@@ -45,7 +45,7 @@ class Job:
                 show(job["progress"]["stage"], job["progress"]["fraction"])
 
     def model_id(self) -> str:
-        """Wait for the model that it makes. Ctrl-C cancels the job."""
+        """Wait for the job's model. Ctrl-C cancels the job."""
         try:
             return str(self.wait()["model"])
         except KeyboardInterrupt:
@@ -54,13 +54,14 @@ class Job:
 
 
 def submit_fit(connection: Connection, **request: Any) -> Job:
-    """None asks for an option's default. Where that is null, it also clears what a refit inherits.
+    """Queue a fit. An option that is None takes its default.
 
-    Under an unknown name it is sent too, for the service to refuse.
+    None is still sent where the default is null, since it clears what a refit would inherit, and
+    under an unknown name, so that the service reports the misspelling.
     """
     for name, option in ModelOptions.model_fields.items():
         if request.get(name) is None and option.default is not None:
             request.pop(name, None)
     if request.get("sample_queries") is not None:
-        request["sample_queries"] = list(items_of(request["sample_queries"], {}))
+        request["sample_queries"] = list(items_of(batches_of(request["sample_queries"], {})))
     return Job(connection, connection.send("POST", path_of("jobs"), **request)["id"])

@@ -1,7 +1,7 @@
 """A model on a service."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from pathlib import Path
@@ -12,29 +12,13 @@ import orjson
 import pyarrow as pa
 from pyarrow import parquet
 
-from spherule.client import replies
-from spherule.client.answers import (
-    Answers,
-    Array,
-    DenseCentroids,
-    Items,
-    SparseCentroids,
-    centroids_from,
-)
-from spherule.client.batches import batches_of, items_of, post_batch, renumbered
-from spherule.client.connection import Connection, Page, pages, path_of
-from spherule.client.exclusions import Exclude, excluding
+from spherule import formats
+from spherule.client import replies, uploads
+from spherule.client.answers import Answers, Array, Centroids, Items, centroids_from
+from spherule.client.batches import Exclude, Filter, batches_of, excluding, post_batch, renumbered
+from spherule.client.connection import Connection, Page, Param, pages, path_of
 from spherule.client.jobs import Job, submit_fit
-from spherule.client.uploads import (
-    Columns,
-    Documents,
-    as_rows,
-    checked,
-    is_frame,
-    is_path,
-    refuse_columns,
-    send_documents,
-)
+from spherule.client.uploads import DocumentsLike, FieldOptions, Rows
 from spherule.errors import InputError
 from spherule.formats.exports import media_type_of, save
 
@@ -43,9 +27,9 @@ Include = Sequence[Literal["text", "metadata", "columns"]]
 
 @dataclass(frozen=True)
 class Model:
-    """It holds only a name, so each call sees the service as it stands, and follows an alias.
+    """A model's id or alias. Nothing is cached, so each call sees the service's current state.
 
-    One model answers all of a call, even if the alias moves, and the answer has its id as `model`.
+    One model answers a whole call, even if the alias moves, and the answer has its id as `model`.
     """
 
     connection: Connection = field(repr=False)
@@ -55,7 +39,7 @@ class Model:
         return self.connection.get(self._path())
 
     def delete(self, *, cascade: bool = False) -> None:
-        """Its corpus stays. While an alias or a job uses it, this takes `cascade`."""
+        """The corpus stays. A model that an alias or a job uses needs `cascade`."""
         self.connection.call("DELETE", self._path(), cascade=cascade)
 
     def clusters(self) -> Answers[replies.Cluster]:
@@ -65,7 +49,7 @@ class Model:
         return self.connection.get(self._path("clusters", cluster))
 
     def rename(self, cluster: int, label: str | None) -> replies.OneCluster:
-        """The label lasts through refits. None brings back the one made from its terms."""
+        """The label lasts through refits. None restores the label made from the terms."""
         return self.connection.send("PATCH", self._path("clusters", cluster), label=label)
 
     def assignments(
@@ -78,7 +62,7 @@ class Model:
         self, cluster: int | None = None, *, include: Include = (), dedup: float | None = None
     ) -> pa.Table:
         """The assignments in one download. `.to_pandas()` makes a data frame of them."""
-        query = {"cluster": cluster, "include": include, "dedup": dedup}
+        query: dict[str, Param] = {"cluster": cluster, "include": include, "dedup": dedup}
         content = self._download("assignments", query, "application/vnd.apache.parquet")
         return parquet.read_table(pa.BufferReader(content))
 
@@ -89,9 +73,9 @@ class Model:
         sample: int | None = None,
         dedup: float | None = None,
     ) -> str:
-        """Write the input's rows with their clusters: .csv, .jsonl or .parquet. Gives the model."""
+        """Save the rows with their clusters as .csv, .jsonl or .parquet. Return the model's id."""
         media_type, model = media_type_of(Path(path)), replace(self, id=self.info()["id"])
-        query = {"include": "columns", "n": sample, "dedup": dedup}
+        query: dict[str, Param] = {"include": "columns", "n": sample, "dedup": dedup}
         route = "assignments" if sample is None else "sample"
         save([model._download(route, query, media_type)], Path(path))
         return model.id
@@ -105,7 +89,7 @@ class Model:
         dedup: float | None = None,
         random_state: int | None = None,
     ) -> Answers[replies.Member]:
-        query = {"n": n, "balance": balance, "include": include, "dedup": dedup}
+        query: dict[str, Param] = {"n": n, "balance": balance, "include": include, "dedup": dedup}
         return self._items("sample", **query, random_state=random_state).to_list()
 
     def duplicates(
@@ -115,7 +99,7 @@ class Model:
         return self._items("duplicates", threshold=threshold, include=include).to_list()
 
     def pairs(self, threshold: float | None = None) -> Answers[replies.Pair]:
-        """Every two documents that are at least this similar."""
+        """Every pair of documents that are at least this similar."""
         return self._items("duplicates", threshold=threshold, pairs=True).to_list()
 
     def drift(self, last: int | None = None) -> replies.Drift:
@@ -134,73 +118,78 @@ class Model:
         """2-d positions of the clusters, and of `n` documents."""
         return self.connection.get(self._path("map"), n=n, include=include)
 
-    def centroids(self) -> DenseCentroids | SparseCentroids:
+    def centroids(self) -> Centroids:
         """A row for each of its `clusters`, whose ids may have gaps. Sparse if the rows are."""
         return centroids_from(self._download("centroids", {}, "application/x-npz"))
 
     def assign(
         self,
-        documents: Documents,
+        documents: DocumentsLike,
         *,
         n_nearest: int | None = None,
         outlier_rate: float | None = None,
-        **columns: Unpack[Columns],
+        **fields: Unpack[FieldOptions],
     ) -> Answers[replies.Assignment]:
-        """The cluster of each new document. None is stored."""
+        """The cluster of each new document. The documents are not stored."""
         options = {"n_nearest": n_nearest, "outlier_rate": outlier_rate}
-        batches = batches_of(documents, columns, self._columns)
+        batches = batches_of(documents, fields, self._columns)
         return self._ask("assign", "documents", batches, "assignments", **options)
 
     def search(
         self,
-        queries: Documents,
+        queries: DocumentsLike,
         top_k: int | None = None,
         *,
         score: Literal["inner_product", "cosine"] | None = None,
         recall: float | None = None,
         n_probes: int | None = None,
-        filter: Mapping[str, Any] | None = None,
+        filter: Filter | None = None,
         exclude: Exclude | None = None,
         include: Include | None = None,
-        **columns: Unpack[Columns],
+        **fields: Unpack[FieldOptions],
     ) -> Answers[list[replies.Hit]]:
         """Each query's hits, best first. `exclude` is ids for every query, or a list for each."""
         options = {"top_k": top_k, "score": score, "recall": recall, "n_probes": n_probes}
-        batches = self._batches(queries, columns, exclude)
+        batches = excluding(batches_of(queries, fields, self._columns), exclude)
         return self._ask(
             "search", "queries", batches, "results", **options, filter=filter, include=include
         )
 
     def candidates(
         self,
-        queries: Documents,
+        queries: DocumentsLike,
         n_probes: int = 1,
         *,
         exclude: Exclude | None = None,
-        **columns: Unpack[Columns],
+        **fields: Unpack[FieldOptions],
     ) -> Answers[replies.Candidates]:
         """The documents of each query's nearest clusters, unranked."""
-        batches = self._batches(queries, columns, exclude)
+        batches = excluding(batches_of(queries, fields, self._columns), exclude)
         return self._ask("candidates", "queries", batches, "results", n_probes=n_probes)
 
-    def transform(self, documents: Documents, **columns: Unpack[Columns]) -> Array:
+    def transform(self, documents: DocumentsLike, **fields: Unpack[FieldOptions]) -> Array:
         """Each document's least-squares coordinates in the centroids."""
-        batches = batches_of(documents, columns, self._columns)
+        batches = batches_of(documents, fields, self._columns)
         rows = self._ask("transform", "documents", batches, "coordinates")
         coordinates = np.array(rows).view(Array)
         coordinates.model = rows.model
         return coordinates
 
     def update(
-        self, documents: Documents, *, decay: float | None = None, **columns: Unpack[Columns]
+        self,
+        documents: DocumentsLike,
+        *,
+        decay: float | None = None,
+        **fields: Unpack[FieldOptions],
     ) -> "Model":
         """Add documents to the corpus, and wait for the successor that has moved towards them."""
-        fields, path = checked(columns), self._path("updates")
-        if is_path(documents) or is_frame(documents):
-            job = send_documents(self.connection, path, documents, columns, decay=decay)
+        query, path = uploads.as_query(fields), self._path("updates")
+        if uploads.has_columns(documents):
+            job = uploads.send_documents(self.connection, path, documents, fields, decay=decay)
         else:
-            refuse_columns(fields)
-            job = post_batch(self.connection, path, "documents", as_rows(documents), decay=decay)
+            uploads.refuse_field_options(query)
+            rows = uploads.as_rows(documents)
+            job = post_batch(self.connection, path, "documents", rows, decay=decay)
         return Model(self.connection, Job(self.connection, job["id"]).model_id())
 
     def refit(self, n_clusters: int | str | None = None, **options: Any) -> "Model":
@@ -211,20 +200,18 @@ class Model:
     def _path(self, *parts: str | int) -> str:
         return path_of("models", self.id, *parts)
 
-    def _columns(self) -> dict[str, Any] | None:
-        return self.connection.get(self._path("assign"))["columns"]
+    def _columns(self) -> formats.Columns | None:
+        """The columns that hold a query in a table. Where there is a vector, no text is needed."""
+        if not (columns := self.connection.get(self._path("assign"))["columns"]):
+            return None
+        if vector := columns["vector"]:
+            return formats.Columns(vector=tuple(vector) if isinstance(vector, list) else vector)
+        return formats.Columns(text=tuple(columns["text"]))
 
-    def _batches(
-        self, queries: Documents, columns: Columns, exclude: Exclude | None
-    ) -> Iterator[Any]:
-        if exclude is None:
-            return batches_of(queries, columns, self._columns)
-        return excluding(items_of(queries, columns, self._columns), exclude)
-
-    def _items(self, route: str, **query: Any) -> Items[Any]:
+    def _items(self, route: str, **query: Param) -> Items[Any]:
         model = self
 
-        def get_page(**position: Any) -> Page[Any]:
+        def get_page(**position: Param) -> Page[Any]:
             nonlocal model
             query.update(position)
             page = orjson.loads(model._download(route, query, "application/json"))
@@ -233,8 +220,8 @@ class Model:
 
         return Items(pages(get_page))
 
-    def _download(self, route: str, query: dict[str, Any], media_type: str) -> bytes:
-        """Wait for any job that the answer needs. `query` then keeps to that job's revision."""
+    def _download(self, route: str, query: dict[str, Param], media_type: str) -> bytes:
+        """Wait for any job that the answer needs. This pins `query` to the job's revision."""
         response = self.connection.request("GET", self._path(route), dict, query, media_type)
         if response.status_code != HTTPStatus.ACCEPTED:
             return response.content
@@ -243,7 +230,7 @@ class Model:
         return replace(self, id=str(job["parent"]))._download(route, query, media_type)
 
     def _ask(
-        self, route: str, key: str, batches: Iterator[Any], answer: str, **options: Any
+        self, route: str, key: str, batches: Iterator[Rows], answer: str, **options: Param | Filter
     ) -> Answers[Any]:
         answers: Answers[Any] = Answers()
         for rows in batches:

@@ -97,14 +97,16 @@ class OneCluster(Cluster):
     model: str
 
 
-class Details(TypedDict):
-    id: str
-    text: NotRequired[str | None]
-    metadata: NotRequired[dict[str, Any]]
-    columns: NotRequired[dict[str, Any]]
+class Details(TypedDict, total=False):
+    """The parts of a document that `include` asks for."""
+
+    text: str | None
+    metadata: dict[str, Any]
+    columns: dict[str, Any]
 
 
 class Member(Details):
+    id: str
     cluster: int | None
     label: str | None
     similarity: float | None
@@ -112,6 +114,7 @@ class Member(Details):
 
 
 class Hit(Details):
+    id: str
     score: float
     cluster: int | None
 
@@ -127,14 +130,12 @@ class Candidates(TypedDict):
 
 
 class Copy(Details):
+    id: str
     similarity: float
 
 
-class Group(TypedDict):
+class Group(Details):
     keep: str
-    text: NotRequired[str | None]
-    metadata: NotRequired[dict[str, Any]]
-    columns: NotRequired[dict[str, Any]]
     duplicates: list[Copy]
 
 

@@ -1,35 +1,35 @@
-"""Whatever a caller holds, as a file that the service reads. Numbers travel as binary."""
+"""Turn a caller's documents into a file that the service reads. Numbers travel as binary."""
 
 import io
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from scipy import sparse
 
-from spherule.client.connection import Connection, given, require_known, to_json
+from spherule.client.connection import Connection, Param, given, to_json, to_list
 from spherule.errors import InvalidDocumentError, InvalidOptionError
-from spherule.formats.containers.folders import list_folder
-from spherule.formats.containers.packing import vocabulary_beside
-from spherule.formats.objects import RESERVED, SHADOWED
+from spherule.formats.containers.packing import list_folder, vocabulary_beside
+from spherule.formats.documents.vectors import vector_column
 from spherule.formats.readers.arrow import REQUEST_MARK
-from spherule.formats.vector_columns import vector_column
+from spherule.formats.tables.objects import METADATA_PREFIX, RESERVED
 from spherule.progress import progress_bar
 
-Documents: TypeAlias = "str | os.PathLike[str] | Iterable[Any] | sparse.sparray | pa.Table"
+DocumentsLike: TypeAlias = "str | os.PathLike[str] | Iterable[Any] | sparse.sparray | pa.Table"
 """A path, a data frame, a matrix, or a sequence of texts, vectors or documents."""
+Rows: TypeAlias = list[Any] | NDArray[np.float32] | sparse.csr_array
 
 
-class Columns(TypedDict, total=False):
-    """Which columns of a file or a data frame mean what, where that is not evident."""
+class FieldOptions(TypedDict, total=False):
+    """`formats.Fields` as keywords: the roles of a file's or a data frame's columns."""
 
     text_field: str | Sequence[str] | None
     id_field: str | None
@@ -38,8 +38,8 @@ class Columns(TypedDict, total=False):
     weight_field: str | None
 
 
-class Layout(Columns, total=False):
-    """With what may go beside texts or a matrix: one value for each document."""
+class UploadOptions(FieldOptions, total=False):
+    """Adds the columns that may accompany texts or a matrix, with a value for each document."""
 
     ids: Iterable[str | int] | None
     texts: Iterable[str] | None
@@ -47,28 +47,27 @@ class Layout(Columns, total=False):
     metadata: "Sequence[Mapping[str, Any]] | Mapping[str, Any] | pa.Table | None"
 
 
-BESIDE = {"ids": "id", "texts": "text", "weights": "weight", "metadata": "metadata"}
+COLUMN_OPTIONS = {"ids": "id", "texts": "text", "weights": "weight", "metadata": "metadata"}
 
 
-@dataclass(frozen=True)
-class Upload:
+class Upload(NamedTuple):
     path: Path
     media_type: str | None = None
-    """Without one, the service needs the file's name."""
-    fields: dict[str, Any] = field(default_factory=dict)
+    """Without a media type, the file is sent in a form, so that the service sees its name."""
+    query: Mapping[str, Param] = {}
 
 
-def is_path(documents: Any) -> bool:
-    return isinstance(documents, str | os.PathLike)
+def has_columns(documents: DocumentsLike) -> bool:
+    return isinstance(documents, str | os.PathLike) or _is_frame(documents)
 
 
-def is_frame(documents: Any) -> bool:
-    """Of pandas, polars or Arrow."""
+def _is_frame(documents: object) -> bool:
+    """Whether this is a pandas or polars data frame, or an Arrow table."""
     return hasattr(documents, "columns") and hasattr(documents, "__arrow_c_stream__")
 
 
-def as_rows(documents: Any) -> Any:
-    """A CSR or float32 matrix where they are vectors, and else a list."""
+def as_rows(documents: Any) -> Rows:
+    """A CSR or float32 matrix if the documents are vectors, and otherwise a list."""
     if sparse.issparse(documents):
         return sparse.csr_array(documents)
     if isinstance(documents, Mapping):
@@ -79,21 +78,25 @@ def as_rows(documents: Any) -> Any:
             return documents
     try:
         array = np.asarray(documents)
-    except ValueError:  # The service names the row that is ragged.
+    except ValueError:  # Send ragged rows as they are: the service reports which row is wrong.
         return list(documents)
     if array.dtype.kind not in "biuf":
         return array.tolist()
-    with np.errstate(over="ignore"):  # And the row that is not finite.
+    with np.errstate(over="ignore"):  # The service also reports a row that overflows.
         return np.atleast_2d(array.astype(np.float32, copy=False))
 
 
 def send_documents(
-    connection: Connection, path: str, documents: Documents, layout: Columns, **query: Any
+    connection: Connection,
+    path: str,
+    documents: DocumentsLike,
+    options: FieldOptions,
+    **query: Param,
 ) -> Any:
     with (
         progress_bar("uploading", is_wanted=connection.shows_progress) as show,
-        as_upload(documents, layout) as upload,
-        _WatchedFile(upload.path, partial(show, "uploading")) as file,
+        as_upload(documents, options) as upload,
+        _ProgressFile(upload.path, partial(show, "uploading")) as file,
     ):
 
         def body() -> dict[str, Any]:
@@ -102,10 +105,10 @@ def send_documents(
                 return {"files": {"file": (upload.path.name, file, "application/octet-stream")}}
             return {"content": file, "headers": {"Content-Type": upload.media_type}}
 
-        return connection.call("POST", path, body, **upload.fields, **query)
+        return connection.call("POST", path, body, **upload.query, **query)
 
 
-class _WatchedFile(io.FileIO):
+class _ProgressFile(io.FileIO):
     def __init__(self, path: Path, on_progress: Callable[[float], None]) -> None:
         super().__init__(path)
         self._on_progress, self._n_bytes = on_progress, max(path.stat().st_size, 1)
@@ -115,17 +118,18 @@ class _WatchedFile(io.FileIO):
         return super().read(size)
 
 
-def checked(options: Columns, kind: type = Columns) -> dict[str, Any]:
-    """The options that were given, for a query string. Each must be one of this `kind`."""
-    require_known(options, kind.__annotations__)
+def as_query(options: FieldOptions, kind: type = FieldOptions) -> dict[str, Any]:
+    """The options that were given, for a query string. Each must be a key of `kind`."""
+    # Checked here, since the service is never sent a misspelt option that is None.
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise InvalidOptionError(f"{min(unknown)!r} is not an option here.")
     fields = given(**options)
     if fields.get("metadata_fields") in ([], ()):
         fields["metadata_fields"] = ""  # A query string cannot hold an empty list.
     return fields
 
 
-def refuse_columns(fields: Mapping[str, object]) -> None:
-    """For documents that have no columns to name."""
+def refuse_field_options(fields: Mapping[str, object]) -> None:
     if fields:
         raise InvalidOptionError(
             f"{min(fields)} is for the columns of a file or a data frame, and these documents "
@@ -134,10 +138,10 @@ def refuse_columns(fields: Mapping[str, object]) -> None:
 
 
 @contextmanager
-def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
-    fields = checked(layout, Layout)
-    beside = {BESIDE[name]: fields.pop(name) for name in BESIDE if name in fields}
-    if beside and (is_path(documents) or is_frame(documents)):
+def as_upload(documents: DocumentsLike, options: FieldOptions) -> Iterator[Upload]:
+    fields = as_query(options, UploadOptions)
+    extra = {COLUMN_OPTIONS[name]: fields.pop(name) for name in COLUMN_OPTIONS if name in fields}
+    if extra and has_columns(documents):
         raise InvalidOptionError(
             "ids, texts, weights and metadata go beside texts or a matrix. For a file or a data "
             "frame, name its columns with id_field, text_field, weight_field and metadata_fields."
@@ -145,18 +149,18 @@ def as_upload(documents: Documents, layout: Columns) -> Iterator[Upload]:
     with TemporaryDirectory(prefix="spherule-") as folder:
         scratch = Path(folder, "upload")
         try:
-            if is_path(documents):
-                upload = _from_path(Path(documents), scratch)  # type: ignore[arg-type]
-            elif is_frame(documents):
+            if isinstance(documents, str | os.PathLike):
+                upload = _from_path(Path(documents), scratch)
+            elif _is_frame(documents):
                 upload = _from_table(_frame_table(documents), scratch)
             else:
                 rows = as_rows(documents)
                 if not (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
-                    refuse_columns(fields)  # The keys of dictionaries are columns.
-                upload = _from_rows(rows, beside, scratch)
+                    refuse_field_options(fields)  # The keys of dictionaries are columns.
+                upload = _with_columns(rows, extra, scratch) if extra else _from_rows(rows, scratch)
         except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
             raise InvalidDocumentError(f"A column must hold one type of value. {error}") from None
-        yield Upload(upload.path, upload.media_type, fields)
+        yield upload._replace(query=fields)
 
 
 def _from_path(path: Path, scratch: Path) -> Upload:
@@ -186,9 +190,7 @@ def _from_table(table: pa.Table, scratch: Path) -> Upload:
     return Upload(scratch, "application/vnd.apache.arrow.stream")
 
 
-def _from_rows(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
-    if beside:
-        return _with_columns(rows, beside, scratch)
+def _from_rows(rows: Rows, scratch: Path) -> Upload:
     with scratch.open("wb") as file:
         if isinstance(rows, list):
             file.write(to_json({"documents": rows}))
@@ -200,16 +202,16 @@ def _from_rows(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
         return Upload(scratch, "application/x-npy")
 
 
-def _with_columns(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
+def _with_columns(rows: Rows, extra: dict[str, Any], scratch: Path) -> Upload:
     role, content = _content_column(rows)
-    metadata = _metadata_table(beside.pop("metadata", {}))
-    if role in beside:
+    metadata = _metadata_table(extra.pop("metadata", {}))
+    if role in extra:
         raise InvalidOptionError("texts go beside vectors, but these documents are texts already.")
-    if "id" in beside:
-        beside["id"] = [id_ if id_ is None else str(id_) for id_ in _listed(beside["id"])]
+    if "id" in extra:
+        extra["id"] = [id_ if id_ is None else str(id_) for id_ in to_list(extra["id"])]
     columns = {role: content}
-    columns |= {name: pa.array(_listed(values)) for name, values in beside.items()}
-    kept = [SHADOWED + name if name in RESERVED else name for name in metadata.column_names]
+    columns |= {name: pa.array(to_list(values)) for name, values in extra.items()}
+    kept = [METADATA_PREFIX + name if name in RESERVED else name for name in metadata.column_names]
     columns |= dict(zip(kept, metadata.columns, strict=True))
     for name, column in columns.items():
         if len(column) != len(content):
@@ -219,15 +221,9 @@ def _with_columns(rows: Any, beside: dict[str, Any], scratch: Path) -> Upload:
     return _from_table(pa.table(columns, metadata=REQUEST_MARK), scratch)
 
 
-def _listed(values: Any) -> list[Any]:
-    return values.tolist() if hasattr(values, "tolist") else list(values)
-
-
-def _content_column(rows: Any) -> tuple[str, pa.Array]:
-    if sparse.issparse(rows):
-        return "sparse", vector_column(rows)
-    if isinstance(rows, np.ndarray):
-        return "vector", vector_column(rows)
+def _content_column(rows: Rows) -> tuple[str, pa.Array]:
+    if not isinstance(rows, list):
+        return "sparse" if sparse.issparse(rows) else "vector", vector_column(rows)
     if rows and isinstance(rows[0], Mapping):
         raise InvalidOptionError("A document that is an object holds its own id and metadata.")
     if rows and isinstance(rows[0], list | np.ndarray):
@@ -236,7 +232,7 @@ def _content_column(rows: Any) -> tuple[str, pa.Array]:
 
 
 def _metadata_table(metadata: Any) -> pa.Table:
-    if is_frame(metadata):
+    if _is_frame(metadata):
         return _frame_table(metadata)
     if isinstance(metadata, Mapping):
         return pa.table(dict(metadata))

@@ -12,7 +12,7 @@ class SpheruleError(Exception):
 
 
 class InputError(SpheruleError, ValueError):
-    """The caller can mend it by sending something else."""
+    """The caller can fix this by sending something else."""
 
 
 class InvalidOptionError(InputError):
@@ -84,7 +84,7 @@ class QueueFullError(SpheruleError):
 
 
 class UnavailableError(SpheruleError):
-    """A part of the service is away, and the same request may succeed later."""
+    """A part of the service is out of reach, and the same request may succeed later."""
 
     code = "unavailable"
 

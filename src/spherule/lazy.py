@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import Any
 
 
-def lazy_attributes(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`. `homes` gives the submodule that defines each name."""
+def lazy_attributes(package: str, submodules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`. `submodules` gives the submodule that defines each name."""
 
     def load(name: str) -> Any:
-        if name not in homes:
+        if name not in submodules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(f"{package}.{homes[name]}"), name)
+        value = getattr(import_module(f"{package}.{submodules[name]}"), name)
         setattr(sys.modules[package], name, value)
         return value
 

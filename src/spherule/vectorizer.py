@@ -1,9 +1,9 @@
 """Texts to rows, as a scikit-learn transformer."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, hstack
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from spherule.text import Texts, Vocabulary, top_terms
 
 UNKNOWN = "<unknown>"
-# A row is all that `Insights` gets of a text, so it must tell of the unknown words. At their true
-# weight, they would pull unrelated texts into one cluster. At this scale no fit notices them.
+# `Insights` sees only a text's row, so the row must record its unknown words. At their true weight
+# they would pull unrelated texts into one cluster, so they are scaled down until no fit notices.
 UNKNOWN_SCALE = 2.0**-24
 
 
@@ -27,17 +27,17 @@ class TextVectorizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
     def __init__(self, language: str = "auto") -> None:
         self.language = language
 
-    def fit(self, X: Texts, y: Any = None) -> Self:
+    def fit(self, X: Texts, y: ArrayLike | None = None) -> Self:
         self.fit_transform(X)
         return self
 
-    def fit_transform(self, X: Texts, y: Any = None) -> csr_array:
+    def fit_transform(self, X: Texts, y: ArrayLike | None = None) -> csr_array:
         self.vocabulary_, whole = Vocabulary.fit(X, self.language, whole=True)
         self.language_ = self.vocabulary_.language.code
-        return self._narrowed(whole)
+        return self._fold_unknown(whole)
 
     def transform(self, X: Texts) -> csr_array:
-        return self._narrowed(self.search_rows(X))
+        return self._fold_unknown(self.search_rows(X))
 
     def search_rows(self, X: Texts) -> csr_array:
         """Rows for an `Index` and its queries, in which every word has a column, however rare."""
@@ -52,18 +52,18 @@ class TextVectorizer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
         shares = (last.sum(axis=1) / UNKNOWN_SCALE).clip(0, 1)
         return terms, np.where(np.diff(terms.indptr), shares, 1)
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Each column's term, as it was most often written."""
         check_is_fitted(self)
         last = [UNKNOWN] if self.vocabulary_.counts_unknown else []
         return np.array([*self.vocabulary_.terms, *last], dtype=object)
 
-    def top_terms(self, rows: csr_array, labels: Any, n_terms: int = 10) -> list[list[str]]:
+    def top_terms(self, rows: csr_array, labels: ArrayLike, n_terms: int = 10) -> list[list[str]]:
         """The terms that set each cluster apart, given its rows and their labels."""
         labels = np.asarray(labels)
         return top_terms(self.split(rows)[0], labels, labels.max() + 1, self.vocabulary_, n_terms)
 
-    def _narrowed(self, whole: csr_array) -> csr_array:
+    def _fold_unknown(self, whole: csr_array) -> csr_array:
         if not self.vocabulary_.counts_unknown:
             return whole
         terms, shares = self.vocabulary_.split(whole)

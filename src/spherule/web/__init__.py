@@ -43,16 +43,15 @@ def render_report(data: Mapping[str, Any]) -> str:
     shown["assignments"] = _sample(data.get("assignments") or (), mapped, len(data["clusters"]))
     style = "".join(path.read_text("utf-8") for path in sorted(STATIC.glob("*.css")))
     script = _bundle("report.js", set())
+    as_json = orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     return Template(REPORT_TEMPLATE.read_text("utf-8")).substitute(
         title=html.escape(shown["title"] or "Clusters"),
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        # Without a `<`, no text can end the element that holds it.
-        data=orjson.dumps(shown, option=orjson.OPT_SERIALIZE_NUMPY)
-        .decode()
-        .replace("<", "\\u003c"),
+        # With every `<` escaped, no text can close the script element that holds the data.
+        data=as_json.replace("<", "\\u003c"),
     )
 
 
@@ -75,7 +74,7 @@ def _sample(
 
 
 def _bundle(module: str, seen: set[str]) -> str:
-    """A module after those that it imports, in one scope: their top-level names must differ."""
+    """Join a module and its imports. They share one scope, so top-level names must differ."""
     if module in seen:
         return ""
     seen.add(module)

@@ -1,4 +1,4 @@
-// Requests to the service, which ask for its key when it wants one.
+// Requests to the service. If it requires an API key, the user is asked for one.
 
 import { el, form } from "./dom.js";
 
@@ -26,7 +26,7 @@ export async function request(method, path, options = {}) {
     const isProblem = blob.type.includes("problem+json");
     const detail = isProblem ? JSON.parse(await blob.text()).detail : `The reply was ${status}.`;
     if (status !== 401 && !(status === 403 && key)) throw new Error(detail);
-    // Requests that were refused together share one question.
+    // Requests that were refused together share one prompt for the key.
     if (key === sessionStorage.getItem(KEY_ITEM)) {
       await (asking ??= askForKey(key && (status === 401 ? "That is not the key." : detail)));
     }

@@ -65,7 +65,7 @@ export class Camera {
     const slack = 1 - 1 / this.zoom ** 2;
     this.x = clamp(x, -this.reach.x * slack, this.reach.x * slack);
     this.y = clamp(y, -this.reach.y * slack, this.reach.y * slack);
-    // Until it is zoomed, a swipe across the map scrolls the page.
+    // Until the map is zoomed, a swipe across it scrolls the page.
     this.canvas.classList.toggle("zoomed", this.zoom > 1);
     this.onMove();
   }
@@ -74,7 +74,7 @@ export class Camera {
     this.lookAt({ x: this.x - right / this.scale, y: this.y - down / this.scale });
   }
 
-  /** What lies under the given pixel stays there. A factor of 0 shows the whole map. */
+  /** Zoom about the given pixel. A factor of 0 shows the whole map. */
   zoomBy(factor, left = this.width / 2, top = this.height / 2) {
     const held = this.toMap(left, top);
     this.zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);

@@ -2,7 +2,7 @@
 //
 // A source has `title`, `model`, `clusters` and `membersTitle`, and the async `map()`, `text(id)`
 // and `members(cluster, cursor)`. With a service behind it, it also has `rename`, `refit`,
-// `download`, `similar` and, for texts, `ask`. Controls appear only for those that it has.
+// `download`, `similar` and, for texts, `ask`. A control appears only if its method exists.
 
 import { button, el, fill, form } from "./dom.js";
 import { plural, total } from "./format.js";

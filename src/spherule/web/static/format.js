@@ -15,7 +15,7 @@ export const decimal = (value) => value?.toFixed(2) ?? "";
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const total = (values) => values.reduce((sum, value) => sum + value, 0);
 
-/** It follows the id, so a cluster keeps its colour through refits. */
+/** The colour depends only on the id, so a cluster keeps its colour through refits. */
 export const hue = (id) => (255 + id * GOLDEN_ANGLE) % 360;
 
 export const swatch = (id) => el("span", { class: "swatch", vars: { hue: hue(id) } });

@@ -30,7 +30,7 @@ export async function jobScreen(id, signal) {
     while (!signal.aborted && ["queued", "running"].includes(job.status)) {
       const text = `${STAGES[job.progress.stage] ?? "Clustering"}…`;
       if (stage.textContent !== text) stage.textContent = text;
-      if (job.progress.fraction) bar.value = job.progress.fraction; // Until then it only pulses.
+      if (job.progress.fraction) bar.value = job.progress.fraction; // Until then the bar only pulses.
       fill(chart, costCurve(job.progress.history));
       try {
         job = await get(`jobs/${id}`, { wait: POLL_SECONDS });

@@ -1,4 +1,4 @@
-// The map of the clusters, and what pointing at it tells.
+// The map of the clusters, and its tooltip.
 
 import { Camera } from "./camera.js";
 import { button, el, fill } from "./dom.js";
@@ -51,7 +51,7 @@ export function mapView(positions, { byId, select, source }) {
     const disc = nearestTo(left, top, discs);
     const dot = disc && nearestTo(left, top, disc.dots);
     if (disc !== marks.hovered || dot !== marks.dot) point(disc, dot);
-    // Shifting it by the pointer's share of the width keeps it inside the map.
+    // Shifting the tooltip by the pointer's share of the width keeps it inside the map.
     const shift = top > camera.height / 2 ? "calc(-100% - 14px)" : "18px";
     tip.style.translate = `calc(${left}px - ${(100 * left) / camera.width}%) calc(${top}px + ${shift})`;
   }

@@ -16,7 +16,7 @@ export async function modelScreen(idOrAlias) {
   async function search(query) {
     const options = { queries: [query], score: "cosine", include: ["text"] };
     const [hits] = (await post(`${path}/search`, options)).results;
-    return hits.filter((hit) => hit.score !== 0); // These share no term with the query.
+    return hits.filter((hit) => hit.score !== 0); // A hit at 0 shares no term with the query.
   }
 
   async function ask(text) {

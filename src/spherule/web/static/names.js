@@ -19,7 +19,7 @@ export function paintNames(context, camera, discs, style) {
     const box = nameBox(context, camera, disc, 1);
     if (fits(box) && boxes.push(box) === NAME.mostShown) break;
   }
-  // Only when every name has its first line do they grow, as far as their discs are tall.
+  // Once every name has its first line, each gains more lines, up to the height of its disc.
   for (let nLines = 2; nLines <= NAME.mostLines; nLines++) {
     boxes.forEach((box, at) => {
       const taller = nameBox(context, camera, box.disc, nLines);
@@ -51,7 +51,7 @@ function touch(one, other) {
   );
 }
 
-/** A line for each term of the label. Measuring is slow, so a disc keeps them until a renaming. */
+/** A line for each term of the label. Measuring is slow, so the disc caches them until a rename. */
 function nameLines(context, disc) {
   const { label } = disc.cluster;
   const widthOf = (letters) => context.measureText(letters.join("")).width;

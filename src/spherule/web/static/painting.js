@@ -9,7 +9,7 @@ const TURN = 2 * Math.PI;
 export function paint(camera, discs, { selected, hovered, dot }) {
   const { canvas, width, height, scale } = camera;
   const context = canvas.getContext("2d");
-  // Setting the size also clears it.
+  // Setting the size also clears the canvas.
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   context.scale(devicePixelRatio, devicePixelRatio);
 

@@ -88,7 +88,7 @@ function uploadForm() {
         id_field: id_field.value,
         vector_field: vector_field.value,
       },
-      // Once it is all sent, the service is reading it, for a time that we cannot tell.
+      // Once the file is sent, the service reads it, and reports no progress on that.
       onProgress: (share) => (share < 1 ? (bar.value = share) : bar.removeAttribute("value")),
     }).catch(inPageWords);
     try {
@@ -102,14 +102,14 @@ function uploadForm() {
   return node;
 }
 
-/** The service names its options, which are boxes here. What is in quotes is the user's. */
+/** Replace option names in an error with the form's labels, except in the user's quoted text. */
 function inPageWords({ message }) {
   const boxes = { text: "Text", id: "Id", vector: "Vector" };
   const box = (_, role) => `the “${boxes[role]} column” box`;
   throw new Error(message.replace(/(?<!')\b(text|id|vector)_field\b/g, box));
 }
 
-/** Sending such a file would fail as if the service were down. */
+/** Sending an unreadable file would fail as if the service were down. */
 async function requireReadable(file) {
   try {
     await file.slice(0, 1).arrayBuffer();

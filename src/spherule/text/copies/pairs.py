@@ -209,7 +209,22 @@ def _align(tokens: Tokens, one: int, other: int, cutoff: Cutoff, scratch: Number
     can still reach the threshold (Ukkonen, 1985), and at a high threshold those are few.
     """
     threshold, divisors = cutoff
-    is_filler = tokens.is_filler
+    words, is_filler, may_be_name = tokens.words, tokens.is_filler, tokens.may_be_name
+    typo_starts, typos = tokens.lexicon.typo_starts, tokens.lexicon.typos
+
+    # A closure, since a function that takes `tokens` counts references to its arrays in each cell.
+    def replacement(here: int, there: int) -> int:
+        cost = CHANGE
+        if words[here] == words[there]:
+            cost = 0
+        elif is_filler[here] and is_filler[there]:
+            cost = EDIT
+        elif not (may_be_name[here] and may_be_name[there]):
+            for at in range(typo_starts[words[here]], typo_starts[words[here] + 1]):
+                if typos[at] == words[there]:
+                    cost = EDIT
+        return cost
+
     first, n_rows = tokens.starts[one], tokens.starts[one + 1] - tokens.starts[one]
     start, n_columns = tokens.starts[other], tokens.starts[other + 1] - tokens.starts[other]
     n_words = max(n_rows, n_columns)
@@ -227,7 +242,7 @@ def _align(tokens: Tokens, one: int, other: int, cutoff: Cutoff, scratch: Number
             if left < OUT_OF_REACH:
                 cost = min(cost, left + (EDIT if is_filler[there] else CHANGE))
             if diagonal < cost:
-                cost = min(cost, diagonal + _replacement(tokens, here, there))
+                cost = min(cost, diagonal + replacement(here, there))
             n_edits = cost // EDIT + abs((n_rows - row) - (n_columns - column))
             n_changes = min(cost % EDIT, len(divisors) - 1)
             if _similarity(n_words, n_edits, n_changes, divisors) >= threshold:
@@ -242,19 +257,3 @@ def _align(tokens: Tokens, one: int, other: int, cutoff: Cutoff, scratch: Number
             return OUT_OF_REACH
         low, high = next_low, next_high
     return int(scratch[n_columns]) if high > n_columns else OUT_OF_REACH
-
-
-@njit(inline="always")
-def _replacement(tokens: Tokens, here: int, there: int) -> int:
-    lexicon = tokens.lexicon
-    one, other = tokens.words[here], tokens.words[there]
-    cost = CHANGE
-    if one == other:
-        cost = 0
-    elif tokens.is_filler[here] and tokens.is_filler[there]:
-        cost = EDIT
-    elif not (tokens.may_be_name[here] and tokens.may_be_name[there]):
-        for at in range(lexicon.typo_starts[one], lexicon.typo_starts[one + 1]):
-            if lexicon.typos[at] == other:
-                cost = EDIT
-    return cost

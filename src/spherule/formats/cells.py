@@ -14,7 +14,7 @@ MISSING = ["", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "N
 ERROR_CELL = r"^#(N/A|NV|N/D|DIV/0!|[A-Z¡¿]{3,10}[!?])$"
 GROUPING = "' "
 N_PROBED, N_SAMPLED = 16, 256
-# These columns hold codes, even if the first file's all look like numbers.
+# Columns with these names hold codes, even if all their cells in the first file look like numbers.
 CODE_NAME = re.compile(
     r"(?i)(\b|_|(?-i:(?<=[a-z])(?=[A-Z])))"
     r"(zip|post(al)?[ _]?code|plz|(tele)?phone|telefon|mobile|fax|version)([ _]?(code|number|no))?$"
@@ -132,7 +132,7 @@ class CellTypes:
         return next((one.decimal_mark for one in (POINT, COMMA) if [one] in shown), None)
 
     def settle(self, decimal_mark: str | None) -> Iterator[str]:
-        """Fix each type. Without a mark, columns of numbers like 1.234 stay text: yield those."""
+        """Fix each type, and yield the columns that stay text because 1.234 is ambiguous."""
         for type_ in self._types:
             if type_.is_code:
                 type_.formats = []

@@ -71,7 +71,7 @@ def _write_csv(table: pa.Table, style: Style) -> Iterator[bytes]:
     delimiter = ";" if dialect.delimiter == ";" else ","
     has_decimal_comma = delimiter == ";" and dialect.decimal_mark != "."
     if delimiter == ";" or not dialect.is_plain_utf8:
-        yield codecs.BOM_UTF8  # Without it, Excel reads the file in a code page.
+        yield codecs.BOM_UTF8  # Without this mark, Excel reads the file in a code page.
     names = _as_cells(pa.chunked_array([table.column_names], pa.string())).to_pylist()
     for number, piece in enumerate(_pieces(table)):
         sink, columns = io.BytesIO(), list(map(_as_cells, piece.columns))

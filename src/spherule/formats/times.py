@@ -30,7 +30,7 @@ CLOCK = re.compile(
 # Hours ahead of UTC. CST, IST and BST are left out, since each names several zones.
 AMERICAN_ZONES = {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4}
 ZONES = AMERICAN_ZONES | {"CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9}
-# In 24-01-13 the year may come first or last.
+# Dates like 24-01-13 are excluded, since their year may come first or last.
 NUMERIC_DATE = re.compile(r"(?!\d\d-\d\d-\d\d$)\d{1,4}([-/])\d\d?\1\d{1,4}")
 # Nobody puts the month first with dots, and 1.2.24 is more likely a version.
 DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d|\d{4}\.\d\d\.\d\d")

@@ -17,7 +17,7 @@ from spherule.text.words import Texts, as_arrow
 
 N_TERMS, N_PHRASES, N_LABEL_PARTS = 10, 5, 3
 CANDIDATES_PER_TERM = 4
-PRIOR_USES = 3  # A term that few texts use is heavy in them, but a poor name for a cluster.
+PRIOR_USES = 3  # Discounts rare terms, which weigh much in a text but name a cluster poorly.
 HIRAGANA = regex.compile(r"\p{Hiragana}")
 N_SAMPLED, MIN_PER_CLUSTER, MAX_PER_CLUSTER = 20_000, 20, 100  # Texts read for phrases.
 PHRASE_SHARE = 0.4  # A phrase replaces a term in a label if it has this share of the term's uses.

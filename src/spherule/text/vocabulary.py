@@ -28,7 +28,7 @@ MAX_TERMS = 1 << 19
 N_WHOLE_COLUMNS = 2**31 - 2  # The most that the engine takes.
 # In a smaller corpus, too many texts have nothing but words that no other text uses.
 MIN_TEXTS_TO_DROP_RARE = 1000
-# Each raises the agreement with human labels in bench/text.py.
+# Each of the next three raises the agreement with human labels in bench/text.py.
 IDF_POWER = 1.25
 WEAK_TERM_WEIGHT = 0.5
 NGRAM_WEIGHT = 0.7
@@ -62,7 +62,7 @@ class _Stemmed:
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """One column for each stem. It keeps its stop words, so later texts are treated alike."""
+    """One column for each stem. The stop words are kept, so that later texts are treated alike."""
 
     language: Language
     stems: list[str]
@@ -229,7 +229,7 @@ def _hashed(stems: list[str]) -> NDArray[np.int64]:
 
 
 def _unknown_weight(frequencies: Counts, n_texts: int) -> float:
-    """Weigh unknown words by how seldom they occur: seldom in bank queries, often in news.
+    """An unknown word counts for more where new texts seldom bring one, as in bank queries.
 
     By Good-Turing, a new text has about as many as a fitted text has words that no other text uses.
     """

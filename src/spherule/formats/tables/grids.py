@@ -37,7 +37,7 @@ def read_grid(lines: Iterator[Line], builder: DocumentBuilder, scratch: Path) ->
     headings = [cells for _, cells in head[:start]]
     rows = _rectangular(chain(head[start:], lines), headings, len(names), builder)
 
-    # A column's type depends on all of its cells, so they wait on disk until the last is seen.
+    # A column's type depends on all of its cells, so the rows wait on disk for a second pass.
     types, n_rows = CellTypes(names, builder.schema.fields), 0
     schema = pa.schema([("", pa.int64()), *((name, pa.string()) for name in names)])
     cells_file = str(scratch / "cells")

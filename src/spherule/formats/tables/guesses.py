@@ -32,7 +32,7 @@ KEY = "id|uuid|guid|key|#|no|nr|num|number|nummer|ref|reference"
 DOCUMENT_ID = re.compile(
     f"({DOCUMENT})({KEY})|(id|no?|nº|num[eé]ro|número)(de|du|del|do)?({DOCUMENT})"
 )
-# One person sends many documents, even if the first file has one from each.
+# A person's id never identifies a document, even if it is unique in the first file.
 PERSON = re.compile("customer|client|user|account|member|author|agent|requester|phone|kunden")
 SUBJECT = re.compile(
     f"({DOCUMENT})?(subject(line)?|title|summary|headline|shortdescription|"
@@ -185,7 +185,7 @@ def _is_key(column: Column) -> bool:
 
 
 def _could_be_ids(name: str, ids: list[Hashable], n_rows: int) -> bool:
-    # A bare `No.` that counts the rows starts again in the next file.
+    # A bare `No.` that only counts the rows is not an id, since it restarts in the next file.
     is_counter = re.fullmatch(KEY, _bare(name)) and any(
         list(map(str, ids)) == list(map(str, range(first, first + len(ids)))) for first in (0, 1)
     )
@@ -210,7 +210,7 @@ def _first_clash(ids: list[Hashable], table: Table) -> tuple[int, int] | None:
 def guess_vector(table: Table) -> str | None:
     if named := first_named(VECTOR_NAMES, table):
         return named
-    # Beside other content, a short list is more likely a position or sampled tags.
+    # Beside other content, a short list is more likely a position or some tags.
     shortest = 1 if len(table) == 1 else MIN_VECTOR_LENGTH
     firsts = {name: value for name in table for value in sample(table[name], 1)}
     found = [name for name, one in firsts.items() if is_vector(one) and _length(one) >= shortest]
@@ -241,7 +241,7 @@ def guess_vector_columns(table: Table) -> tuple[str, ...]:
     stem = max(stems, key=Counter(stems).__getitem__, default=None)
     series = [name for name, other in zip(names, stems, strict=True) if other == stem]
     if "column_0" in series and "column_0" not in numeric:
-        series.remove("column_0")  # Without a header, it holds the rows' names, as GloVe's does.
+        series.remove("column_0")  # A headerless file such as GloVe's has the rows' names there.
     # A column with one broken cell still belongs to the vector, whose check names that cell.
     if len(series) > 1 and 2 * len(numeric.intersection(series)) >= len(series):
         return tuple(series)
@@ -249,7 +249,7 @@ def guess_vector_columns(table: Table) -> tuple[str, ...]:
 
 
 def is_embedding(series: tuple[str, ...], table: Table) -> bool:
-    """Beside a text, a few columns of whole numbers are more likely answers or scores."""
+    """Only many columns of floats are an embedding. Others are more likely answers or scores."""
     return len(series) >= MIN_EMBEDDING_LENGTH and float in map(type, sample(table[series[-1]]))
 
 

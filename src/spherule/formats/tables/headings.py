@@ -12,7 +12,7 @@ Row = list[str]
 
 MAX_HEADING_ROWS = 4
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
-# An id, a number, a date or a flag.
+# A cell that holds data and not a heading: an id, a number, a date or a flag.
 VALUE = re.compile(r"(?i)(?!\{)(?!.*[^\W\d]{3}\s+[^\W\d]{3}).{0,40}\d.{0,24}|true|false")
 UNIT = re.compile(r"[(\[{].*[)\]}]|[%$€£]|[A-Z]{3}")
 WORD = re.compile(r"[^\W\d]{4}")
@@ -67,7 +67,7 @@ def _is_heading(row: Row, above: Row, data: list[Row]) -> bool:
     misfits = []
     for cell, *below in zip_longest(row, *data, fillvalue=""):
         cell, filled = cell.strip(), [one for one in map(str.strip, below) if one not in MISSING]
-        if cell in filled and not is_indented:  # Under an option's name, its answers repeat it.
+        if cell in filled and not is_indented:  # Only a survey's answers repeat their heading.
             return False
         n_values = sum(VALUE.fullmatch(one) is not None for one in filled)
         if not filled or n_values < MIN_SHARE_OF_VALUES * len(filled):

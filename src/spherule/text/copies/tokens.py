@@ -25,7 +25,7 @@ BLOCK_BYTES = 1 << 22
 MIN_SWAPPED, MIN_SHORTENED, MIN_MISSPELT, MAX_TYPO = 4, 5, 8, 32
 MAX_NAME = 7  # A longer word with a capital may as well be a German noun.
 NEGATING_INFIXES = "m\u0646"  # Turkish "geliyor" and "gelmiyor"; Persian has the like.
-# Each is one slip from another number: "eighty" and "eighth", "cuarto", and the Polish nine.
+# These have no typos, since each is one slip from another number, as "cuatro" is from "cuarto".
 CLOSE_NUMERALS = "eight cuatro dziesięć"
 
 _UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Line_Break=Complex_Context}]&&[\p{L}\p{N}]]"

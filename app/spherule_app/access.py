@@ -1,4 +1,4 @@
-"""Who may ask for what. Any path that is not named here takes the full key."""
+"""Finds out who is asking, and puts their `Role` in the request's state."""
 
 import re
 from hmac import compare_digest
@@ -8,12 +8,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spherule.errors import ForbiddenError, UnauthorizedError
 from spherule.service.admin.keys import is_loopback
+from spherule.service.serving.roles import Role
 from spherule.service.settings import Settings
 from spherule_app import problems
 
-# These hold no one's data, and a browser or a health check asks for them without a key.
+# These paths give no stored data, and browsers and health checks ask for them without a key.
 PUBLIC = re.compile(r"/(|healthz|readyz|docs|openapi\.json|static(-offline-docs)?/.+)")
-QUERIES = re.compile(r"/v1/models/[^/]+/(assign|search)")
+MODEL_OPERATION = re.compile(r"/v1/models/[^/]+/([^/]+)")
 HOST = re.compile(r"\[(.+)\](?::\d+)?|([^:]+)(?::\d+)?")
 
 Headers = dict[bytes, bytes]
@@ -26,31 +27,30 @@ class Access:
         self._checked_host: bytes | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, query_only = dict(scope["headers"]), False
+        headers, path, role = dict(scope["headers"]), scope["path"], Role.FULL
         try:
             if not self._api_key:
                 self._require_loopback_host(headers.get(b"host", b""))
-                _require_same_origin(headers, scope["path"])
-            elif not PUBLIC.fullmatch(scope["path"]):
-                query_only = self._is_query_only(headers, scope["path"])
+                _require_same_origin(headers, path)
+            elif not PUBLIC.fullmatch(path):
+                role, operation = self._authenticate(headers), MODEL_OPERATION.fullmatch(path)
+                role.require_operation(operation[1] if operation else None)
         except (UnauthorizedError, ForbiddenError) as error:
             return await problems.reply_to(error)(scope, receive, send)
-        scope["state"]["query_only"] = query_only
+        scope["state"]["role"] = role
         return await self._app(scope, receive, send)
 
-    def _is_query_only(self, headers: Headers, path: str) -> bool:
+    def _authenticate(self, headers: Headers) -> Role:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and (key := key.strip()):
             if compare_digest(key, self._api_key):
-                return False
+                return Role.FULL
             if compare_digest(key, self._query_key):
-                if not QUERIES.fullmatch(path):
-                    raise ForbiddenError("This key can only assign and search.")
-                return True
+                return Role.QUERY
         raise UnauthorizedError("Send this service's key as `Authorization: Bearer KEY`.")
 
     def _require_loopback_host(self, host: bytes) -> None:
-        """A page that points its own domain at 127.0.0.1 still has that domain in `Host`."""
+        """Stops DNS rebinding: a domain that resolves to 127.0.0.1 still shows in `Host`."""
         if host == self._checked_host:
             return
         parts = HOST.fullmatch(host.decode("latin-1"))

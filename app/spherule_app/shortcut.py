@@ -1,4 +1,4 @@
-"""Hand a query straight to its route. FastAPI's layers would take as long as the answer does."""
+"""Hands a query straight to its route, because FastAPI's layers take as long as the answer."""
 
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute

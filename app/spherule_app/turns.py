@@ -1,4 +1,4 @@
-"""Keep a crowd of queries from holding up everything else."""
+"""Keeps a burst of queries from delaying all other requests."""
 
 import asyncio
 
@@ -10,8 +10,8 @@ QUERY_ENDINGS = ("/assign", "/search", "/candidates", "/transform")
 class Turns:
     """Starts one query in each pass of the event loop, in order of arrival.
 
-    Small queries run on the loop itself, which reads no socket until it has run all that are
-    ready. A health check or an upload would otherwise wait for the whole crowd.
+    Quick queries run on the loop itself, which reads no socket until it has run every ready task.
+    Without turns, a health check or an upload would wait for the whole burst.
     """
 
     def __init__(self, app: ASGIApp) -> None:

@@ -29,7 +29,7 @@ class ModelOptions(FitOptions):
     """Typical queries to calibrate search on, where they differ from the documents."""
 
     def for_corpus(self, kind: str) -> Self:
-        """With the `features` that a corpus of this kind gets."""
+        """These options, with `features` resolved for a corpus of this kind."""
         if kind == "text":
             return self.model_copy(update={"features": self.features or "tfidf"})
         if self.features == "embedding":

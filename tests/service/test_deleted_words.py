@@ -114,7 +114,7 @@ def drawn():
 def without(model, rows):
     live = model.snapshot.live.copy()
     live[rows] = False
-    return model.following(replace(model.features, snapshot=replace(model.snapshot, live=live)))
+    return model.advanced_to(replace(model.features, snapshot=replace(model.snapshot, live=live)))
 
 
 def test_what_stays_is_what_some_live_text_has_whatever_the_order_of_deletions(drawn):

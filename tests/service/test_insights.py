@@ -197,13 +197,13 @@ def test_a_local_model_gives_the_replies_of_the_service(service, documents):
     served = service.fit(documents=documents, n_clusters=2)
     local = LocalModel.fit([formats.from_objects(documents)], ModelOptions.of(n_clusters=2))
     own = dict.fromkeys(["id", "corpus", "created_at", "timings"])
-    assert local.summary() | own == service.get(served) | own
+    assert local.info() | own == service.get(served) | own
     assert local.map() | {"model": None} == service.get(f"{served}/map") | {"model": None}
     assert local.clusters() == computed(service, f"{served}/clusters")
     assert local.duplicates() == computed(service, f"{served}/duplicates") != []
     assert local.sample(3).to_pylist() == computed(service, f"{served}/sample", n=3)
     survivors = computed(service, f"{served}/assignments", dedup=0.95)
-    assert local.assignments(dedup=0.95).to_pylist() == survivors
+    assert local.table(dedup=0.95).to_pylist() == survivors
 
 
 def test_a_local_model_loads_no_server_library():

@@ -7,10 +7,10 @@ from fastapi.concurrency import run_in_threadpool
 
 from spherule.engine.insights import Duplicates
 from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
-from spherule.service.jobs import duplicates as comparing
+from spherule.service.jobs import duplicates
 from spherule.service.records import Comparison, Job
-from spherule.service.serving import duplicates, exports, models, overviews, results
-from spherule.service.serving.loaded import LoadedModel
+from spherule.service.serving import clusters, exports, model_cache
+from spherule.service.serving.loaded_model import LoadedModel
 from spherule_app.bodies import read_json, takes
 from spherule_app.replies import PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted
@@ -30,12 +30,12 @@ QUEUED: dict[int | str, dict[str, Any]] = {
 @router.get("/clusters", response_model=ModelPage[Cluster])
 def list_clusters(loaded: ModelDep, query: Annotated[PositionQuery, Query()]) -> Json:
     """What each cluster is about, and how large it is in the corpus as it stands."""
-    return page(*results.clusters(loaded, query.cursor, query.limit), model=loaded.id)
+    return page(*clusters.page(loaded, query.cursor, query.limit), model=loaded.id)
 
 
 @router.get("/clusters/{cluster}", response_model=OneCluster)
 def get_cluster(loaded: ModelDep, cluster: int) -> Json:
-    [item], _ = results.clusters(loaded, loaded.position_of(cluster), 1)
+    [item], _ = clusters.page(loaded, loaded.position_of(cluster), 1)
     return Json({"model": loaded.id} | item)
 
 
@@ -47,7 +47,7 @@ async def rename_cluster(
 ) -> Json:
     """Give a cluster a label of your own, which it keeps through updates and refits."""
     body = await read_json(request, schemas.RenameRequest)
-    await run_in_threadpool(models.rename_cluster, service.store, loaded, cluster, body.label)
+    await run_in_threadpool(model_cache.rename_cluster, service.store, loaded, cluster, body.label)
     return await run_in_threadpool(get_cluster, await service.models.get(loaded.id), cluster)
 
 
@@ -61,7 +61,7 @@ def list_assignments(
     """Each document's cluster: a page of JSON or, by `Accept`, the whole table as a file."""
     if isinstance(dropped := _dropped(service, loaded, query), Job):
         return accepted(dropped)
-    return _members(loaded, results.listed_rows(loaded, query.cluster, dropped), query, request)
+    return _members(loaded, exports.listed_rows(loaded, query.cluster, dropped), query, request)
 
 
 @router.get("/sample", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
@@ -74,17 +74,18 @@ def draw_sample(
     """A seeded sample across the clusters, in the form of `assignments`."""
     if isinstance(dropped := _dropped(service, loaded, query), Job):
         return accepted(dropped)
-    rows = results.sampled_rows(loaded, query.n, query.balance, query.random_state, dropped)
+    rows = exports.sampled_rows(loaded, query.n, query.balance, query.random_state, dropped)
     return _members(loaded, rows, query, request)
 
 
 def _dropped(
     service: Service, loaded: LoadedModel, query: schemas.MembersQuery
 ) -> RowNumbers | Job:
+    """The rows that `dedup` leaves out, or the job that will find them."""
     if query.dedup is None:
         return NO_ROWS
     asked = Comparison(threshold=query.dedup)
-    found = comparing.found_or_queued(service.store, loaded, asked, query.revision)
+    found = duplicates.result_or_job(service.store, loaded, asked, query.revision)
     return found if isinstance(found, Job) else Duplicates(*found).dropped
 
 
@@ -104,32 +105,32 @@ def list_duplicates(
 ) -> Json:
     """Groups of near-duplicates around the earliest of each, or their pairs."""
     asked = Comparison(threshold=query.threshold, pairs=query.pairs)
-    found = comparing.found_or_queued(service.store, loaded, asked, query.revision)
+    found = duplicates.result_or_job(service.store, loaded, asked, query.revision)
     if isinstance(found, Job):
         return accepted(found)
-    listed = duplicates.listed(loaded.snapshot, found, query.include, query.cursor, query.limit)
+    listed = exports.duplicates_page(loaded, found, query.include, query.cursor, query.limit)
     return page(*listed, model=loaded.id)
 
 
 @router.get("/drift", response_model=schemas.Drift)
 def get_drift(loaded: ModelDep, query: Annotated[schemas.DriftQuery, Query()]) -> Json:
     """Whether the documents that were added since the fit look like those before."""
-    return Json(overviews.drift(loaded, query.last))
+    return Json(clusters.drift(loaded, query.last))
 
 
 @router.get("/agreement", response_model=schemas.Agreement)
 def get_agreement(loaded: ModelDep, query: Annotated[schemas.AgreementQuery, Query()]) -> Json:
     """NMI and purity against a metadata field, over the documents that have it."""
-    return Json(overviews.agreement(loaded, query.field))
+    return Json(clusters.agreement(loaded, query.field))
 
 
 @router.get("/hierarchy", response_model=schemas.Hierarchy)
 def get_hierarchy(loaded: ModelDep, query: Annotated[schemas.HierarchyQuery, Query()]) -> Json:
     """Ward's merge tree of the clusters and, with `n_clusters`, its cut into that many groups."""
-    return Json(overviews.hierarchy(loaded, query.n_clusters))
+    return Json(clusters.hierarchy(loaded, query.n_clusters))
 
 
 @router.get("/map", response_model=schemas.Map)
 def get_map(loaded: ModelDep, query: Annotated[schemas.MapQuery, Query()]) -> Json:
     """Positions in the square from -1 to 1, of the clusters and of a sample of documents."""
-    return Json(overviews.cluster_map(loaded, query.n, query.include))
+    return Json(clusters.cluster_map(loaded, query.n, query.include))

@@ -1,3 +1,5 @@
+"""Listing, deleting and updating models, and downloading their centroids."""
+
 from functools import partial
 from typing import Annotated
 
@@ -7,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from spherule import formats
 from spherule.service.jobs import submitting
 from spherule.service.records import Job, Model
-from spherule.service.serving import models, results
+from spherule.service.serving import exports, model_cache
 from spherule.service.storage import catalog
 from spherule_app.bodies import FILES, holds_file, read_batch, read_query, read_upload, takes
 from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
@@ -30,12 +32,12 @@ CENTROID_FILES = NPY, NPZ, PARQUET
 @router.get("", response_model=Page[ModelState])
 def list_models(query: Annotated[ListQuery, Query()], service: ServiceDep) -> Json:
     found, cursor = service.store.page(Model, query.cursor, query.limit)
-    return page([models.describe(service.store, model) for model in found], cursor)
+    return page([model_cache.describe(service.store, model) for model in found], cursor)
 
 
 @router.get("/{model}", response_model=ModelState)
 def get_model(model: ModelName, service: ServiceDep) -> Json:
-    return Json(models.describe(service.store, catalog.find_model(service.store, model)))
+    return Json(model_cache.describe(service.store, catalog.find_model(service.store, model)))
 
 
 @router.delete("/{model}", status_code=204)
@@ -78,9 +80,9 @@ def get_centroids(loaded: ModelDep, request: Request, service: ServiceDep) -> Re
     """
     media_type, limit = preferred(request, CENTROID_FILES), service.settings.max_reply_values
     if media_type == NPY:
-        return model_file(loaded.id, results.centroids_npy(loaded, limit), NPY)
+        return model_file(loaded.id, exports.centroids_npy(loaded, limit), NPY)
     if media_type == NPZ:
-        return model_file(loaded.id, results.centroids_npz(loaded), NPZ)
+        return model_file(loaded.id, exports.centroids_npz(loaded), NPZ)
     if media_type == PARQUET:
-        return model_file(loaded.id, results.centroids_table(loaded), PARQUET)
-    return Json(results.centroids_json(loaded, limit))
+        return model_file(loaded.id, exports.centroids_table(loaded), PARQUET)
+    return Json(exports.centroids_json(loaded, limit))

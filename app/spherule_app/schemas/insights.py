@@ -22,7 +22,7 @@ class RenameRequest(Strict):
 class DocumentsQuery(PositionQuery):
     include: Include = Field([])
     revision: int | None = Field(None, ge=0)
-    """Accept duplicates as of this revision of the corpus. Give their job's if writes go on."""
+    """Accept duplicates as of this revision. While writes go on, give that of their job."""
 
 
 class DuplicatesQuery(DocumentsQuery):
@@ -101,7 +101,7 @@ class Share(Named):
 
 
 class Drift(Described):
-    """An `expected_` figure is that of fitted documents that were held out."""
+    """Each `expected_` figure was measured on documents that were held out at the fit."""
 
     model: str
     drifted: bool
@@ -146,7 +146,7 @@ class Merge(Described):
 class Branch(Described):
     clusters: list[int]
     label: str
-    """That of its largest cluster."""
+    """The label of its largest cluster."""
     size: int
 
 

@@ -8,16 +8,16 @@ from spherule import formats
 from spherule.engine.options import Count
 from spherule.options import ModelOptions, OutlierRate
 from spherule.service.records import Described
-from spherule.service.serving.neighbours import Score
+from spherule.service.serving.search import Score
 
 
-def _split_commas(values: Any) -> Any:
+def _split_commas(values: object) -> object:
     if isinstance(values, list) and all(isinstance(value, str) for value in values):
         return [part for value in values for part in value.split(",") if part]
     return values
 
 
-def _parse_text(value: Any) -> Any:
+def _parse_text(value: object) -> object:
     return formats.parse_json(value.encode()) if isinstance(value, str) else value
 
 
@@ -60,7 +60,7 @@ class Query(Described):
     filter: dict[str, Any] | None = None
 
 
-# `formats` checks documents a column at a time, which is far quicker.
+# Pydantic skips the items, because `formats` checks them far faster, a column at a time.
 Batch = Annotated[list[SkipValidation[Document | str | list[float]]], Field(min_length=1)]
 Queries = Annotated[list[SkipValidation[Query | str | list[float]]], Field(min_length=1)]
 
@@ -120,7 +120,7 @@ class DeleteRequest(Strict):
     """Also queue a job that erases them, and terms that only they used, from all that is stored."""
 
     @model_validator(mode="after")
-    def _has_one_way(self) -> Self:
+    def _has_one_selector(self) -> Self:
         if (self.ids is None) == (self.filter is None):
             raise ValueError("Give either ids or filter")
         return self
@@ -142,7 +142,7 @@ class FitRequest(ModelOptions):
         return self
 
     def to_options(self) -> ModelOptions:
-        """Those that were given stay apart from the defaults, which a refit does not take."""
+        """Only the options that were given count as set, since a refit inherits the others."""
         given = self.model_fields_set & ModelOptions.model_fields.keys()
         return ModelOptions(**{name: getattr(self, name) for name in given})
 

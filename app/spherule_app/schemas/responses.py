@@ -83,7 +83,7 @@ class Near(Described):
 
 class Cluster(Described):
     cluster: int
-    """Its id, which lasts through refits. A retired one is never used again."""
+    """Its id, which lasts through refits. The id of a cluster that is gone is never used again."""
     size: int
     label: str
     terms: list[str]
@@ -93,7 +93,7 @@ class Cluster(Described):
     exemplars: list[Exemplar]
     """The documents nearest its centroid that are not copies of each other."""
     silhouette: float | None
-    """The mean of its fitted documents."""
+    """The mean silhouette of its documents at the fit."""
     nearest: list[Near]
     """The clusters that are most like it."""
 
@@ -116,7 +116,7 @@ class Centroids(Described):
     """The id of each centroid."""
     centroids: list[list[float]] | list[SparseVector]
     terms: list[str] | None
-    """The term of each column, for a model of texts. Blank if only deleted ones use it."""
+    """The term of each column, for a model of texts. Blank if only deleted texts use it."""
 
 
 class Assignment(Near):

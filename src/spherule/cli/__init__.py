@@ -58,15 +58,15 @@ class _WithoutPandas:
 
 
 def _trim_overheads() -> None:
-    """What a library may not do to its caller's process."""
+    """Speed up the start and the exit, in ways that a library may not impose on its caller."""
     sys.meta_path.insert(0, _WithoutPandas())
-    # Imports make many objects and little garbage, and at the exit all of it goes anyway.
+    # Imports make many objects and little garbage, and collecting at the exit is wasted time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 
 
 def _with_flags(message: str) -> str:
-    """Spell options as they are typed here. What is in quotes is the user's, and stays."""
+    """Spell the options in an error as flags. Quoted text is the user's, and is left alone."""
     names = "|".join(name for name in ModelOptions.model_fields if "_" in name)
     option = (
         rf"(?<![\w'/.-])({names}|(text|id|vector|weight)_field|metadata_fields|top_k|n_probes)\b"

@@ -1,4 +1,4 @@
-"""Child processes that are started again when they die, and that never outlive us."""
+"""Child processes that are restarted when they die, and that never outlive the supervisor."""
 
 import os
 import signal
@@ -22,21 +22,20 @@ class Child:
     command: Sequence[str]
     environment: dict[str, str]
     descriptors: Sequence[int]
-    again: Sequence[str] = ()
-    """Further arguments, for every start but the first."""
+    restart_arguments: Sequence[str] = ()
     must_start: bool = True
-    """Whether an error soon after its first start is taken for a mistake in the set-up."""
+    """Whether an error soon after the first start means a wrong set-up, and so no restart."""
     process: subprocess.Popen[bytes] = field(init=False)
     _n_starts: int = 0
     _started: float = 0.0
     _pause: float = 0.0
-    _due: float | None = None
+    _restart_at: float | None = None
 
     def start(self) -> None:
         # In a group of its own a child misses Ctrl-C, which lets us stop Redis last. It stays in
         # our session, because Linux weighs a job's niceness only within one.
         self.process = subprocess.Popen(
-            [*self.command, *(self.again if self._n_starts else ())],
+            [*self.command, *(self.restart_arguments if self._n_starts else ())],
             env=self.environment,
             pass_fds=self.descriptors,
             stdin=subprocess.DEVNULL,
@@ -44,21 +43,21 @@ class Child:
             preexec_fn=partial(end_with_parent, os.getpid()),
         )
         self._n_starts += 1
-        self._started, self._due = time.monotonic(), None
+        self._started, self._restart_at = time.monotonic(), None
 
     def keep_running(self) -> bool:
-        """Start it again if it has ended. False means that it refused its very first start."""
+        """Restart the child if it has ended. Returns False if its very first start failed."""
         status, now = self.process.poll(), time.monotonic()
-        if status is not None and self._due is None:
+        if status is not None and self._restart_at is None:
             self._kill_group()
-            gave_up = status > 0 and now - self._started < SETTLING_SECONDS
-            if gave_up and self._n_starts == 1 and self.must_start:
+            failed_early = status > 0 and now - self._started < SETTLING_SECONDS
+            if failed_early and self._n_starts == 1 and self.must_start:
                 return False
             longer = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
-            self._pause = longer if gave_up else 0
-            self._due = now + self._pause
+            self._pause = longer if failed_early else 0
+            self._restart_at = now + self._pause
             log.warning("%s ended with status %d, and is started again.", self.name, status)
-        if self._due is not None and now >= self._due:
+        if self._restart_at is not None and now >= self._restart_at:
             self.start()
         return True
 
@@ -70,7 +69,7 @@ class Child:
             self.process.wait()
 
     def _kill_group(self) -> None:
-        """Its own children too, such as the one that rewrites Redis's append-only file."""
+        """Kill the child's children too, such as the one that rewrites Redis's append-only file."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
 

@@ -1,9 +1,11 @@
 """`spherule cluster`: from a file to named clusters, in this process or through a service."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from spherule.cli import options
 from spherule.cli.display import describe_columns, print_json, print_table, remark
@@ -11,12 +13,13 @@ from spherule.errors import InvalidOptionError
 from spherule.options import ModelOptions
 
 if TYPE_CHECKING:
-    from spherule.cli.served import ServedModel
+    from spherule.client import Model
+    from spherule.formats import Fields
     from spherule.service.serving.local import LocalModel
 
 
-def _option(metavar: str, description: str, **checks: Any) -> Any:
-    return typer.Option(metavar=metavar, help=description, **checks)
+def _option(metavar: str, description: str, minimum: int | None = None) -> OptionInfo:
+    return typer.Option(metavar=metavar, help=description, min=minimum)
 
 
 @options.takes_fit_options
@@ -37,14 +40,14 @@ def cluster(
         float | None, _option("THRESHOLD", "Leave near-duplicates out of --output.")
     ] = None,
     sample: Annotated[
-        int | None, _option("N", "Keep N rows in --output, from all clusters alike.", min=1)
+        int | None, _option("N", "Keep N rows in --output, from all clusters alike.", minimum=1)
     ] = None,
     text_field: options.TextField = None,
     id_field: options.IdField = None,
     vector_field: options.VectorField = None,
     metadata_fields: options.MetadataFields = None,
     weight_field: options.WeightField = None,
-    **keywords: Any,
+    **keywords: str | Path | None,
 ) -> None:
     """Group a file's documents, and name each group. It needs no server."""
     from spherule import formats
@@ -58,21 +61,22 @@ def cluster(
         raise InvalidOptionError("--dedup is a similarity above 0 and up to 1, such as 0.95.")
     outputs.require_writable(file, output, report)
 
-    model = _fit(file, fields, fit_options, url)
-    summary, clusters = model.summary(), model.clusters()
-    summary |= {"columns": model.columns(), "warnings": [*model.warnings, *summary["warnings"]]}
+    model, corpus = _fit(file, fields, fit_options, url)
+    summary: dict[str, Any] = {**model.info(), "columns": corpus["columns"]}
+    summary["warnings"] = [*corpus["warnings"], *summary["warnings"]]
+    clusters = model.clusters()
 
-    # The files come first, as a reader such as `head` may end the process by closing the pipe.
+    # Write the files before printing, as `| head` may end the process by closing the pipe.
     notes = []
     if sample or dedup or output:
-        chosen = model.sample(sample, dedup=dedup) if sample else model.assignments(dedup=dedup)
+        chosen = model.sample(sample, dedup=dedup) if sample else model.table(dedup=dedup)
         if output:
             model.export(output, sample=sample, dedup=dedup)
             notes.append(f"Wrote {len(chosen):,} rows to {output}.")
         else:
             notes.append(f"That leaves {len(chosen):,} documents. Add --output to write them.")
     if report:
-        members = model.assignments(include=["text"])
+        members = model.table(include=["text"])
         views = {"title": file.name, "model": summary, "clusters": clusters, "map": model.map()}
         outputs.write_report(views, members, report)
         notes.append(f"Wrote {report}.")
@@ -81,18 +85,22 @@ def cluster(
         print_json(summary | {"clusters": clusters})
     else:
         _print_clusters(clusters)
-        _remark_on(summary, clusters, is_kept=url is not None)
+        _print_summary(summary, clusters, is_kept=url is not None)
     for note in notes:
         remark(note)
 
 
 def _fit(
-    file: Path, fields: Any, fit_options: dict[str, Any], url: str | None
-) -> "LocalModel | ServedModel":
+    file: Path, fields: "Fields", fit_options: dict[str, Any], url: str | None
+) -> "tuple[LocalModel | Model, Mapping[str, Any]]":
+    """The model, and the `columns` and `warnings` of its corpus."""
     if url is not None:
-        from spherule.cli.served import ServedModel
+        from spherule.client import Client
 
-        return ServedModel.fit(url, file, fields, fit_options)
+        client, name = Client(url), file.resolve().name[:200]
+        columns = {role: column for role, column in vars(fields).items() if column is not None}
+        served = client.cluster(file, name=name, **columns, **fit_options)
+        return served, client.corpus(served.info()["corpus"]).info()
 
     from spherule import formats
     from spherule.progress import progress_bar
@@ -101,14 +109,15 @@ def _fit(
         batches = list(formats.read(file, fields=fields))
         from spherule.service.serving.local import LocalModel
 
-        return LocalModel.fit(
+        local = LocalModel.fit(
             batches,
             ModelOptions.of(**fit_options),
             lambda progress: show(progress.stage, progress.fraction),
         )
+    return local, local.corpus
 
 
-def _print_clusters(clusters: list[dict[str, Any]]) -> None:
+def _print_clusters(clusters: Sequence[Mapping[str, Any]]) -> None:
     def example(exemplars: list[dict[str, Any]]) -> str:
         return next((one["text"] or f"id {one['id']}" for one in exemplars), "")
 
@@ -119,7 +128,9 @@ def _print_clusters(clusters: list[dict[str, Any]]) -> None:
     print_table(["Cluster", "Size", "Label", "Example"], rows)
 
 
-def _remark_on(summary: dict[str, Any], clusters: list[dict[str, Any]], *, is_kept: bool) -> None:
+def _print_summary(
+    summary: dict[str, Any], clusters: Sequence[Mapping[str, Any]], *, is_kept: bool
+) -> None:
     if used := describe_columns(summary["columns"]):
         remark(used)
     for warning in summary["warnings"]:

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import orjson
 
@@ -11,7 +10,9 @@ import orjson
 NOT_PRINTED = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 PIPED_WIDTH = 160
 GAP = "  "
-MOST_LISTED = 8
+MAX_LISTED = 8
+
+Cell = str | float | None
 
 
 def one_line(text: str) -> str:
@@ -22,29 +23,27 @@ def remark(text: str) -> None:
     print(one_line(text), file=sys.stderr)
 
 
-def describe_columns(columns: Mapping[str, Any]) -> str:
-    """Which columns of the input played which role, if it had any."""
+def describe_columns(columns: Mapping[str, str | Sequence[str] | None]) -> str:
+    """A sentence on which column of the input played which role. Empty if it had no columns."""
 
     def listed(names: str | Sequence[str]) -> str:
         quoted = [repr(name) for name in ([names] if isinstance(names, str) else names)]
-        return (
-            " and ".join(quoted) if len(quoted) <= MOST_LISTED else f"{quoted[0]} to {quoted[-1]}"
-        )
+        return " and ".join(quoted) if len(quoted) <= MAX_LISTED else f"{quoted[0]} to {quoted[-1]}"
 
     roles = [f"{role} from {listed(names)}" for role, names in columns.items() if names]
     numbered = "" if columns["id"] else " Rows are numbered from 0, as there is no id column."
     return f"Columns used: {'; '.join(roles)}.{numbered}" if roles else ""
 
 
-def print_json(content: Any) -> None:
+def print_json(content: object) -> None:
     style = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
     sys.stdout.buffer.write(orjson.dumps(content, option=style))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A line for each row. Only the last column is ever cut, to fit the terminal.
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Print a line for each row. Only the last column is ever cut to fit the terminal.
 
-    Rich's own table takes a millisecond a row, which a file's worth of rows would feel.
+    Rich's own table takes a millisecond a row, which is too slow for a whole file.
     """
     from rich.cells import cell_len, set_cell_size
     from rich.console import Console
@@ -64,7 +63,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print(GAP.join([*cells, last]).rstrip())
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Cell) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
     return "" if value is None else one_line(str(value))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from spherule.errors import InstallationError, InUseError, InvalidOptionError
 
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
     from spherule.service.storage.store import Store
 
 
-def _option(description: str, default: str) -> Any:
-    """An option whose default is that of the settings, which also read the environment."""
+def _option(description: str, default: str) -> OptionInfo:
+    """An option that only shows its default, which `Settings` or the environment supplies."""
     return typer.Option(help=description, show_default=default)
 
 
@@ -86,19 +87,16 @@ def restore(
 
 @contextmanager
 def _opened(settings: "Settings") -> Iterator["Store"]:
-    """The store of a running service, or else of a stopped one, whose Redis runs meanwhile."""
-    from redis import RedisError
-
-    from spherule.cli.own_redis import claimed, own_redis
+    """Open a service's store. If the service is stopped, its own Redis runs for the duration."""
+    from spherule.cli.own_redis import lock_data_dir, own_redis
     from spherule.service.admin.startup import open_store
+    from spherule.service.storage.connections import explaining_redis_errors
 
     with ExitStack() as stack:
         with suppress(InUseError):
-            stack.enter_context(own_redis(settings, stack.enter_context(claimed(settings))))
-        try:
+            stack.enter_context(own_redis(settings, stack.enter_context(lock_data_dir(settings))))
+        with explaining_redis_errors():
             yield open_store(settings)
-        except RedisError as error:
-            raise InstallationError(f"Redis broke off. Try again. {error}") from error
 
 
 def _settings(**given: Any) -> "Settings":

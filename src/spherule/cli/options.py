@@ -1,4 +1,4 @@
-"""The options that commands share. Those of a fit are derived from their declaration."""
+"""The options that commands share. A fit's options are derived from `ModelOptions`."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -50,14 +50,15 @@ def takes_fit_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def given_fit_options(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Only those that were typed, since a refit inherits the rest. A list is read from a file."""
+def given_fit_options(keywords: dict[str, str | Path | None]) -> dict[str, Any]:
+    """Only the options that were typed, since a refit inherits the rest."""
     given = {name: _value(value) for name, value in keywords.items() if value is not None}
     options = ModelOptions.of(**given)
     return {name: getattr(options, name) for name in given}
 
 
-def _value(typed: str | Path) -> Any:
+def _value(typed: str | Path) -> str | list[Any]:
+    """An option that takes a list is given as a file of the items."""
     if isinstance(typed, str):
         return typed
     from spherule.client.batches import as_items, batches_of
@@ -66,7 +67,7 @@ def _value(typed: str | Path) -> Any:
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
-    """It takes any text, and leaves the checks to the declaration."""
+    """A flag that accepts any text, and leaves the checks to `ModelOptions`."""
     forms = list(_forms(field.annotation))
     default = "" if field.default is None else f"  [default: {field.default}]"
     option = typer.Option(
@@ -82,7 +83,7 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     )
 
 
-def _forms(annotation: Any) -> Iterator[str]:
+def _forms(annotation: object) -> Iterator[str]:
     """The values that a type allows, as the help shows them."""
     kind = get_origin(annotation) or annotation
     if kind is Literal:

@@ -11,7 +11,7 @@ from spherule.web import render_report
 
 
 def require_writable(file: Path, output: Path | None, report: Path | None) -> None:
-    """Refuse before the fit, which may be long."""
+    """Check the output paths before the fit, which may take long."""
     if output:
         media_type_of(output)
     if output and report and output.resolve() == report.resolve():

@@ -1,4 +1,4 @@
-"""The claim on a data directory, and the Redis that is run in it when none is given."""
+"""The lock on a data directory, and the Redis that runs in it when the settings name none."""
 
 import fcntl
 import os
@@ -12,19 +12,19 @@ from spherule.cli.children import Child, running
 from spherule.errors import InstallationError, InUseError
 from spherule.service.settings import Settings
 
-CLAIM_SECONDS = 2  # Processes that were killed a moment ago may not have let go yet.
+LOCK_WAIT_SECONDS = 2  # Processes that were killed a moment ago may still hold the lock.
 GRACE_SECONDS = 10
 
 
 @contextmanager
-def claimed(settings: Settings) -> Iterator[int]:
-    """Lend a lock for children to inherit, so that it holds for as long as any of them lives.
+def lock_data_dir(settings: Settings) -> Iterator[int]:
+    """Yield the lock's descriptor. Children inherit it, so it holds while any of them lives.
 
-    Services that are given a Redis may share a directory. One that runs its own has it alone.
+    Services that are given a Redis may share a directory. One that runs its own may not.
     """
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     mode = fcntl.LOCK_SH if settings.redis_url else fcntl.LOCK_EX
-    deadline = time.monotonic() + CLAIM_SECONDS
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
     with (settings.data_dir / "lock").open("a+") as lock:
         while True:
             with suppress(BlockingIOError):
@@ -68,9 +68,9 @@ def own_redis(settings: Settings, lock: int) -> Iterator[list[Child]]:
     for name, value in options.items():
         command += [f"--{name}", str(value)]
     name = f"Redis (see {folder / 'redis.log'})"
-    # It exits whenever the disk is full. If it never comes up, the API gives up on it.
+    # Redis exits whenever the disk is full, so it is always restarted. The API times out instead.
     redis = Child(name, command, dict(os.environ), [lock], must_start=False)
-    # Made anew, so that it cannot be a folder that another user has put in our way.
+    # The socket's folder is made anew, so that it cannot be one that another user prepared.
     shutil.rmtree(socket.parent, ignore_errors=True)
     socket.parent.mkdir(mode=0o700)
     try:

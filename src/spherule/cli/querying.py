@@ -1,6 +1,5 @@
 """The commands that ask a running service."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +12,7 @@ from spherule.errors import ForbiddenError, InvalidFilterError, InvalidOptionErr
 
 if TYPE_CHECKING:
     from spherule.client import Client
+    from spherule.client.replies import JobInfo, ModelInfo
 
 ModelName = Annotated[str, typer.Argument(help="A model's id, or an alias.")]
 Texts = Annotated[list[str] | None, typer.Argument(help="One text each.", show_default=False)]
@@ -28,7 +28,7 @@ def jobs(url: options.Url = None, json: options.Json = False) -> None:
     if json:
         return print_json(found)
 
-    def outcome(job: Any) -> str:
+    def outcome(job: "JobInfo") -> str:
         running = f"{job['progress']['stage']} {job['progress']['fraction']:.0%}"
         if job["error"]:
             return job["error"]["detail"]
@@ -69,13 +69,14 @@ def assign(
     json: options.Json = False,
 ) -> None:
     """Find the cluster of new documents, without storing them."""
-    columns: Any = {"text_field": text_field, "vector_field": vector_field}
+    columns: dict[str, Any] = {"text_field": text_field, "vector_field": vector_field}
     found = _client(url).model(model).assign(_one_of(texts, file), **columns)
     if json:
         return print_json(found)
+    names = texts or [f"row {row}" for row in range(len(found))]
     rows = (
         (one["cluster"], one["similarity"], "yes" if one["outlier"] else "", one["label"], name)
-        for name, one in zip(_names(texts, len(found)), found, strict=True)
+        for name, one in zip(names, found, strict=True)
     )
     return print_table(["Cluster", "Similarity", "Outlier", "Label", "Document"], rows)
 
@@ -102,8 +103,8 @@ def search(
         condition = None if filter is None else orjson.loads(filter)
     except orjson.JSONDecodeError as error:
         raise InvalidFilterError(f"--filter is not JSON: {error}.") from None
-    given: Any = {"text_field": text_field, "vector_field": vector_field, "filter": condition}
-    given |= {"top_k": top_k, "score": score, "recall": recall, "n_probes": n_probes}
+    given: dict[str, Any] = {"text_field": text_field, "vector_field": vector_field, "top_k": top_k}
+    given |= {"filter": condition, "score": score, "recall": recall, "n_probes": n_probes}
     queries, target = _one_of(texts, file), client.model(model)
     try:
         found = target.search(queries, include=["text"], **given)
@@ -131,9 +132,5 @@ def _one_of(texts: list[str] | None, file: Path | None) -> list[str] | Path:
     return given
 
 
-def _names(texts: list[str] | None, n_rows: int) -> Iterator[str]:
-    return iter(texts) if texts else (f"row {row}" for row in range(n_rows))
-
-
-def _time(record: Any) -> str:
+def _time(record: "JobInfo | ModelInfo") -> str:
     return record["created_at"][:19].replace("T", " ")

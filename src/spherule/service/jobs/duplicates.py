@@ -1,12 +1,11 @@
-"""The job that finds a model's near-duplicates, and the results that the model keeps of it."""
+"""The `duplicates` job, which a request queues when its model has no recent enough result."""
 
 from functools import partial
 
-import numpy as np
-
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.errors import LimitExceededError
-from spherule.service.jobs.fit import pinned
+from spherule.service.model import comparisons
+from spherule.service.model.stored import pinned_snapshot
 from spherule.service.records import (
     Comparison,
     Corpus,
@@ -17,46 +16,38 @@ from spherule.service.records import (
     StoredComparison,
     new_id,
 )
-from spherule.service.serving import duplicates
-from spherule.service.serving.loaded import LoadedModel
-from spherule.service.storage import disk, jobs
+from spherule.service.serving.loaded_model import LoadedModel
+from spherule.service.storage import jobs, model_files
 from spherule.service.storage.store import Store, Transaction
 
 MAX_KEPT_COMPARISONS = 8
-MOST_REGROUPED = 4096  # Rows, in a request. More are work for a worker.
-FILES = ("earlier.npy", "later.npy", "similarities.npy")
+MAX_ORPHANS = 4096  # A request regroups up to this many rows itself, and queues a job for more.
 
 
-def found_or_queued(
+def result_or_job(
     store: Store, model: LoadedModel, asked: Comparison, revision: int | None
 ) -> Duplicates | Pairs | Job:
-    """The result, if it covers every document or is as recent as `revision`. Or else its job."""
-    found = None
+    """The stored result if it covers every document or is as recent as `revision`, else a job."""
+    snapshot, found = model.snapshot, None
     for stored in model.record.comparisons:
         is_accepted = revision is not None and stored.revision >= revision
-        if stored.asked == asked and (is_accepted or stored.n_rows >= model.snapshot.n_rows):
-            if stored.refusal and (is_accepted or stored.n_live == model.snapshot.n_live):
-                raise LimitExceededError(stored.refusal)
-            found = None if stored.refusal else _read(store, model, stored)
+        if stored.asked != asked or not (is_accepted or stored.n_rows >= snapshot.n_rows):
+            continue
+        if not stored.refusal:
+            folder = store.model_folder(model.id) / stored.name
+            found = model_files.read_comparison(folder, snapshot.n_rows, pairs=asked.pairs)
+        elif is_accepted or stored.n_live == snapshot.n_live:
+            raise LimitExceededError(stored.refusal)
     if found is not None:
-        orphans = duplicates.orphans(model.snapshot, found)
-        if revision is not None or len(orphans) <= MOST_REGROUPED:
-            return duplicates.still_live(model.snapshot, asked, found, orphans)
+        orphans = comparisons.find_orphans(snapshot, found)
+        if revision is not None or len(orphans) <= MAX_ORPHANS:
+            return comparisons.without_deleted(snapshot, asked, found, orphans)
     return _queue(store, model.record, asked)
 
 
-def _read(store: Store, model: LoadedModel, stored: StoredComparison) -> Duplicates | Pairs | None:
-    folder = store.model_folder(model.id) / stored.name
-    try:
-        disk.read_manifest(folder)
-        arrays = [disk.load_array(folder / name) for name in FILES]
-    except FileNotFoundError:  # A later result has just taken its place.
-        return None
-    is_known = arrays[1] < model.snapshot.n_rows
-    return (Pairs if stored.asked.pairs else Duplicates)(*(array[is_known] for array in arrays))
-
-
 def _queue(store: Store, model: Model, asked: Comparison) -> Job:
+    """Queue the comparison, unless an unfinished job is already making it."""
+
     def change(transaction: Transaction) -> Job:
         transaction.get(Model, model.id)
         for job in jobs.unfinished(transaction, model.corpus):
@@ -74,7 +65,7 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     assert job.parent
     assert job.comparison
     store, model = attempt.store, attempt.store.get(Model, job.parent)
-    _, snapshot = pinned(store, job)
+    _, snapshot = pinned_snapshot(store, job)
     stored = StoredComparison(
         asked=job.comparison,
         revision=job.revision,
@@ -85,17 +76,13 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
     outcome = {"status": "succeeded", "progress": Progress(stage="done", fraction=1)}
     folder = store.model_folder(model.id)
     try:
-        beat = partial(attempt.report, "comparing", 0)
-        found = duplicates.compare(snapshot, job.comparison, heartbeat=beat)
-    except LimitExceededError as error:  # It is kept, or each request would queue the job again.
+        heartbeat = partial(attempt.report, "comparing", 0)
+        found = comparisons.compare(snapshot, job.comparison, heartbeat=heartbeat)
+    except LimitExceededError as error:  # Store the refusal, or each request would queue a job.
         stored = stored.but(refusal=str(error))
         outcome = {"status": "failed", "error": Failure.of(error)}
     else:
-        with disk.staging(store.data_dir) as staged:
-            for name, array in zip(FILES, found, strict=True):
-                np.save(staged / name, np.asarray(array))
-            disk.write_manifest(staged)
-            disk.publish(staged, folder / stored.name)
+        model_files.write_comparison(store.data_dir, folder / stored.name, found)
 
     def commit(transaction: Transaction, job: Job) -> Job:
         latest = transaction.get(Model, model.id)

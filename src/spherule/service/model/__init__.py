@@ -1,1 +1,1 @@
-"""Fitting a snapshot: its features, its clusters, and a model's files."""
+"""Making a model from a snapshot of a corpus. `fitting.fit_snapshot` is the place to start."""

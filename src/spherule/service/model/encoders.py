@@ -1,4 +1,4 @@
-"""The encoder behind a feature set, whose rows and queries all come from one stored recipe."""
+"""The encoders of feature sets. A set stores its recipe, so that queries match its rows."""
 
 import hashlib
 import threading
@@ -22,14 +22,14 @@ def encoder_of(record: FeatureSet) -> SentenceEncoder:
 
 
 def key_in(corpus: Corpus, wanted: FeatureSet) -> str:
-    """Where the corpus has such embeddings already, or else where it will keep them."""
+    """The key of the corpus's feature set that has these embeddings, or else a new key for it."""
     digest = hashlib.sha256(f"{wanted.encoder}\n{wanted.recipe}".encode()).hexdigest()
     alike = (key for key, record in corpus.features.items() if _same_space(record, wanted))
     return next(alike, f"embedding-{digest[:16]}")
 
 
-def require_same_space(parent: Model, its_corpus: Corpus, wanted: FeatureSet) -> None:
-    earlier = its_corpus.features.get(parent.features, FeatureSet())
+def require_same_space(parent: Model, parent_corpus: Corpus, wanted: FeatureSet) -> None:
+    earlier = parent_corpus.features.get(parent.features, FeatureSet())
     if not _same_space(earlier, wanted):
         raise InvalidOptionError(
             f"A refit keeps its embeddings, but those of {parent.id} do not follow the present "

@@ -4,24 +4,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spherule import text
+from spherule.engine.arrays import Mask, Matrix
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents
 from spherule.service.corpus import blocks, filters
-from spherule.service.corpus.blocks import Block, Mask
+from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.segments import Shape
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import encoders, indexes
 from spherule.service.records import Corpus, FeatureSet
+from spherule.service.storage import feature_files
 
-MIN_INDEXED_ROWS = 1000  # Fewer are searched exactly in about the time that a request takes anyway.
-MAX_KEPT_SELECTIONS = 16
-MAX_MADE_ROWS = 1 << 16  # At once: 100 MB of the default encoder's.
+MIN_INDEXED_ROWS = 1000  # An exact search of fewer rows takes no longer than a request's overhead.
+MAX_CACHED_SELECTIONS = 16
+MAX_BATCH_ROWS = 1 << 16  # 100 MB of the default encoder's embeddings.
+MAX_QUICK_TEXT_BYTES = 64 << 10  # Vectorised in about a millisecond.
 
 Selection = list[tuple[Block, Mask | None]]
 """The blocks that have wanted rows, each with a mask unless all of its rows are wanted."""
@@ -49,13 +51,12 @@ class Features:
         snapshot: Snapshot,
         known: "Features | None" = None,
     ) -> "Features":
-        """Open the rows and the indexes that are on disk."""
+        """Open the rows and indexes on disk, reusing what `known` has already opened."""
         vocabulary = (
             known.vocabulary if known and known.record.vocabulary == record.vocabulary else None
         )
         if record.vocabulary and not vocabulary:
-            stored_terms = (folder / record.vocabulary / "vocabulary").read_bytes()
-            vocabulary = text.Vocabulary.from_bytes(stored_terms)
+            vocabulary = feature_files.read_vocabulary(folder / record.vocabulary)
         if record.is_of_texts:
             stored = [Block.load(folder / name) for name in record.blocks]
         else:
@@ -71,21 +72,21 @@ class Features:
     @property
     def nbytes(self) -> int:
         in_memory = sum(8 * block.rows.size for block in self.blocks if block.name is None)
-        return self.snapshot.nbytes + in_memory + MAX_KEPT_SELECTIONS * self.snapshot.n_rows
+        return self.snapshot.nbytes + in_memory + MAX_CACHED_SELECTIONS * self.snapshot.n_rows
 
     @cached_property
     def is_indexed(self) -> bool:
-        """Whether few rows are left to be searched one by one."""
+        """Whether all but a few rows are in an index."""
         return sum(len(b) for b in self.blocks if b.index is None) < 2 * MIN_INDEXED_ROWS
 
     @property
     def has_every_word(self) -> bool:
-        """Whether the rows are texts' whole rows, so that a score of 0 means no shared word."""
+        """Whether the rows count unknown words too, so that a score of 0 means no shared word."""
         return self.vocabulary is not None and self.vocabulary.counts_unknown
 
     @property
     def lacks_rows(self) -> bool:
-        """Texts' rows that were stored for a later revision leave out what it had deleted."""
+        """Whether the rows were stored at a later revision, which had deleted some live here."""
         live, n_stored = self.snapshot.live, self.record.n_stored
         held = (one.numbers[: np.searchsorted(one.numbers, len(live))] for one in self.blocks)
         n_held = sum(np.count_nonzero(live[numbers]) for numbers in held)
@@ -96,25 +97,31 @@ class Features:
         known: "Features | None" = None,
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> "Features":
-        """With the rows of the texts that came after the stored ones, made in memory."""
+        """Add, in memory, the rows of the texts that are newer than the stored rows."""
         if not self.record.is_of_texts:
             return self
-        later = self.made_from(self.record.n_stored, known, on_progress)
+        later = self.compute_blocks(self.record.n_stored, known, on_progress)
         return replace(self, blocks=(*self.blocks, *later))
 
-    def following(self, snapshot: Snapshot) -> "Features":
+    def advanced_to(self, snapshot: Snapshot) -> "Features":
         """These features in a snapshot that has more segments."""
         moved = replace(self, snapshot=snapshot)
         if self.record.is_of_texts:
-            later = list(moved.made_from(self.snapshot.n_rows))
+            later = list(moved.compute_blocks(self.snapshot.n_rows))
         else:
             later = snapshot.vectors[len(self.snapshot.vectors) :]
         return replace(moved, blocks=blocks.extended(self.blocks, later))
 
-    def rows_for(self, documents: Documents) -> Any:
-        """Turn new documents or queries into rows, as the corpus's were."""
+    def converts_quickly(self, documents: Documents | None) -> bool:
+        """Whether `rows_for` takes about a millisecond at most."""
+        if documents is None or documents.texts is None:
+            return True
+        return self.record.encoder is None and documents.texts.nbytes <= MAX_QUICK_TEXT_BYTES
+
+    def rows_for(self, documents: Documents) -> Matrix:
+        """Turn new documents or queries into rows, in the same way as the corpus's documents."""
         if not self.record.is_of_texts:
-            self.shape.joined(Shape.of(documents))
+            self.shape.joined(Shape.of(documents))  # Refuses another kind or length of vector.
             return documents.vectors
         if documents.texts is None:
             raise InvalidDocumentError("This model was fitted on texts. Send texts, not vectors.")
@@ -122,47 +129,47 @@ class Features:
 
     def rows_for_texts(
         self, texts: pa.Array, on_progress: Callable[[float], None] = lambda fraction: None
-    ) -> Any:
+    ) -> Matrix:
         if self.vocabulary:
             return self.vocabulary.transform(texts, whole=True)
         return encoders.encoder_of(self.record).encode(texts, on_progress)
 
     def select(self, *conditions: filters.Filter) -> Selection:
-        """The live rows that pass some filters. The latest answers are kept."""
+        """The live rows that pass all the filters. Recent selections are cached."""
         blocks.require_unchanged(self.blocks)
         key = repr([condition for condition in conditions if condition])
         if (selection := self._selections.get(key)) is None:
             mask = filters.matching(self.snapshot, *conditions)
             masks = ((block, mask[block.numbers]) for block in self.blocks)
             selection = [(block, None if m.all() else m) for block, m in masks if m.any()]
-            if len(self._selections) >= MAX_KEPT_SELECTIONS:
+            if len(self._selections) >= MAX_CACHED_SELECTIONS:
                 self._selections.clear()
             self._selections[key] = selection
         return selection
 
-    def made_from(
+    def compute_blocks(
         self,
         first_row: int,
         known: "Features | None" = None,
         on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> Iterator[Block]:
-        """The rows of the live texts from a row on, in batches. The `known` are not made again."""
+        """The rows of the live texts from `first_row` on. Those that `known` has are reused."""
         snapshot = self.snapshot
         if known and known.record.vocabulary != self.record.vocabulary:
-            known = None  # A purge has made unknown words of some terms.
+            known = None  # A purge has removed terms from the vocabulary, so the rows differ.
         n_known = max(known.snapshot.n_rows if known else 0, first_row)
         if known and len(numbers := first_row + np.flatnonzero(snapshot.live[first_row:n_known])):
             yield Block(numbers, blocks.take(known.blocks, numbers))
         n_wanted = np.count_nonzero(snapshot.live[n_known:])
 
-        def report(places: slice, share: float) -> None:
-            on_progress((places.start + share * (places.stop - places.start)) / n_wanted)
+        def report(span: slice, share: float) -> None:
+            on_progress((span.start + share * (span.stop - span.start)) / n_wanted)
 
-        size = min(snapshot.texts_per_batch, MAX_MADE_ROWS)
-        for numbers, places in snapshot.live_batches(size, n_known):
-            report(places, 0)
+        size = min(snapshot.texts_per_batch, MAX_BATCH_ROWS)
+        for numbers, span in snapshot.live_batches(size, n_known):
+            report(span, 0)
             texts = snapshot.texts_at(numbers)
-            yield Block(numbers, self.rows_for_texts(texts, partial(report, places)))
+            yield Block(numbers, self.rows_for_texts(texts, partial(report, span)))
 
 
 def _indexed(

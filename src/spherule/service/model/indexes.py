@@ -1,51 +1,45 @@
-"""The search index of a block of rows. A large block has one for each of its equal parts."""
+"""The search index of a block of rows. A large block is cut into equal parts with one each."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from spherule.engine.arrays import Matrix
 from spherule.engine.search import Index
 from spherule.service.corpus.blocks import Block, require_unchanged
-from spherule.service.storage import disk
+from spherule.service.storage import feature_files
 
 
 def write(
     folder: Path,
     block: Block,
     n_parts: int,
-    sample_queries: Any,
+    sample_queries: Matrix | None,
     on_progress: Callable[[float], None],
 ) -> None:
-    """Only one part's index is in memory at a time."""
+    """Build and save the parts in turn, so that only one part's index is in memory at a time."""
 
-    def write_part(number: int, part: Block) -> None:
-        index = Index.build(
+    def build(number: int, part: Block) -> Index:
+        return Index.build(
             part.rows,
             sample_queries=sample_queries,
             on_progress=lambda progress: on_progress((number + progress.fraction) / n_parts),
         )
-        disk.require_room(folder, index.nbytes)
-        index.save(_part_folder(folder, number), with_rows=False)
 
     for number, part in enumerate(block.cut(n_parts)):
-        write_part(number, part)
+        feature_files.write_index_part(folder, number, build(number, part))
     require_unchanged([block])
-    disk.write_manifest(folder, n_parts=n_parts)
-    disk.sync(*folder.rglob("*"))
+    feature_files.finish_index(folder, n_parts)
 
 
 def load(folder: Path, block: Block) -> Iterator[Block]:
     """The block's parts, each with its index."""
-    for number, part in enumerate(block.cut(disk.read_manifest(folder).get("n_parts", 1))):
-        yield replace(part, index=Index.load(_part_folder(folder, number), rows=part.rows))
+    for number, part in enumerate(block.cut(feature_files.count_index_parts(folder))):
+        yield replace(part, index=feature_files.read_index_part(folder, number, part.rows))
 
 
-def curve(folder: Path, block: Block) -> Any:
-    """That of the first part. The others are as large."""
+def curve(folder: Path, block: Block) -> list[dict[str, Any]] | None:
+    """The recall curve of the first part, which stands for all since they are equally large."""
     index = next(load(folder, block)).index
-    return index and index.curve
-
-
-def _part_folder(folder: Path, number: int) -> Path:
-    return folder / f"index{number or ''}"
+    return index.curve if index else None

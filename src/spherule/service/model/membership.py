@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,23 @@ from scipy.sparse.linalg import norm
 
 from spherule import engine
 from spherule.engine import insights
+from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
 from spherule.errors import InvalidRowsError
 from spherule.service.corpus.blocks import widened
 from spherule.text import Vocabulary
 
+Ranking: TypeAlias = tuple[
+    Annotated[NDArray[np.int32], "n_rows n_nearest"], Annotated[Floats, "n_rows n_nearest"]
+]
+"""Each row's nearest clusters, best first, and its similarity to each. -1 means no cluster."""
 
-def split(rows: Any, vocabulary: Vocabulary | None) -> tuple[Any, insights.UnknownWords | None]:
-    """What centroids are fitted to and compared with, and the words of texts that this leaves out.
 
-    The `vocabulary` is the one that made the rows, if they are the whole rows of texts.
+def split_unknown(
+    rows: Matrix, vocabulary: Vocabulary | None
+) -> tuple[Matrix, insights.UnknownWords | None]:
+    """Split tf-idf rows into their terms, which centroids have, and the words that are no term.
+
+    Rows that no vocabulary made come back unchanged.
     """
     if vocabulary is None:
         return rows, None
@@ -26,68 +34,68 @@ def split(rows: Any, vocabulary: Vocabulary | None) -> tuple[Any, insights.Unkno
     return terms, insights.UnknownWords(shares, vocabulary.unknown_weight)
 
 
+def with_n_columns(rows: Matrix, n_columns: int) -> Matrix:
+    """Cut or pad sparse rows to a number of columns."""
+    return widened(rows, n_columns) if rows.shape[1] <= n_columns else rows[:, :n_columns]
+
+
 def rank(
     centroids: engine.Centroids,
-    rows: Any,
+    rows: Matrix,
     n_nearest: int,
     vocabulary: Vocabulary | None = None,
     *,
     queries: bool = False,
-) -> tuple[Any, Any]:
-    """Each row's nearest clusters and its similarity to each, best first; -1 if it has none."""
-    rows, unknown = split(rows, vocabulary)
-    inside = within(rows, centroids.space.n_columns)
+) -> Ranking:
+    """Rank the clusters for each row. Words and columns that the fit never saw lower its scores."""
+    rows, unknown = split_unknown(rows, vocabulary)
+    known = with_n_columns(rows, centroids.space.n_columns)
     if n_nearest == 1 and not queries:
-        nearest = centroids.assign(inside)
+        nearest = centroids.assign(known)
         clusters, similarities = nearest.labels[:, None], nearest.similarities[:, None]
     else:
-        clusters, similarities = centroids.rank(inside, n_nearest, queries=queries)
-    if rows.shape[1] > inside.shape[1] and centroids.space.metric == "cosine":
-        kept, whole = (norm(part.astype(np.float64), axis=1) for part in (inside, rows))
+        clusters, similarities = centroids.rank(known, n_nearest, queries=queries)
+    if rows.shape[1] > known.shape[1] and centroids.space.metric == "cosine":
+        kept, whole = (norm(part.astype(np.float64), axis=1) for part in (known, rows))
         shares = np.divide(kept, whole, out=kept, where=whole > 0).astype(np.float32)
         similarities = similarities * shares[:, None]
     return clusters, unknown.discount(centroids, similarities) if unknown else similarities
 
 
-def place(
-    centroids: engine.Centroids, rows: Any, vocabulary: Vocabulary | None = None
-) -> tuple[Any, Any]:
-    """Each stored row's cluster and similarity. One outside the metric's domain has no cluster."""
+def assign(
+    centroids: engine.Centroids, rows: Matrix, vocabulary: Vocabulary | None = None
+) -> tuple[Labels, PerRow]:
+    """Assign stored rows. A row outside the metric's domain is found by bisection, and gets -1."""
     try:
         clusters, similarities = rank(centroids, rows, 1, vocabulary)
         return clusters[:, 0], similarities[:, 0]
     except InvalidRowsError:
         if not (half := rows.shape[0] // 2):
             return np.full(1, -1, np.int32), np.zeros(1, centroids.space.geometry.dtype)
-    halves = (place(centroids, part, vocabulary) for part in (rows[:half], rows[half:]))
+    halves = (assign(centroids, part, vocabulary) for part in (rows[:half], rows[half:]))
     clusters, similarities = map(np.concatenate, zip(*halves, strict=True))
     return clusters, similarities
 
 
-def within(rows: Any, n_columns: int) -> Any:
-    """Sparse rows cut or widened to some columns."""
-    return widened(rows, n_columns) if rows.shape[1] <= n_columns else rows[:, :n_columns]
-
-
 @dataclass(frozen=True)
 class Membership:
-    """A label is a position among the centroids. A row labelled -1 is in no cluster."""
+    """The cluster of every row of a corpus. Deleted and unassigned rows are labelled -1."""
 
-    labels: NDArray[np.int32]
-    similarities: NDArray[np.float32]
+    labels: Labels
+    similarities: PerRow
     n_clusters: int
 
     @cached_property
-    def sizes(self) -> NDArray[np.int64]:
+    def sizes(self) -> Annotated[NDArray[np.int64], "n_clusters"]:
         return insights.cluster_sizes(self.labels, self.n_clusters)
 
     @cached_property
-    def cohesions(self) -> NDArray[np.float64]:
+    def cohesions(self) -> PerCluster:
         return insights.cohesions(self.labels, self.similarities, self.n_clusters)
 
     @cached_property
-    def _grouped(self) -> list[NDArray[np.int64]]:
+    def _grouped(self) -> list[RowNumbers]:
         return insights.members_of(self.labels, self.n_clusters)
 
-    def members(self, cluster: int) -> NDArray[np.int64]:
+    def members(self, cluster: int) -> RowNumbers:
         return self._grouped[cluster]

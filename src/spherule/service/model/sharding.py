@@ -1,164 +1,162 @@
-"""The fit of a corpus too large to hold: shards give the centroids, and a sample describes them."""
+"""Reading a corpus that is too large for memory as shards, here or on a Dask cluster."""
 
 import math
-import shutil
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 from scipy.sparse import csr_array
 
-from spherule import engine, text
+from spherule import engine
+from spherule.engine.arrays import Mask, Matrix, PerRow, RowNumbers
 from spherule.engine.insights import UnknownWords
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
 from spherule.errors import UnavailableError
-from spherule.options import ModelOptions
 from spherule.service.corpus import blocks
-from spherule.service.corpus.blocks import Block, Mask, RowNumbers
+from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import sizing
-from spherule.service.model.clustering import (
-    Clustering,
-    cluster_documents,
-    name_unassigned,
-    with_similarities,
-)
-from spherule.service.model.fitters import Fitter, Inputs
-from spherule.service.records import Job
-from spherule.service.storage import disk, jobs
-from spherule.service.storage.store import Store
-from spherule.text.vocabulary import split_rows
+from spherule.service.settings import Settings
+from spherule.service.storage import disk, feature_files
+from spherule.text.vocabulary import Vocabulary, split_rows
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SHARDS_PER_BUDGET = 16
-LEAST_SHARDS = 8  # So that a cluster's workers all have some.
-DASK_PATIENCE_SECONDS = 30
+MIN_SHARDS = 8  # So that every worker of a small Dask cluster gets some.
+DASK_TIMEOUT_SECONDS = 30
+
+Heartbeat = Callable[[], None]
+ShardReader = Callable[[], Matrix]
 
 
 class Piece(NamedTuple):
-    """Some rows of a block."""
+    """The rows that one block gives to one shard."""
 
     block: Block | Path
-    """Or its folder."""
+    """The block or, for a Dask worker to open, its folder."""
     span: slice
     wanted: Mask | None
-    """Unless all of the span is."""
+    """Which rows of the span belong to the shard. None means all."""
 
 
-def cluster_corpus(
-    attempt: jobs.Attempt,
-    job: Job,
-    snapshot: Snapshot,
-    vectors: Sequence[Block],
-    options: ModelOptions,
-    fitter: Fitter,
-    vocabulary: text.Vocabulary | None,
-) -> Clustering:
-    """Fit these vectors, which the `vocabulary` may have made, or failing those the texts."""
-    store, budget = attempt.store, sizing.budget(attempt.store.settings)
-    timings = {}
-    with disk.staging(store.data_dir) as scratch, _connected(store) as client:
-        if not vectors:
-            started = time.perf_counter()
-            vocabulary = _vectorise(attempt, snapshot, options.language, scratch / "rows")
-            vectors = [Block.load(scratch / "rows")]
-            timings["features"] = time.perf_counter() - started
-            options = options.model_copy(update={"language": vocabulary.language.code})
-        elif client:
-            home = store.corpus_folder(job.corpus)
-            vectors = [
-                _kept(block, home, scratch / f"rows-{number}", snapshot.live)
-                for number, block in enumerate(vectors)
-            ]
-        disk.require_room(scratch, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
-        readers = stored = list(_readers(vectors, snapshot, budget, scratch if client else None))
+@dataclass(frozen=True)
+class Workspace:
+    """The scratch folder and the Dask client of one sharded fit."""
+
+    snapshot: Snapshot
+    corpus_folder: Path
+    scratch: Path
+    budget: int
+    client: "Client | None"
+
+    def vectorise(self, language: str, heartbeat: Heartbeat) -> tuple[Vocabulary, list[Block]]:
+        """Learn a vocabulary and write tf-idf rows, with one batch of texts in memory at a time."""
+
+        def batches() -> Iterator[tuple[RowNumbers, pa.Array]]:
+            for rows, _ in self.snapshot.live_batches(self.snapshot.texts_per_batch):
+                heartbeat()
+                yield rows, self.snapshot.texts_at(rows)
+
+        vocabulary = Vocabulary.learn(lambda: (texts for _, texts in batches()), language)
+        made = (Block(rows, vocabulary.transform(texts, whole=True)) for rows, texts in batches())
+        blocks.save(self.scratch / "rows", made, self.snapshot.live)
+        return vocabulary, [Block.load(self.scratch / "rows")]
+
+    def share(self, vectors: Sequence[Block]) -> Sequence[Block]:
+        """Copy the blocks for Dask, since upkeep may delete their folders before it reads them."""
+        if not self.client:
+            return vectors
+        return [
+            copy_block(block, self.corpus_folder, self.scratch / f"rows-{n}", self.snapshot.live)
+            for n, block in enumerate(vectors)
+        ]
+
+    def readers(self, vectors: Sequence[Block]) -> list[ShardReader]:
+        """Shards are cut by row count, so that the model does not depend on how rows are stored."""
+        disk.require_room(self.scratch, SPOOLED_BYTES_PER_ROW * self.snapshot.n_rows)
+        n_columns = max(block.rows.shape[1] for block in vectors)
+        n_values = sum(block.rows.size for block in vectors) // sum(map(len, vectors))
+        row_bytes = (4 << n_values.bit_length()) + BYTES_PER_ROW
+        n_fitting = 1 + self.budget // SHARDS_PER_BUDGET // row_bytes
+        size = min(n_fitting, math.ceil(self.snapshot.n_rows / MIN_SHARDS))
+        shards = (blocks.located(vectors, rows) for rows, _ in self.snapshot.live_batches(size))
+        return [partial(_read, [self._piece(*at) for at in shard], n_columns) for shard in shards]
+
+    def shards(
+        self, readers: Sequence[ShardReader], vocabulary: Vocabulary | None, heartbeat: Heartbeat
+    ) -> Shards:
+        """The matrix to fit. Of tf-idf rows, it has only the columns of the vocabulary's terms."""
         if vocabulary:
-            readers = [partial(_read_terms, read, len(vocabulary.stems)) for read in stored]
-        shards = Shards.of(readers, client, partial(attempt.report, "reading", 0))
-        weights = _weights(snapshot, scratch)
-        fit, lineage = fitter(
-            Inputs(
-                rows=replace(shards, budget=budget, scratch=scratch),
-                weights=weights,
-                columns=vocabulary.stems if vocabulary else snapshot.terms,
-                options=options,
-                on_progress=attempt.listener,
-            )
-        )
-        if vocabulary:
-            discounted = _discounted(attempt, fit, stored, vocabulary)
-            fit = with_similarities(fit, spool(discounted, scratch)[0], weights)
+            readers = [partial(_read_terms, read, len(vocabulary.stems)) for read in readers]
+        shards = Shards.of(readers, self.client, heartbeat)
+        return replace(shards, budget=self.budget, scratch=self.scratch)
 
-    seen = snapshot.sample(vectors, budget)
-    sampled = replace(fit, labels=fit.labels[seen], similarities=fit.similarities[seen])
-    sample = snapshot.documents_at(snapshot.live_at(seen), vectors)
-    if not vocabulary:
-        sample = replace(sample, vectors=blocks.widened(sample.vectors, shards.shape[1]))
-    described = cluster_documents(
-        sample,
-        options,
-        attempt.listener,
-        lambda _: (sampled, lineage),
-        vocabulary=vocabulary,
-        is_sample=len(seen) < snapshot.n_live,
-    )
-    unassigned = name_unassigned(
-        fit.labels, lambda places: snapshot.read_ids(snapshot.live_at(places)), vocabulary
-    )
-    return replace(
-        described,
-        fit=fit,
-        rows=vectors[0].rows if vocabulary else shards,
-        timings=described.timings | timings,
-        warnings=[*fit.warnings, *unassigned],
-    )
+    def weights(self) -> PerRow | None:
+        if not self.snapshot.has_weights:
+            return None
+        batches = ([self.snapshot.weights_at(rows)] for rows, _ in self.snapshot.live_batches())
+        return spool(batches, self.scratch)[0]
+
+    def discount(
+        self,
+        fit: engine.Fit,
+        readers: Sequence[ShardReader],
+        vocabulary: Vocabulary,
+        heartbeat: Heartbeat,
+    ) -> PerRow:
+        """The fit's similarities, lowered by each text's share of unknown words."""
+
+        def by_shard() -> Iterator[list[PerRow]]:
+            n_before = 0
+            for read in readers:
+                heartbeat()
+                unknown = UnknownWords(vocabulary.split(read())[1], vocabulary.unknown_weight)
+                span = slice(n_before, n_before := n_before + len(unknown.shares))
+                yield [unknown.discount(fit.centroids, fit.similarities[span])]
+
+        return spool(by_shard(), self.scratch)[0]
+
+    def _piece(self, block: Block, positions: RowNumbers) -> Piece:
+        span, wanted = slice(int(positions[0]), int(positions[-1]) + 1), None
+        if len(positions) < span.stop - span.start:
+            wanted = np.zeros(span.stop - span.start, bool)
+            wanted[positions - span.start] = True
+        source = self.scratch / block.name if self.client and block.name else block
+        return Piece(source, span, wanted)
 
 
-def _discounted(
-    attempt: jobs.Attempt,
-    fit: engine.Fit,
-    readers: Sequence[Callable[[], csr_array]],
-    vocabulary: text.Vocabulary,
-) -> Iterator[list[NDArray[np.floating]]]:
-    """Each shard's similarities, once its unknown words count against them."""
-    n_before = 0
-    for read in readers:
-        attempt.report("labelling", 1)
-        unknown = UnknownWords(vocabulary.split(read())[1], vocabulary.unknown_weight)
-        places = slice(n_before, n_before := n_before + len(unknown.shares))
-        yield [unknown.discount(fit.centroids, fit.similarities[places])]
+@contextmanager
+def open_workspace(
+    snapshot: Snapshot, corpus_folder: Path, settings: Settings
+) -> Iterator[Workspace]:
+    with disk.staging(settings.data_dir.resolve()) as scratch, _connect(settings) as client:
+        yield Workspace(snapshot, corpus_folder, scratch, sizing.budget(settings), client)
 
 
-def _kept(block: Block, home: Path, folder: Path, live: Mask) -> Block:
-    """The block in a folder of the job's own, since upkeep may remove others before Dask reads."""
+def copy_block(block: Block, corpus_folder: Path, folder: Path, live: Mask) -> Block:
+    """Link a block's files into `folder`. If they are gone, write the rows that are open."""
     if block.name:
-        with suppress(OSError):  # It may be gone already, and only what is open of it is left.
-            shutil.copytree(home / block.name, folder, copy_function=disk.adopt)
+        with suppress(OSError), feature_files.linked(corpus_folder / block.name, folder):
             return Block.load(folder)
-    shutil.rmtree(folder, ignore_errors=True)
     blocks.save(folder, [block], live)
     return Block.load(folder)
 
 
-def _weights(snapshot: Snapshot, scratch: Path) -> Any:
-    if not snapshot.has_weights:
-        return None
-    return spool(([snapshot.weights_at(rows)] for rows, _ in snapshot.live_batches()), scratch)[0]
-
-
-def _connected(store: Store) -> AbstractContextManager[Any]:
-    if (address := store.settings.dask_scheduler) is None:
+def _connect(settings: Settings) -> "AbstractContextManager[Client | None]":
+    if (address := settings.dask_scheduler) is None:
         return nullcontext()
     from distributed import Client
 
     try:
-        return Client(address, timeout=DASK_PATIENCE_SECONDS, set_as_default=False)
+        return Client(address, timeout=DASK_TIMEOUT_SECONDS, set_as_default=False)
     except OSError as error:
         raise UnavailableError(
             f"The Dask scheduler at {address} does not answer. Start it and send the job again, "
@@ -166,57 +164,15 @@ def _connected(store: Store) -> AbstractContextManager[Any]:
         ) from error
 
 
-def _vectorise(
-    attempt: jobs.Attempt, snapshot: Snapshot, language: str, folder: Path
-) -> text.Vocabulary:
-    """Learn the vocabulary and write the rows, with one batch of texts in memory at a time."""
-
-    def batches() -> Iterator[tuple[RowNumbers, Any]]:
-        for rows, _ in snapshot.live_batches(snapshot.texts_per_batch):
-            attempt.report("features", 0)
-            yield rows, snapshot.texts_at(rows)
-
-    vocabulary = text.Vocabulary.learn(lambda: (texts for _, texts in batches()), language)
-    made = (Block(rows, vocabulary.transform(texts, whole=True)) for rows, texts in batches())
-    blocks.save(folder, made, snapshot.live)
-    return vocabulary
-
-
-def _readers(
-    vectors: Sequence[Block], snapshot: Snapshot, budget: int, shared: Path | None
-) -> Iterator[Callable[[], Any]]:
-    """A function for each shard. With a `shared` folder of the blocks, it can run on any machine.
-
-    Shards are cut by the count of rows, so the model does not depend on how those are stored.
-    """
-    n_columns = max(block.rows.shape[1] for block in vectors)
-    n_values = sum(block.rows.size for block in vectors) // sum(map(len, vectors))
-    row_bytes = (4 << n_values.bit_length()) + BYTES_PER_ROW
-    size = min(
-        1 + budget // SHARDS_PER_BUDGET // row_bytes, math.ceil(snapshot.n_rows / LEAST_SHARDS)
-    )
-    for wanted, _ in snapshot.live_batches(size):
-        pieces = [_piece(*found, shared) for found in blocks.located(vectors, wanted)]
-        yield partial(_read, pieces, n_columns)
-
-
-def _piece(block: Block, places: RowNumbers, shared: Path | None) -> Piece:
-    span, wanted = slice(int(places[0]), int(places[-1]) + 1), None
-    if len(places) < span.stop - span.start:
-        wanted = np.zeros(span.stop - span.start, bool)
-        wanted[places - span.start] = True
-    return Piece(shared / block.name if shared and block.name else block, span, wanted)
-
-
-def _read_terms(read: Callable[[], csr_array], n_terms: int) -> csr_array:
-    """It takes no vocabulary, which would travel to Dask with every shard."""
-    return split_rows(read(), n_terms)[0]
-
-
-def _read(pieces: Sequence[Piece], n_columns: int) -> Any:
+def _read(pieces: Sequence[Piece], n_columns: int) -> Matrix:
     parts = []
     for source, span, wanted in pieces:
         block = Block.load(source) if isinstance(source, Path) else source
         blocks.require_unchanged([block])
         parts.append(block.rows[span] if wanted is None else block.rows[span][wanted])
     return blocks.widened(parts[0] if len(parts) == 1 else blocks.stacked(parts), n_columns)
+
+
+def _read_terms(read: ShardReader, n_terms: int) -> csr_array:
+    """Takes a count and not the vocabulary, which would be sent to Dask with every shard."""
+    return split_rows(read(), n_terms)[0]

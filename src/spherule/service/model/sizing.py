@@ -11,22 +11,22 @@ from spherule.service.limits import require_within
 from spherule.service.records import Corpus
 from spherule.service.settings import Settings
 
-COPIES = 3  # A whole fit joins the stored rows, and then holds its own forms of them.
-LEAST_BUDGET = 32 << 20
-EMBEDDING_BYTES = 4 * 384  # The default encoder's. Another's are known only once it is loaded.
-BYTES_PER_SHARDED_ROW = 10  # Whether it is live, and where its entry is.
-# About what building a large index allocates at its peak. A small, wide one takes a third more.
+COPIES = 3  # A fit in memory joins the stored rows, and then makes its own forms of them.
+MIN_BUDGET = 32 << 20
+EMBEDDING_BYTES = 4 * 384  # For the default encoder. Others' sizes are unknown until they load.
+BYTES_PER_SHARDED_ROW = 10  # A snapshot's `live` and `entries`.
+# About the peak allocation of building a large index. A small, wide index takes a third more.
 INDEX_BYTES_PER_VALUE, INDEX_BYTES_PER_NON_ZERO, INDEX_BYTES_PER_ROW = 3, 40, 128
 
 
 def budget(settings: Settings) -> int:
-    """What a fit of shards may fill with rows."""
-    return min(max(settings.max_fit_bytes // 2, LEAST_BUDGET), MEMORY_BUDGET)
+    """The bytes that a sharded fit may fill with rows."""
+    return min(max(settings.max_fit_bytes // 2, MIN_BUDGET), MEMORY_BUDGET)
 
 
 def is_large(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
-    most = min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
-    return _whole_bytes(corpus, options) > most
+    limit = min(settings.shard_above_bytes, settings.max_fit_bytes // COPIES)
+    return _whole_bytes(corpus, options) > limit
 
 
 def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> bool:
@@ -56,7 +56,7 @@ def require_memory(
 
 
 def n_index_parts(settings: Settings, block: Block) -> int:
-    """As few as can each be built within `max_fit_bytes`, since a search visits them all."""
+    """The fewest parts that each build within `max_fit_bytes`, since a search visits them all."""
     per_value = INDEX_BYTES_PER_NON_ZERO if is_sparse(block.rows) else INDEX_BYTES_PER_VALUE
     n_bytes = per_value * block.rows.size + INDEX_BYTES_PER_ROW * len(block)
     return min(math.ceil(n_bytes / settings.max_fit_bytes), len(block))

@@ -1,1 +1,1 @@
-"""Loaded models, and the queries and views that they answer."""
+"""Models in memory, and the replies that they give. `model_cache.Models` hands them out."""

@@ -1,99 +1,86 @@
-"""A model that lives in this process alone, and gives the JSON of the service's replies."""
+"""`spherule cluster` without a server: the service's upload, fit and replies, in this process."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from spherule import engine, formats
 from spherule.engine import insights
+from spherule.engine.insights import DUPLICATE_THRESHOLD, Duplicates
 from spherule.engine.monitor import Listener
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
-from spherule.service.corpus import blocks, ids, segments
-from spherule.service.corpus.blocks import NO_ROWS, Block, RowNumbers
-from spherule.service.corpus.segments import NO_IDS, Provenance, Segment, Shape
-from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.model.clustering import cluster_documents
-from spherule.service.model.encoders import encoder_of, new_embeddings
+from spherule.service.corpus import appending
+from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.model import comparisons, encoders
 from spherule.service.model.features import Features
-from spherule.service.model.fitted import Fitted, new_record
+from spherule.service.model.fitting import fit_snapshot
 from spherule.service.records import Comparison, FeatureSet
-from spherule.service.serving import duplicates, exports, overviews, results
-from spherule.service.serving.loaded import LoadedModel
+from spherule.service.serving import clusters, exports
+from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.settings import Settings
-from spherule.service.storage import tables
 
-Items = list[dict[str, Any]]
-
-EVERYTHING = 0, 2**62  # A cursor and a limit.
+ONE_PAGE = 0, 2**62  # A cursor and a limit that take in every item.
 
 
 @dataclass(frozen=True)
 class LocalModel:
-    """Each method takes the options of its route. A list comes whole: the `items` of every page."""
+    """It has the methods of `client.Model` that `spherule cluster` calls, and the same replies."""
 
     loaded: LoadedModel
-    warnings: list[str]
-    """What the documents' reader warned of. Those of the fit are in `summary`."""
-    _found: dict[tuple[float, bool], Any] = field(default_factory=dict, init=False)
+    corpus: dict[str, Any]
+    """The `columns` and `warnings` that the corpus's record would have."""
+    _duplicates: dict[float, Duplicates] = field(default_factory=dict, init=False)
 
     @classmethod
     def fit(
         cls,
-        batches: Iterable[Documents],
+        batches: Sequence[Documents],
         options: ModelOptions,
         on_progress: Listener = lambda progress: None,
     ) -> Self:
         if options.from_model:
             raise InvalidOptionError("from_model names a model of a service. Fit it there.")
-        batches = list(batches)
-        snapshot, shape = _snapshot([batch for batch in batches if len(batch)])
-        options, record, vectors = options.for_corpus(shape.kind), FeatureSet(), snapshot.vectors
+        if not any(map(len, batches)):
+            raise InvalidDocumentError("There are no documents. Give at least one.")
+        with TemporaryDirectory(prefix="spherule-") as folder:  # Mapped files outlive their names.
+            corpus = appending.from_batches(Path(folder), batches, settings=None)
+        snapshot, options = corpus.snapshot, options.for_corpus(corpus.shape.kind)
+        features = Features(FeatureSet(), corpus.shape, None, snapshot, tuple(snapshot.vectors))
         if options.features == "embedding":
-            record, rows = new_embeddings(Settings().encoder), snapshot.live_from(0)
-            embeddings = encoder_of(record).encode(
-                snapshot.texts_at(rows),
-                lambda fraction: on_progress(engine.Progress("embedding", fraction, 0, None)),
+            features = replace(features, record=encoders.new_embeddings(Settings().encoder))
+            features = features.completed(
+                on_progress=lambda share: on_progress(engine.Progress("embedding", share, 0, None))
             )
-            vectors = [Block(rows, embeddings)]
-        clustering = cluster_documents(snapshot.live_documents(vectors), options, on_progress)
-        if clustering.vocabulary:
-            record = FeatureSet(vocabulary="local")
-        block = Block(snapshot.live_from(0), clustering.rows)
-        loaded = LoadedModel.of(
-            new_record(clustering, options, corpus="local", revision=1, features="local"),
-            Fitted.of(clustering, snapshot),
-            Features(record, shape, clustering.vocabulary, snapshot, (block,)),
-        )
-        warnings = [warning for batch in batches for warning in batch.warnings]
+        clustering = fit_snapshot(snapshot, features.blocks, options, on_progress)
+        if vocabulary := clustering.vocabulary:
+            tfidf, blocks = FeatureSet(vocabulary="local"), tuple(clustering.vectors)
+            features = replace(features, record=tfidf, vocabulary=vocabulary, blocks=blocks)
+        record = clustering.to_record(options, corpus="local", revision=1, features="local")
+        loaded = LoadedModel.of(record, clustering.to_fitted(snapshot), features)
         return cls(
-            loaded, [*warnings, *snapshot.schema.warnings(segments.fields_of(snapshot.table))]
+            loaded, {"columns": asdict(snapshot.schema.columns), "warnings": corpus.warnings}
         )
 
-    def columns(self) -> dict[str, Any]:
-        return asdict(self.loaded.snapshot.schema.columns)
-
-    def summary(self) -> dict[str, Any]:
-        """As `GET /v1/models/{id}`. With no index, every search is exact."""
+    def info(self) -> dict[str, Any]:
         return self.loaded.record.public() | {"index": "ready", "curve": None}
 
-    def clusters(self) -> Items:
-        return results.clusters(self.loaded, *EVERYTHING)[0]
+    def clusters(self) -> list[dict[str, Any]]:
+        return clusters.page(self.loaded, *ONE_PAGE)[0]
 
-    def map(self, n: int = insights.N_MAPPED_ROWS, include: Sequence[str] = ()) -> dict[str, Any]:
-        return overviews.cluster_map(self.loaded, n, include)
+    def map(self) -> dict[str, Any]:
+        return clusters.cluster_map(self.loaded, insights.N_MAPPED_ROWS, ())
 
-    def assignments(self, include: Sequence[str] = (), dedup: float | None = None) -> pa.Table:
-        """The whole table. Its `to_pylist()` has the items."""
+    def table(self, *, include: Sequence[str] = (), dedup: float | None = None) -> pa.Table:
         return exports.table(self.loaded, self._rows(None, dedup), include)
 
-    def sample(self, n: int, dedup: float | None = None) -> pa.Table:
+    def sample(self, n: int, *, dedup: float | None = None) -> pa.Table:
         return exports.table(self.loaded, self._rows(n, dedup), ())
 
     def export(self, path: Path, *, sample: int | None, dedup: float | None) -> None:
@@ -101,52 +88,17 @@ class LocalModel:
         table = exports.table(self.loaded, self._rows(sample, dedup), ["columns"])
         save(formats.write_table(table, media_type_of(path), exports.style(self.loaded)), path)
 
-    def duplicates(
-        self,
-        threshold: float = insights.DUPLICATE_THRESHOLD,
-        include: Sequence[str] = (),
-        *,
-        pairs: bool = False,
-    ) -> Items:
-        found = self._compared(threshold, pairs=pairs)
-        return duplicates.listed(self.loaded.snapshot, found, include, *EVERYTHING)[0]
+    def duplicates(self, threshold: float = DUPLICATE_THRESHOLD) -> list[dict[str, Any]]:
+        return exports.duplicates_page(self.loaded, self._compare(threshold), (), *ONE_PAGE)[0]
 
     def _rows(self, n_sampled: int | None, dedup: float | None) -> RowNumbers:
+        dropped = NO_ROWS if dedup is None else self._compare(dedup).dropped
         if n_sampled is None:
-            return results.listed_rows(self.loaded, None, self._dropped(dedup))
-        return results.sampled_rows(self.loaded, n_sampled, "equal", 0, self._dropped(dedup))
+            return exports.listed_rows(self.loaded, None, dropped)
+        return exports.sampled_rows(self.loaded, n_sampled, "equal", 0, dropped)
 
-    def _dropped(self, dedup: float | None) -> RowNumbers:
-        return NO_ROWS if dedup is None else self._compared(dedup, pairs=False).dropped
-
-    def _compared(self, threshold: float, *, pairs: bool) -> Any:
-        if (threshold, pairs) not in self._found:
-            asked = Comparison(threshold=threshold, pairs=pairs)
-            self._found[threshold, pairs] = duplicates.compare(self.loaded.snapshot, asked)
-        return self._found[threshold, pairs]
-
-
-def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
-    """The corpus that one upload of these documents would make."""
-    if not batches:
-        raise InvalidDocumentError("There are no documents. Give at least one.")
-    shape, n_rows, provenance = Shape.of(batches[0]), 0, Provenance()
-    for batch in batches:
-        provenance.add(batch, n_rows)
-        shape, n_rows = shape.joined(Shape.of(batch), n_rows), n_rows + len(batch)
-    given = pa.concat_arrays([batch.ids.cast(NO_IDS.type) for batch in batches])
-    numbers, (repeats, originals) = np.arange(n_rows), ids.find_repeats(given)
-    matrices = [batch.vectors for batch in batches if batch.vectors is not None]
-    segment = Segment(
-        name="local",
-        ids=pa.chunked_array([ids.fill_missing(given, NO_IDS, 0)[0]]),
-        table=tables.of_one_file([segments.to_table(batch) for batch in batches]),
-        described=numbers,
-        retired=repeats,
-        vectors=Block(numbers, blocks.stacked(matrices)) if matrices else None,
-        terms=next((list(batch.terms) for batch in batches if batch.terms), None),
-    )
-    snapshot = Snapshot().written([segment], provenance)
-    if len(repeats):
-        ids.require_copies(snapshot, repeats, originals, provenance)
-    return snapshot, shape
+    def _compare(self, threshold: float) -> Duplicates:
+        if threshold not in self._duplicates:
+            found = comparisons.compare(self.loaded.snapshot, Comparison(threshold=threshold))
+            self._duplicates[threshold] = Duplicates(*found)
+        return self._duplicates[threshold]

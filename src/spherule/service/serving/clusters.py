@@ -1,4 +1,4 @@
-"""Views of a whole model: its map, its hierarchy, its drift, and its agreement with a field."""
+"""Views of a model's clusters: their list, map, hierarchy, drift and agreement with a field."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,40 @@ import pyarrow as pa
 from spherule.engine import insights
 from spherule.errors import InvalidOptionError
 from spherule.service.corpus import filters
-from spherule.service.serving.loaded import LoadedModel
-from spherule.service.serving.results import number
+from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.serving.exports import Page
+from spherule.service.serving.loaded_model import LoadedModel
+
+EXCERPT_LENGTH = 280
+
+
+def page(model: LoadedModel, cursor: int, limit: int) -> Page:
+    """A page of clusters, in the order of the centroids."""
+    membership, fitted = model.membership, model.fitted
+    positions = range(membership.n_clusters)[cursor : cursor + limit]
+    exemplars, nearest = model.exemplars(positions), model.views.nearest(positions)
+    described = iter(_describe_exemplars(model, np.concatenate([NO_ROWS, *exemplars])))
+    items = [
+        {
+            "cluster": model.cluster_ids[at],
+            "size": int(membership.sizes[at]),
+            "label": model.cluster_labels[at],
+            "terms": model.topics[at].terms,
+            "phrases": model.topics[at].phrases,
+            "exemplars": [next(described) for _ in rows],
+            "cohesion": _unless_nan(membership.cohesions[at]),
+            "silhouette": _unless_nan(fitted.silhouettes[at]),
+            "nearest": model.describe_nearest(model.cluster_labels, *near),
+        }
+        for at, rows, near in zip(positions, exemplars, nearest, strict=True)
+    ]
+    return items, str(cursor + limit) if cursor + limit < membership.n_clusters else None
 
 
 def cluster_map(model: LoadedModel, n: int, include: Sequence[str]) -> dict[str, Any]:
     fitted, labels, ids = model.fitted, model.membership.labels, model.cluster_ids
     centres, radii, rows, positions = insights.draw_map(
-        fitted.centroids, model.rows, labels, n, discs=fitted.discs
+        fitted.centroids, model.rows, labels, n, discs=model.views.discs
     )
     (xs, ys), sizes = centres.T.tolist(), model.membership.sizes.tolist()
     clusters = _by_cluster(model, size=sizes, x=xs, y=ys, radius=radii.tolist())
@@ -31,7 +57,7 @@ def cluster_map(model: LoadedModel, n: int, include: Sequence[str]) -> dict[str,
 
 def hierarchy(model: LoadedModel, n_groups: int | None) -> dict[str, Any]:
     """Nodes are numbered as in a SciPy linkage: the clusters in order, and then the merges."""
-    tree, sizes = model.fitted.tree, model.membership.sizes
+    tree, sizes = model.views.tree, model.membership.sizes
     leaves = zip(model.cluster_ids, model.cluster_labels, sizes.tolist(), strict=True)
     nodes: list[dict[str, Any]] = [
         {"node": node, "cluster": cluster, "label": label, "size": size}
@@ -55,7 +81,7 @@ def hierarchy(model: LoadedModel, n_groups: int | None) -> dict[str, Any]:
 
 
 def drift(model: LoadedModel, last: int | None) -> dict[str, Any]:
-    """Of the documents added since the fit, or the `last` so many of them."""
+    """The drift of the documents that were added since the fit, or of the `last` of them."""
     rows = model.snapshot.live_from(len(model.fitted.labels))[-(last or 0) :]
     members = model.membership
     found = insights.measure_drift(
@@ -100,9 +126,25 @@ def agreement(model: LoadedModel, field: str) -> dict[str, Any]:
         "nmi": found.nmi,
         "purity": found.purity,
         "clusters": _by_cluster(
-            model, value=values.to_pylist(), purity=list(map(number, found.purities))
+            model, value=values.to_pylist(), purity=list(map(_unless_nan, found.purities))
         ),
     }
+
+
+def _describe_exemplars(model: LoadedModel, rows: RowNumbers) -> list[dict[str, Any]]:
+    pairs = zip(
+        model.snapshot.ids_at(rows), model.membership.similarities[rows].tolist(), strict=True
+    )
+    items = [{"id": id_, "similarity": similarity} for id_, similarity in pairs]
+    items = model.snapshot.with_details(items, rows, ["text"])
+    for item in items:
+        if item["text"] and len(item["text"]) > EXCERPT_LENGTH:
+            item["text"] = item["text"][: EXCERPT_LENGTH - 1] + "…"
+    return items
+
+
+def _unless_nan(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
 
 
 def _by_cluster(model: LoadedModel, **columns: list[Any]) -> list[dict[str, Any]]:

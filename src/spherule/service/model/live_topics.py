@@ -1,8 +1,8 @@
 """A model's topics, without the terms and phrases that only deleted documents use.
 
-Each term and phrase has a witness: a live row that uses it. Only the deletion of a witness starts a
-search, and only one that fails reads the whole corpus. The outcome depends on nothing but the live
-documents, so every process agrees on it, even after the deleted texts are erased.
+Each term and phrase has a witness: a live row that uses it. A search for another starts only when
+the witness is deleted, and reads the whole corpus only if there is none. The outcome depends only
+on the live documents, so every process agrees on it, even after the deleted texts are erased.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,23 +23,23 @@ from spherule.text.languages import Language
 from spherule.text.topics import Topic
 from spherule.text.words import as_arrow
 
-ABSENT, UNKNOWN = -1, -2  # In the place of a row: no live row uses it; one has yet to be sought.
+ABSENT, UNKNOWN = -1, -2  # Instead of a witness: there is none, or none has been sought yet.
 FIRST_MEMBERS, FIRST_ROWS, GROWTH = 16, 256, 4  # Most searches end early, so batches start small.
-MOST_ROWS = 1 << 16
+MAX_BATCH_ROWS = 1 << 16
 
 Find = Callable[[RowNumbers, Sequence[str]], uses.Positions]
-"""Where among some ascending rows each expression is first used."""
+"""Gives, for each expression, the position of the first of these rows that uses it, or -1."""
 
 
 class Witnesses(NamedTuple):
-    """An entry for each term and phrase of each topic."""
+    """Parallel arrays, with an entry for each expression (term or phrase) of each topic."""
 
     expressions: NDArray[np.object_]
     clusters: NDArray[np.int64]
     is_term: NDArray[np.bool_]
     rows: RowNumbers
     stem_rows: RowNumbers
-    """For a term that is absent as it is spelled, the first live row with another form of it."""
+    """For a term whose spelling is absent, the first live row that has a word with its stem."""
 
     @classmethod
     def unknown(cls, topics: Sequence[Topic]) -> Self:
@@ -54,17 +54,18 @@ class Witnesses(NamedTuple):
 class LiveTopics:
     topics: list[Topic]
     fitted: list[Topic]
+    """The topics as the fit made them."""
     language: str
     witnesses: Witnesses | None = None
     n_rows: int = 0
-    """The rows that the witnesses were sought in."""
+    """How many of the corpus's rows the witnesses were sought in."""
 
     @classmethod
     def of(cls, fitted: list[Topic], language: str) -> Self:
         return cls(fitted, fitted, language)
 
-    def following(self, snapshot: Snapshot, members: Membership) -> Self:
-        """At a later revision. An added document can bring back a term that had left."""
+    def advanced_to(self, snapshot: Snapshot, members: Membership) -> Self:
+        """The topics at a later revision. An added document can bring back a removed term."""
         if snapshot.n_live == snapshot.n_rows:
             return self
         before = self.witnesses or Witnesses.unknown(self.fitted)
@@ -72,7 +73,7 @@ class LiveTopics:
         search = _Search(snapshot, partial(_find_uses, snapshot), before.expressions, before.rows)
         search.among_members(members, before.clusters)
         rows, stem_rows = search.completed(self.n_rows), np.full_like(before.rows, UNKNOWN)
-        # A language is resolved only where texts gave the terms.
+        # The language is still "auto" if the terms are column names, which have no stems.
         if (gone := before.is_term & (rows == ABSENT)).any() and self.language != "auto":
             find = partial(_find_stems, snapshot, Language.named(self.language))
             search = _Search(snapshot, find, before.expressions[gone], before.stem_rows[gone])
@@ -97,7 +98,7 @@ class LiveTopics:
 
 
 class _Search:
-    """For a witness of each expression that has none, or whose witness was deleted."""
+    """Finds a witness for each expression that has none, or whose witness was deleted."""
 
     def __init__(
         self, snapshot: Snapshot, find: Find, expressions: NDArray[np.object_], rows: RowNumbers
@@ -106,20 +107,20 @@ class _Search:
         self._rows = np.where((rows >= 0) & ~snapshot.live[rows.clip(0)], UNKNOWN, rows)
 
     def among_members(self, members: Membership, clusters: NDArray[np.int64]) -> None:
-        """A term is common in its cluster. The latest members are the last to expire."""
+        """Try the expression's own cluster first, latest rows first as they are deleted last."""
         start, stop = 0, FIRST_MEMBERS
-        while wanting := np.unique(clusters[self._rows == UNKNOWN]).tolist():
+        while lacking := np.unique(clusters[self._rows == UNKNOWN]).tolist():
             rows = np.sort(
-                np.concatenate([members.members(at)[::-1][start:stop] for at in wanting])
+                np.concatenate([members.members(at)[::-1][start:stop] for at in lacking])
             )
             if not len(rows):
                 return
-            for first in range(0, len(rows), size := self._most_rows()):
+            for first in range(0, len(rows), size := self._batch_rows()):
                 self._read(rows[first : first + size], UNKNOWN)
             start, stop = stop, GROWTH * stop
 
     def completed(self, n_known: int) -> RowNumbers:
-        """What was absent from the first `n_known` rows can only be in later ones."""
+        """Search the corpus. An `ABSENT` expression is known not to be in its first `n_known`."""
         self._read_from(n_known, ABSENT)
         self._read_from(0, UNKNOWN)
         return self._rows.clip(ABSENT)
@@ -127,7 +128,7 @@ class _Search:
     def _read_from(self, first: int, state: int) -> None:
         live, size = self._snapshot.live, FIRST_ROWS
         while first < len(live) and (self._rows == state).any():
-            size = min(size, self._most_rows())
+            size = min(size, self._batch_rows())
             self._read(first + np.flatnonzero(live[first : first + size]), state)
             first, size = first + size, GROWTH * size
 
@@ -136,12 +137,12 @@ class _Search:
             positions = self._find(rows, self._expressions[wanted].tolist())
             self._rows[wanted] = np.where(positions >= 0, rows[positions], state)
 
-    def _most_rows(self) -> int:
-        return min(self._snapshot.texts_per_batch, MOST_ROWS)
+    def _batch_rows(self) -> int:
+        return min(self._snapshot.texts_per_batch, MAX_BATCH_ROWS)
 
 
 def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str]) -> uses.Positions:
-    """A row of a bag of words uses the names of the columns that it counts."""
+    """A `Find` that looks in texts and, for a bag of words, at the names of non-zero columns."""
     positions = uses.first_uses(_texts_at(snapshot, rows), expressions)
     if not (names := snapshot.terms):
         return positions
@@ -160,5 +161,5 @@ def _find_stems(
 
 
 def _texts_at(snapshot: Snapshot, rows: RowNumbers) -> pa.LargeStringArray:
-    """Unlike `Snapshot.texts_at`, this serves a corpus that has none."""
+    """Unlike `Snapshot.texts_at`, this also works for a corpus without texts."""
     return as_arrow(snapshot.table_at(rows, ["text"])["text"])

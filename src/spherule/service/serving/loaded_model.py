@@ -1,46 +1,91 @@
-"""A model in memory, with its corpus. Within it a cluster is a position, and outside it an id."""
+"""A model in memory, with its corpus at one revision.
 
-from collections.abc import Sequence
+Arrays know a cluster by its position among the centroids. Replies know it by its id, which lasts
+through refits.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spherule.engine import insights
+from spherule.engine.arrays import Floats, Matrix, PerCluster, RowNumbers
 from spherule.errors import NotFoundError
 from spherule.service.corpus import blocks, terms
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import membership
 from spherule.service.model.features import Features
-from spherule.service.model.fitted import Fitted, remembered
-from spherule.service.model.membership import Membership
-from spherule.service.model.witnesses import LiveTopics
+from spherule.service.model.live_topics import LiveTopics
+from spherule.service.model.membership import Membership, Ranking
 from spherule.service.records import Model
+from spherule.service.storage.model_files import Fitted
 from spherule.text.topics import Topic
+
+T = TypeVar("T")
+Neighbours = tuple[list[int], list[float]]
+
+BYTES_PER_TOPIC = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class CentroidViews:
+    """What depends only on the fit. It is computed on first use, and shared by all revisions."""
+
+    fitted: Fitted
+    members: Membership
+    """The clusters as they were at the fit."""
+    _nearest: dict[int, Neighbours] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """Centroids count twice, for the forms of them that assignment makes."""
+        fitted = self.fitted
+        n_centroid_bytes = sum(array.nbytes for array in fitted.centroids.to_arrays().values())
+        n_row_bytes = fitted.labels.nbytes + fitted.similarities.nbytes
+        return 2 * n_centroid_bytes + n_row_bytes + BYTES_PER_TOPIC * len(fitted.topics)
+
+    @cached_property
+    def tree(self) -> Annotated[NDArray[np.float64], "n_merges 4"]:
+        return insights.merge_tree(self.fitted.centroids, self.members.sizes)
+
+    @cached_property
+    def discs(self) -> tuple[Annotated[Floats, "n_clusters 2"], PerCluster]:
+        """Each cluster's centre and radius on the map."""
+        return insights.place_discs(self.fitted.centroids, self.members.sizes)
+
+    def nearest(self, positions: Sequence[int]) -> list[Neighbours]:
+        def compute(missing: list[int]) -> Iterable[Neighbours]:
+            found, similarities = insights.nearest_clusters(self.fitted.centroids, clusters=missing)
+            return zip(found.tolist(), similarities.tolist(), strict=True)
+
+        return _cached(self._nearest, positions, compute)
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """Stands for the matrix of a corpus, where only some of its live rows will be read."""
+    """Stands in for the corpus's matrix in functions that read only a few of its live rows."""
 
     features: Features
     shape: tuple[int, int]
 
-    def __getitem__(self, numbers: RowNumbers) -> Any:
+    def __getitem__(self, numbers: RowNumbers) -> Matrix:
         order = np.argsort(numbers)
         rows = blocks.take(self.features.blocks, numbers[order])
-        rows, _ = membership.split(rows[np.argsort(order)], self.features.vocabulary)
-        return membership.within(rows, self.shape[1])
+        rows, _ = membership.split_unknown(rows[np.argsort(order)], self.features.vocabulary)
+        return membership.with_n_columns(rows, self.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    """A model at one revision of its corpus. A request sees one of these from start to end."""
+    """A request uses one instance from start to end, so writes never change what it sees."""
 
     record: Model
     fitted: Fitted
+    views: CentroidViews
     features: Features
     membership: Membership
     live_topics: LiveTopics
@@ -50,7 +95,8 @@ class LoadedModel:
     def of(cls, record: Model, fitted: Fitted, features: Features) -> Self:
         as_fitted = Membership(fitted.labels, fitted.similarities, record.n_clusters)
         topics = LiveTopics.of(fitted.topics, record.options.language)
-        return cls(record, fitted, features, as_fitted, topics).following(features)
+        views = CentroidViews(fitted, as_fitted)
+        return cls(record, fitted, views, features, as_fitted, topics).advanced_to(features)
 
     @property
     def id(self) -> str:
@@ -62,7 +108,7 @@ class LoadedModel:
 
     @property
     def nbytes(self) -> int:
-        return self.fitted.nbytes + self.features.nbytes + 16 * self.snapshot.n_rows
+        return self.views.nbytes + self.features.nbytes + 16 * self.snapshot.n_rows
 
     @property
     def rows(self) -> StoredRows:
@@ -79,7 +125,7 @@ class LoadedModel:
 
     @cached_property
     def column_terms(self) -> list[str] | None:
-        """Blank where no live document uses one. After a deletion, that takes reading them all."""
+        """Each column's term, or a blank if only deleted documents use it. This reads all rows."""
         vocabulary, snapshot = self.features.vocabulary, self.snapshot
         if snapshot.n_live == snapshot.n_rows:
             return vocabulary.terms if vocabulary else snapshot.terms
@@ -95,12 +141,12 @@ class LoadedModel:
         ]
 
     @cached_property
-    def given_labels(self) -> list[str]:
-        """Only those that users gave. One that a fit made can quote a document whole."""
+    def user_labels(self) -> list[str]:
+        """The labels that users gave, with a plain number for every other cluster."""
         return [self.record.names.get(id_) or f"cluster {id_}" for id_ in self.cluster_ids]
 
     @cached_property
-    def outlier_bar(self) -> float:
+    def outlier_threshold(self) -> float:
         return self.fitted.baseline.threshold(self.record.options.outlier_rate)
 
     def position_of(self, cluster: int) -> int:
@@ -108,7 +154,7 @@ class LoadedModel:
             raise NotFoundError(f"{self.id} has no cluster {cluster}. See its /clusters.")
         return self.cluster_ids.index(cluster)
 
-    def as_neighbours(
+    def describe_nearest(
         self, labels: Sequence[str], positions: Sequence[int], similarities: Sequence[float]
     ) -> list[dict[str, Any]]:
         ids = self.cluster_ids
@@ -120,7 +166,7 @@ class LoadedModel:
 
     def exemplars(self, positions: Sequence[int]) -> list[RowNumbers]:
         centroids, members = self.fitted.centroids, self.membership
-        return remembered(
+        return _cached(
             self._exemplars,
             positions,
             lambda missing: insights.exemplars(
@@ -128,19 +174,28 @@ class LoadedModel:
             ),
         )
 
-    def rank(self, rows: Any, n_nearest: int, *, queries: bool = False) -> tuple[Any, Any]:
+    def rank(self, rows: Matrix, n_nearest: int, *, queries: bool = False) -> Ranking:
         centroids, vocabulary = self.fitted.centroids, self.features.vocabulary
         return membership.rank(centroids, rows, n_nearest, vocabulary, queries=queries)
 
-    def following(self, features: Features) -> Self:
-        """Assign the documents that were added since, and drop the deleted with their words."""
+    def advanced_to(self, features: Features) -> Self:
+        """The model at a later revision: added documents are assigned, and deleted ones dropped."""
         known, snapshot = self.membership, features.snapshot
         n_later = snapshot.n_rows - len(known.labels)
         labels = np.where(snapshot.live, np.pad(known.labels, (0, n_later)), np.int32(-1))
         similarities = np.pad(known.similarities, (0, n_later))
         for block in blocks.pieces(features.blocks, snapshot.live_from(len(known.labels))):
-            placed = membership.place(self.fitted.centroids, block.rows, features.vocabulary)
-            labels[block.numbers], similarities[block.numbers] = placed
+            assigned = membership.assign(self.fitted.centroids, block.rows, features.vocabulary)
+            labels[block.numbers], similarities[block.numbers] = assigned
         members = Membership(labels, similarities, known.n_clusters)
-        topics = self.live_topics.following(snapshot, members)
+        topics = self.live_topics.advanced_to(snapshot, members)
         return replace(self, features=features, membership=members, live_topics=topics)
+
+
+def _cached(
+    cache: dict[int, T], positions: Sequence[int], compute: Callable[[list[int]], Iterable[T]]
+) -> list[T]:
+    """A value for each of these clusters. All that the cache lacks are computed in one call."""
+    if missing := [at for at in positions if at not in cache]:
+        cache.update(zip(missing, compute(missing), strict=True))
+    return [cache[at] for at in positions]

@@ -1,0 +1,97 @@
+"""The three ways to find a model's centroids: from scratch, by a refit, and by an update."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from spherule import engine
+from spherule.engine import insights
+from spherule.engine.arrays import Integers, Matrix, PerRow
+from spherule.engine.fit import driver
+from spherule.engine.insights import Lineage
+from spherule.engine.matrices import is_sparse
+from spherule.engine.monitor import Listener
+from spherule.engine.rows.sharded.shards import per_row, sample_of
+from spherule.formats import Documents
+from spherule.options import ModelOptions
+from spherule.service.model import membership
+
+
+class Inputs(NamedTuple):
+    rows: Matrix | engine.Shards
+    weights: PerRow | None
+    column_names: Sequence[str] | None
+    """The term that each column counts, for texts and bags of words."""
+    options: ModelOptions
+    on_progress: Listener
+
+
+class Parent(NamedTuple):
+    """The model that an update or a refit starts from."""
+
+    centroids: engine.Centroids
+    lineage: Lineage
+    column_names: Sequence[str] | None = None
+
+
+Fitter = Callable[[Inputs], tuple[engine.Fit, Lineage]]
+
+
+def from_scratch(inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+    rows, weights, _, options, on_progress = inputs
+    fit = driver.fit(rows, options.for_engine(), weights=weights, on_progress=on_progress)
+    return fit, Lineage.first(len(fit.centroids))
+
+
+def refit(parent: Parent, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+    return insights.refit(
+        inputs.rows,
+        inputs.options.for_engine(),
+        parent.centroids,
+        parent.lineage,
+        columns=_match_columns(parent, inputs),
+        weights=inputs.weights,
+        on_progress=inputs.on_progress,
+    )
+
+
+def update(parent: Parent, batch: Documents, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+    """Move the centroids towards the batch's vectors, then label all the rows."""
+    assert batch.vectors is not None
+    started, warnings, options = time.perf_counter(), [], inputs.options
+    known = membership.with_n_columns(batch.vectors, parent.centroids.space.n_columns)
+    if known.size < batch.vectors.size:
+        warnings.append("Columns that the model was not fitted on moved no centroid. Refit.")
+    moved = engine.update(parent.centroids, known, weights=batch.weights, decay=options.decay)
+    heartbeat = partial(inputs.on_progress, engine.Progress("labelling", 0, 0, None))
+    assigned = per_row(inputs.rows, partial(membership.assign, moved), heartbeat)
+    assignment = engine.Assignment(*assigned)
+    cost, mean_similarity = moved.summarise(assignment, inputs.weights)
+    fit = engine.Fit(
+        moved,
+        *assignment,
+        cost=cost,
+        mean_similarity=mean_similarity,
+        options=options.for_engine(),
+        history=[cost],
+        statistics={},
+        timings={"updating": time.perf_counter() - started},
+        warnings=warnings,
+        n_clusters_scores={},
+        moved=np.broadcast_to(False, len(assignment.labels)),
+    )
+    ids = parent.lineage.ids
+    return fit, parent.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
+
+
+def _match_columns(parent: Parent, inputs: Inputs) -> Integers | Literal["same"] | None:
+    """For each of the parent's columns, the column of the rows that has its name, or -1."""
+    if not inputs.column_names or not parent.column_names:
+        return "same" if is_sparse(sample_of(inputs.rows)) else None
+    names, n_columns = inputs.column_names[: inputs.rows.shape[1]], parent.centroids.space.n_columns
+    columns = {name: column for column, name in enumerate(names) if name}
+    matched = [columns.get(name, -1) for name in parent.column_names[:n_columns]]
+    return np.pad(matched, (0, n_columns - len(matched)), constant_values=-1)

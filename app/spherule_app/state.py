@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Path, Request
 
 from spherule.service.corpus.corpora import Corpora
-from spherule.service.serving.loaded import LoadedModel
-from spherule.service.serving.models import Models
+from spherule.service.serving.loaded_model import LoadedModel
+from spherule.service.serving.model_cache import Models
 from spherule.service.storage.store import Store
 
 
@@ -16,6 +16,7 @@ class Service:
         self.is_stopping = False
         self.corpora = Corpora(store)
         self.models = Models(store, self.corpora)
+        self.corpora.before_commit = self.models.prepare
 
 
 async def get_service(request: Request) -> Service:

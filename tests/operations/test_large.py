@@ -196,6 +196,6 @@ def test_rows_for_dask_outlive_the_folder_that_they_came_from(tmp_path):
     )
     opened = blocks.Block.load(folder)
     for copy in ("linked", "written"):
-        sharding._kept(opened, home, tmp_path / copy, live)
+        sharding.copy_block(opened, home, tmp_path / copy, live)
         shutil.rmtree(folder, ignore_errors=True)
         assert np.array_equal(blocks.Block.load(tmp_path / copy).rows, ROWS[live])

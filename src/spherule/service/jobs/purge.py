@@ -6,23 +6,21 @@ crash at any point. No other job runs on its corpus meanwhile.
 
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from spherule import text
 from spherule.errors import NotFoundError
 from spherule.service.corpus import terms
 from spherule.service.corpus.compaction import Purge
 from spherule.service.corpus.corpora import load_snapshot, writing
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.jobs import upkeep
-from spherule.service.jobs.fit import write_vocabulary
-from spherule.service.model import clustering, model_files
+from spherule.service.model import fitting
+from spherule.service.model.live_topics import LiveTopics
 from spherule.service.model.membership import Membership
-from spherule.service.model.witnesses import LiveTopics
+from spherule.service.model.stored import load_fitted, write_vocabulary
 from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
-from spherule.service.storage import garbage, jobs
+from spherule.service.storage import feature_files, garbage, jobs, model_files
 from spherule.service.storage.store import Store, Transaction
 
 
@@ -46,7 +44,7 @@ def purge(attempt: jobs.Attempt, job: Job) -> None:
         changed = upkeep.put_tended(store, transaction, before, after)
         transaction.put(changed.but(warnings=[]))
         for model in models:
-            warnings = list(map(clustering.without_ids, model.warnings))
+            warnings = list(map(fitting.without_ids, model.warnings))
             transaction.put(model.but(warnings=warnings, n_purges=model.n_purges + 1))
         return job
 
@@ -78,8 +76,8 @@ def _with_words_in_use(
     heartbeat = partial(attempt.report, "features", 1)
     spellings = terms.spellings_in_use(snapshot, heartbeat) if names else []
     for key, name in names.items():
-        stored = Path(store.corpus_folder(corpus.id), name, "vocabulary").read_bytes()
-        kept = text.Vocabulary.from_bytes(stored).limited_to(spellings)
+        stored = feature_files.read_vocabulary(store.corpus_folder(corpus.id) / name)
+        kept = stored.limited_to(spellings)
         features[key] = features[key].but(vocabulary=write_vocabulary(store, corpus.id, kept))
     return features
 
@@ -87,8 +85,8 @@ def _with_words_in_use(
 def _store_live_topics(store: Store, snapshot: Snapshot, model: Model) -> None:
     """Keep only the terms, phrases and labels that replies still give."""
     with suppress(NotFoundError), store.reading(model):  # It may be deleted meanwhile.
-        fitted = model_files.load(store, model)
+        fitted = load_fitted(store, model)
         labels = np.where(snapshot.live[: len(fitted.labels)], fitted.labels, -1)
         members = Membership(labels, fitted.similarities, model.n_clusters)
-        live = LiveTopics.of(fitted.topics, model.options.language).following(snapshot, members)
-        model_files.replace_topics(store, model, live.topics)
+        live = LiveTopics.of(fitted.topics, model.options.language).advanced_to(snapshot, members)
+        model_files.replace_topics(store.data_dir, store.model_folder(model.id), live.topics)

@@ -15,7 +15,7 @@ from spherule.service.corpus.segments import Shape
 from spherule.service.limits import require_within
 from spherule.service.model import sizing
 from spherule.service.records import Corpus, FeatureSet, Job, Model
-from spherule.service.serving.loaded import LoadedModel
+from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.storage import catalog, jobs
 from spherule.service.storage.store import Store, Transaction
 from spherule.text.languages import Language

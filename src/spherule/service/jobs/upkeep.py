@@ -13,9 +13,9 @@ from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.corpora import load_snapshot, writing
 from spherule.service.corpus.segments import Segment
 from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.jobs.fit import write_block
 from spherule.service.model import indexes, membership, sizing
 from spherule.service.model.features import MIN_INDEXED_ROWS, Features, needs_index
+from spherule.service.model.stored import write_block
 from spherule.service.records import Corpus, FeatureSet, Job, Progress
 from spherule.service.storage import catalog, jobs
 from spherule.service.storage.catalog import UNTENDED
@@ -152,7 +152,7 @@ def _compacted(
     """Store the rows of texts, those that have none yet included, in tiers like the segments."""
     stored, snapshot, n_stored = features.blocks, features.snapshot, features.record.n_stored
     sizes = [*map(len, stored), int(np.count_nonzero(snapshot.live[n_stored:]))]
-    later = features.made_from(n_stored, on_progress=partial(attempt.report, "embedding"))
+    later = features.compute_blocks(n_stored, on_progress=partial(attempt.report, "embedding"))
     for group in compaction.tiers(list(filter(None, sizes))):
         parts = stored[group]
         if group.stop > len(stored):
@@ -170,6 +170,6 @@ def _sample_queries(store: Store, corpus: Corpus, features: Features, block: Blo
     if given.vectors is None:
         rows = features.rows_for_texts(given.table["text"].combine_chunks())
     else:
-        rows = membership.within(given.vectors.rows, block.rows.shape[1])
+        rows = membership.with_n_columns(given.vectors.rows, block.rows.shape[1])
     has_direction = np.flatnonzero(abs(rows).sum(axis=1))
     return rows[has_direction] if len(has_direction) else None

@@ -134,7 +134,7 @@ class Upload:
 def stage(
     folder: Path,
     batches: Iterable[Documents],
-    settings: Settings,
+    settings: Settings | None,
     shape: Shape | None = None,
     origin: Origin | None = None,
 ) -> Upload:
@@ -150,9 +150,10 @@ def stage(
         if not len(batch):
             continue
         shape = (shape or Shape.of(batch)).joined(Shape.of(batch), n_rows)
-        require_storable(batch, settings)
-        fields.update(() if batch.metadata is None else batch.metadata.column_names)
-        require_few_fields(len(fields))
+        if settings:
+            require_storable(batch, settings)
+            fields.update(() if batch.metadata is None else batch.metadata.column_names)
+            require_few_fields(len(fields))
         tables.append(folder / "documents.arrows", to_table(batch))
         if batch.vectors is not None and not origin:
             if not batch.file:

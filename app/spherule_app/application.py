@@ -3,17 +3,31 @@
 import json
 from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
+from spherule.service.jobs.runner import KINDS
 from spherule_app import problems
+from spherule_app.access import Access
 from spherule_app.bodies import body_schemas
-from spherule_app.idempotency import KEY_PARAMETER, effect_of
+from spherule_app.observation import Observation
 from spherule_app.routes import aliases, corpora, health, insights, jobs, models, page, queries
+from spherule_app.shortcut import Shortcut
+from spherule_app.state import Service
+from spherule_app.turns import Turns
 
 
-def create_app() -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
+    """The whole API. Its middleware wraps FastAPI, so that queries can skip FastAPI's layers."""
+    routes = _create_routes()
+    routes.state.service = service
+    return Observation(Access(Turns(Shortcut(routes)), service.settings))
+
+
+def _create_routes() -> FastAPI:
     app = FastAPIOffline(
         title="spherule",
         summary="Spherical k-means and top-K inner-product search.",
@@ -29,15 +43,14 @@ def create_app() -> FastAPI:
     describe = app.openapi
 
     @cache
-    def describe_in_full() -> dict[str, object]:
+    def describe_in_full() -> dict[str, Any]:
         description = describe()
         schemas = description["components"]["schemas"]
         schemas |= body_schemas() | schemas
         description["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"key": []}, {}]  # On loopback, none may be needed.
-        for path, operations in description["paths"].items():
-            if effect_of("POST", path) and "post" in operations:
-                operations["post"].setdefault("parameters", []).append(KEY_PARAMETER)
+        for name in ("Job", "Purging"):
+            schemas[name]["properties"]["kind"]["enum"] = list(KINDS)
         return description
 
     app.openapi = describe_in_full  # type: ignore[method-assign]
@@ -45,7 +58,7 @@ def create_app() -> FastAPI:
 
 
 def openapi_file() -> str:
-    return json.dumps(create_app().openapi(), indent=2, sort_keys=True) + "\n"
+    return json.dumps(_create_routes().openapi(), indent=2, sort_keys=True) + "\n"
 
 
 if __name__ == "__main__":

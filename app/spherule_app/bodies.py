@@ -49,7 +49,7 @@ MAX_SOURCE_BYTES = 1 << 20
 REFERENCE = "#/components/schemas/{model}"
 BINARY = {"type": "string", "format": "binary"}
 
-_described: list[type[BaseModel]] = [Problem]
+_body_schemas: list[type[BaseModel]] = [Problem]
 
 
 class Upload(NamedTuple, Generic[U]):
@@ -61,7 +61,8 @@ class Upload(NamedTuple, Generic[U]):
 def takes(
     schema: type[BaseModel], *file_types: str, or_else: type[BaseModel] | None = None
 ) -> dict[str, Any]:
-    _described.extend(schemas := [schema, or_else] if or_else else [schema])
+    """The `openapi_extra` of a route whose body is JSON of a schema, or one of `file_types`."""
+    _body_schemas.extend(schemas := [schema, or_else] if or_else else [schema])
     form = {"type": "object", "properties": {"file": BINARY}}
     content: dict[str, Any] = {kind: form if kind == FORM else BINARY for kind in file_types}
     references = [{"$ref": REFERENCE.format(model=one.__name__)} for one in schemas]
@@ -71,7 +72,7 @@ def takes(
 
 
 def body_schemas() -> dict[str, Any]:
-    schemas = [(schema, "validation") for schema in _described]
+    schemas = [(schema, "validation") for schema in _body_schemas]
     return models_json_schema(schemas, ref_template=REFERENCE)[1]["$defs"]  # type: ignore[arg-type]
 
 
@@ -91,7 +92,7 @@ async def read_batch(
     body, limit = await _read(request), request.app.state.service.settings.max_queries
     given = request.query_params.multi_items() if request.scope["query_string"] else []
     options, is_npy = _options(given, schema), _media_type(request) == NPY
-    most = limit + MAX_FIELDS  # The count takes in a filter's fields.
+    max_items = limit + MAX_FIELDS  # `count_items` also counts a filter's fields.
 
     def require_few(items: Sized) -> None:
         require_within(len(items), limit, "max_queries", f"The count of {key}", "Send it in parts.")
@@ -100,7 +101,7 @@ async def read_batch(
         if is_npy:
             require_few(documents := from_npy(body))
             return _validate(options | {key: [None]}, schema), documents
-        if len(body) > SMALL_BODY_BYTES and formats.count_items(body, most) > most:
+        if len(body) > SMALL_BODY_BYTES and formats.count_items(body, max_items) > max_items:
             raise LimitExceededError(
                 f"There are more {key} than max_queries, which is {limit:,}. Send them in parts."
             )
@@ -115,12 +116,12 @@ async def read_batch(
 async def read_upload(
     request: Request, options: U, known: formats.Schema | None = None
 ) -> AsyncIterator[Upload[U]]:
-    """Save a file sent as the body or in a form, and lend it. `known` is its corpus's schema."""
+    """Save a file sent as the body or in a form, for the block. `known` is its corpus's schema."""
     settings, media_type = request.app.state.service.settings, _media_type(request)
     schema, name = type(options), None
-    stream = _while_room(_stream(request, "max_upload_bytes"), settings.data_dir)
+    stream = _checking_disk_room(_stream(request, "max_upload_bytes"), settings.data_dir)
     with disk.staging(settings.data_dir) as folder:
-        with (path := folder / "upload").open("wb") as file:
+        with disk.create_file(path := folder / "upload") as file:
             if media_type == FORM:
                 part, fields = await spooling.save_form(request.headers, stream, file)
                 name, media_type = part.filename, part.content_type or ""
@@ -147,11 +148,10 @@ def read_query(request: Request, schema: type[S]) -> S:
     return _validate(_options(request.query_params.multi_items(), schema), schema)
 
 
-def named_source(upload: Upload[Any]) -> SourceRequest | None:
-    """The request in a body that only says where the documents are."""
-    if upload.path.stat().st_size > MAX_SOURCE_BYTES or b'"source"' not in (
-        body := upload.path.read_bytes()
-    ):
+def named_source(upload: Upload[U]) -> SourceRequest | None:
+    """Parse a body that names files on the server. For a body of documents, return None."""
+    body = disk.read_file(upload.path, MAX_SOURCE_BYTES + 1)
+    if len(body) > MAX_SOURCE_BYTES or b'"source"' not in body:
         return None
     try:
         parsed = formats.parse_json(body)
@@ -207,7 +207,9 @@ async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]
         yield chunk
 
 
-async def _while_room(stream: AsyncIterator[bytes], folder: Path) -> AsyncGenerator[bytes, None]:
+async def _checking_disk_room(
+    stream: AsyncIterator[bytes], folder: Path
+) -> AsyncGenerator[bytes, None]:
     async for chunk in stream:
         disk.require_room(folder, len(chunk))
         yield chunk

@@ -24,7 +24,7 @@ class Observation:
         request_id = dict(scope["headers"]).get(b"x-request-id", b"")
         if not GIVEN_ID.fullmatch(request_id):
             request_id = b"%016x" % random.getrandbits(64)
-        logs.serving.set({"request": request_id.decode()})
+        logs.context.set({"request": request_id.decode()})
         start: Message = {"status": 500, "headers": []}
 
         async def send_with_id(message: Message) -> None:
@@ -41,16 +41,16 @@ class Observation:
 
 
 def _record(scope: Scope, start: Message, seconds: float) -> None:
-    """Only words of our own are recorded: a path or a query may hold a document's id, or a key."""
+    """Record the route's pattern, never the path or query, which may hold a document id or key."""
     method = scope["method"] if scope["method"] in METHODS else "other"
     route, status = getattr(scope.get("route"), "path", "other"), start["status"]
     metrics.REQUESTS.add(method, route, str(status))
     metrics.REQUEST_SECONDS.observe(seconds, method, route)
-    # At thousands a second, a line for each of these would cost more than it tells.
+    # Successful reads and queries come thousands a second, too many to log by default.
     is_routine = status < 400 and (method == "GET" or route.endswith(QUERY_ENDINGS))
     level = logging.DEBUG if is_routine else logging.INFO
     if logs.log.isEnabledFor(level):
-        told = {"status": status, "seconds": round(seconds, 4)}
+        details = {"status": status, "seconds": round(seconds, 4)}
         if status < 300 and (location := dict(start["headers"]).get(b"location")):
-            told["created"] = location.rpartition(b"/")[2].decode()
-        logs.log.log(level, "%s %s", method, route, extra=logs.fields(**told))
+            details["created"] = location.rpartition(b"/")[2].decode()
+        logs.log.log(level, "%s %s", method, route, extra=logs.fields(**details))

@@ -6,16 +6,13 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from redis import ConnectionError as RedisConnectionError
-from redis import RedisError
-from redis import TimeoutError as RedisTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from spherule import errors
 from spherule.service.logs import log
 from spherule.service.records import Failure
-from spherule.service.storage.store import InDoubtError
+from spherule.service.storage.connection import InDoubtError, RedisRefusedError
 from spherule_app.replies import Json
 
 MEDIA_TYPE = "application/problem+json"
@@ -76,6 +73,10 @@ def _problem(status: int, failure: Failure, headers: Mapping[str, str] | None = 
 
 
 def reply_to(error: Exception) -> Response:
+    if isinstance(error, InDoubtError):
+        log.error("Redis did not confirm a write: %s", error.__cause__)
+    elif isinstance(error, RedisRefusedError):
+        log.error("Redis refused a command.", exc_info=error.__cause__)
     ours = _as_ours(error)
     status = next(STATUSES[kind] for kind in type(ours).__mro__ if kind in STATUSES)
     return _problem(status, Failure.of(ours), HEADERS.get(status))
@@ -89,17 +90,6 @@ def _as_ours(error: Exception) -> errors.SpheruleError:
             return invalid(error.errors())
         case ClientDisconnect():
             return errors.UnreadableFileError("The body was cut short.")
-        case InDoubtError():
-            log.error("Redis did not confirm a write: %s", error)
-            return errors.UnavailableError(
-                "Redis did not confirm this write, which may have happened. Sending it again is "
-                "safe with the same Idempotency-Key."
-            )
-        case RedisConnectionError() | RedisTimeoutError():
-            return errors.UnavailableError("Redis is away. Try again shortly.")
-        case RedisError():
-            log.error("Redis refused a command.", exc_info=error)
-            return errors.UnavailableError("Redis refused this. The server's log has the cause.")
         case MemoryError():
             return errors.UnavailableError("The server is short of memory. Send less at a time.")
     return errors.InternalError("The server's log has the cause.")
@@ -116,8 +106,8 @@ async def _on_http(request: Request, error: HTTPException) -> Response:
 
 
 def install(app: FastAPI) -> None:
-    expected = (errors.SpheruleError, RequestValidationError, ClientDisconnect, RedisError)
-    # Starlette goes on to log only what reaches the handler for `Exception`.
+    expected = (errors.SpheruleError, RequestValidationError, ClientDisconnect)
+    # Starlette logs only the errors that fall through to the handler for `Exception`.
     for kind in (*expected, Exception):
         app.add_exception_handler(kind, _on_error)
     app.exception_handler(HTTPException)(_on_http)

@@ -8,6 +8,7 @@ import orjson
 import pyarrow as pa
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import JsonValue
 
 from spherule import formats
 from spherule.service.records import Record
@@ -20,17 +21,18 @@ PARQUET = "application/vnd.apache.parquet"
 class Json(JSONResponse):
     """Routes return this, so their `response_model` describes the reply but costs no time."""
 
-    def render(self, content: Any) -> bytes:
+    def render(self, content: object) -> bytes:
         return orjson.dumps(content, _plain, orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> JsonValue:
+    """A value that orjson cannot write, in a form that it can."""
     if isinstance(value, Record):
         return value.public()
     return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
-def page(items: Sequence[Any], cursor: str | None, **about: str) -> Json:
+def page(items: Sequence[object], cursor: str | None, **about: str) -> Json:
     return Json(about | {"items": items, "next": cursor})
 
 

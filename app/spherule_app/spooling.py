@@ -13,7 +13,7 @@ WRITE_BYTES = 4 << 20
 
 
 async def save(stream: AsyncIterator[bytes], file: BinaryIO) -> None:
-    """One run of chunks is written while the next is received."""
+    """A thread writes one run of chunks while the next is being received."""
     chunks: list[bytes] = []
     n_bytes, writing = 0, asyncio.ensure_future(asyncio.sleep(0))
     try:
@@ -31,12 +31,12 @@ async def save(stream: AsyncIterator[bytes], file: BinaryIO) -> None:
 async def save_form(
     headers: Headers, stream: AsyncGenerator[bytes, None], file: BinaryIO
 ) -> tuple[UploadFile, list[tuple[str, str]]]:
-    """Give what the form says of its file, and its other fields."""
+    """Save a form's file. Return the file's name and type, and the form's other fields."""
 
     class Parser(MultiPartParser):
         def on_headers_finished(self) -> None:
             super().on_headers_finished()
-            if upload := self._current_part.file:  # It would go to the system's temporary folder.
+            if upload := self._current_part.file:  # Starlette's own would be in /tmp.
                 upload.file.close()
                 upload.file = file
 

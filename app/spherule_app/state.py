@@ -1,10 +1,11 @@
-"""What the routes share."""
+"""The parts of the service that one API process assembles, for its routes to share."""
 
 from typing import Annotated
 
 from fastapi import Depends, Path, Request
 
 from spherule.service.corpus.corpora import Corpora
+from spherule.service.corpus.reading import SnapshotCache
 from spherule.service.serving.loaded import LoadedModel
 from spherule.service.serving.models import Models
 from spherule.service.storage.store import Store
@@ -14,8 +15,9 @@ class Service:
     def __init__(self, store: Store) -> None:
         self.store, self.settings = store, store.settings
         self.is_stopping = False
-        self.corpora = Corpora(store)
-        self.models = Models(store, self.corpora)
+        self.snapshots = SnapshotCache(store)
+        self.models = Models(store, self.snapshots)
+        self.corpora = Corpora(store, self.snapshots, self.models.prepare)
 
 
 async def get_service(request: Request) -> Service:

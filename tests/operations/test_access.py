@@ -1,3 +1,4 @@
+import json
 import stat
 
 import httpx
@@ -8,7 +9,7 @@ from tests.service.support import TICKETS, assert_problem
 
 from spherule.service.admin.keys import with_api_key
 from spherule.service.settings import Settings
-from spherule_app.application import create_app
+from spherule_app.application import openapi_file
 
 QUERY_KEY = "a-key-for-queries"
 
@@ -30,7 +31,7 @@ def guarded(tmp_path_factory):
 
 
 def operations():
-    for path, methods in create_app().openapi()["paths"].items():
+    for path, methods in json.loads(openapi_file())["paths"].items():
         if path not in ("/", "/healthz", "/readyz"):
             yield from ((method, path) for method in methods)
 

@@ -26,8 +26,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, pr
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 # A worker that reads the kernel's counters from a file of the test's.
 WORKER_WITH_COUNTERS = """
-import pathlib, sys, spherule.service.admin.processes, spherule_worker.__main__
-spherule.service.admin.processes.KERNEL_COUNTERS = pathlib.Path(sys.argv[1])
+import pathlib, sys, spherule.service.processes, spherule_worker.__main__
+spherule.service.processes.KERNEL_COUNTERS = pathlib.Path(sys.argv[1])
 spherule_worker.__main__.main()
 """
 

@@ -1,1 +1,1 @@
-"""The RQ worker. It only runs the service's use cases."""
+"""The worker process. It only runs the service's use cases."""

@@ -8,10 +8,10 @@ from numba.core import event
 
 from spherule.service import logs
 from spherule.service.admin.startup import open_store
-from spherule.service.jobs.runner import prepare_to_fork
+from spherule.service.jobs.runner import do_chores, prepare_to_fork
 from spherule.service.logs import log
 from spherule.service.settings import Settings
-from spherule_worker.worker import work_until_stopped
+from spherule.service.storage.worker import work_until_stopped
 
 
 class CompileNotice(event.Listener):
@@ -37,7 +37,7 @@ def main() -> None:
     with event.install_listener("numba:compile", CompileNotice()):
         prepare_to_fork()
     log.info("A worker is ready.")
-    work_until_stopped(store)
+    work_until_stopped(store, do_chores)
 
 
 if __name__ == "__main__":

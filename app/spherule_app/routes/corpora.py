@@ -1,12 +1,16 @@
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from spherule.service.corpus.importing import register
+from spherule.service.corpus.reading import read_document
 from spherule.service.records import Corpus
 from spherule.service.storage import catalog
+from spherule.service.storage.receipts import Receipt
 from spherule_app.bodies import FILES, named_source, read_json, read_upload, takes
+from spherule_app.idempotency import CHANGED_CORPUS, IDEMPOTENT, NEW_CORPUS, run_once
 from spherule_app.replies import NPY, Json, page
 from spherule_app.schemas.requests import (
     CascadeQuery,
@@ -24,26 +28,29 @@ from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
 
-UPLOAD = takes(DocumentsRequest, NPY, *FILES)
-UPLOAD_OR_SOURCE = takes(DocumentsRequest, NPY, *FILES, or_else=SourceRequest)
+UPLOAD = takes(DocumentsRequest, NPY, *FILES) | IDEMPOTENT
+UPLOAD_OR_SOURCE = takes(DocumentsRequest, NPY, *FILES, or_else=SourceRequest) | IDEMPOTENT
 
 
 @router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD_OR_SOURCE)
 async def create_corpus(
     query: Annotated[NewCorpusOptions, Query()], request: Request, service: ServiceDep
-) -> Json:
+) -> Response:
     """Store documents, sent as JSON or as a file, or register a `source` on the server.
 
     A form's fields may hold the options too.
     """
-    async with read_upload(request, query) as upload:
-        if named := named_source(upload):
-            shards = named.paths, named.to_fields(), named.name
-            corpus = await run_in_threadpool(register, service.store, service.corpora, *shards)
-        else:
-            create = service.corpora.create
-            corpus = await run_in_threadpool(create, upload.batches, upload.options.name)
-    return Json(corpus, 201, {"Location": f"{router.prefix}/{corpus.id}"})
+
+    async def work(request: Request, receipt: Receipt | None) -> Json:
+        async with read_upload(request, query) as upload:
+            if named := named_source(upload):
+                source = named.paths, named.to_fields(), named.name
+                create = partial(register, service.store, service.corpora, *source)
+            else:
+                create = partial(service.corpora.create, upload.batches, upload.options.name)
+            return NEW_CORPUS.reply(await run_in_threadpool(create, receipt))
+
+    return await run_once(request, NEW_CORPUS, work)
 
 
 @router.get("", response_model=Page[Corpus])
@@ -70,12 +77,16 @@ async def add_documents(
     query: Annotated[UploadOptions, Query()],
     request: Request,
     service: ServiceDep,
-) -> Json:
+) -> Response:
     """Add documents, or replace them by id. The corpus's models take them in at once."""
-    found = await run_in_threadpool(catalog.find_corpus, service.store, corpus)
-    async with read_upload(request, query, found.to_schema()) as upload:
-        added = await run_in_threadpool(service.corpora.add, found.id, upload.batches)
-    return await run_in_threadpool(Json, added)
+
+    async def work(request: Request, receipt: Receipt | None) -> Json:
+        found = await run_in_threadpool(catalog.find_corpus, service.store, corpus)
+        async with read_upload(request, query, found.to_schema()) as upload:
+            added = await run_in_threadpool(service.corpora.add, found.id, upload.batches, receipt)
+        return await run_in_threadpool(Json, added)
+
+    return await run_once(request, CHANGED_CORPUS, work)
 
 
 @router.patch("/{corpus}/documents", response_model=Patched, openapi_extra=takes(PatchRequest))
@@ -88,7 +99,7 @@ async def change_metadata(corpus: CorpusName, request: Request, service: Service
 
 @router.get("/{corpus}/documents/{document:path}", response_model=Document)
 def get_document(corpus: CorpusName, document: str, service: ServiceDep) -> Json:
-    return Json(service.corpora.document(corpus, document))
+    return Json(read_document(service.store, service.snapshots, corpus, document))
 
 
 @router.delete("/{corpus}/documents/{document:path}", status_code=204)
@@ -100,13 +111,19 @@ def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> N
     "/{corpus}/delete",
     response_model=Deleted,
     responses={202: {"model": Purging}},
-    openapi_extra=takes(DeleteRequest),
+    openapi_extra=takes(DeleteRequest) | IDEMPOTENT,
 )
-async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
+async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Response:
     """Delete documents by id or by filter. An id that the corpus does not have is passed over."""
-    body = await read_json(request, DeleteRequest)
-    which = body.filter or body.ids or []
-    if not body.purge:
-        return Json({"n_deleted": await run_in_threadpool(service.corpora.remove, corpus, which)})
-    n_deleted, job = await run_in_threadpool(service.corpora.purge, corpus, which)
-    return Json(job.public() | {"n_deleted": n_deleted}, 202, {"Location": f"/v1/jobs/{job.id}"})
+
+    async def work(request: Request, receipt: Receipt | None) -> Json:
+        body = await read_json(request, DeleteRequest)
+        which = body.filter or body.ids or []
+        if not body.purge:
+            n_deleted = await run_in_threadpool(service.corpora.remove, corpus, which, receipt)
+            return Json({"n_deleted": n_deleted})
+        n_deleted, job = await run_in_threadpool(service.corpora.purge, corpus, which, receipt)
+        location = {"Location": f"/v1/jobs/{job.id}"}
+        return Json(job.public() | {"n_deleted": n_deleted}, 202, location)
+
+    return await run_once(request, CHANGED_CORPUS, work)

@@ -2,14 +2,16 @@ import asyncio
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from spherule import formats
-from spherule.service.jobs import submitting
+from spherule.service.jobs.submitting import submit_documents, submit_fit
 from spherule.service.records import Job
 from spherule.service.storage import jobs
+from spherule.service.storage.receipts import Receipt
 from spherule_app.bodies import read_json, takes
+from spherule_app.idempotency import IDEMPOTENT, NEW_JOB, run_once
 from spherule_app.replies import Json, page
 from spherule_app.schemas.requests import FitRequest, ListQuery, WaitQuery
 from spherule_app.schemas.responses import Page
@@ -21,23 +23,24 @@ POLL_SECONDS = 0.025
 
 
 def accepted(job: Job) -> Json:
-    return Json(job, 202, {"Location": f"{router.prefix}/{job.id}"})
+    return NEW_JOB.reply(job)
 
 
-@router.post("", status_code=202, response_model=Job, openapi_extra=takes(FitRequest))
-async def submit_job(request: Request, service: ServiceDep) -> Json:
+@router.post("", status_code=202, response_model=Job, openapi_extra=takes(FitRequest) | IDEMPOTENT)
+async def submit_job(request: Request, service: ServiceDep) -> Response:
     """Queue a fit. The job names the new model once it succeeds."""
-    body = await read_json(request, FitRequest)
 
-    def submit() -> Job:
+    def submit(body: FitRequest, receipt: Receipt | None) -> Job:
         if body.documents is None:
-            return submitting.submit_fit(service.store, body.corpus, body.to_options())
-        documents = formats.from_objects(body.documents)
-        return submitting.submit_documents(
-            service.store, service.corpora, documents, body.to_options()
-        )
+            return submit_fit(service.store, body.corpus, body.to_options(), receipt)
+        documents, options = formats.from_objects(body.documents), body.to_options()
+        return submit_documents(service.store, service.corpora, documents, options, receipt)
 
-    return accepted(await run_in_threadpool(submit))
+    async def work(request: Request, receipt: Receipt | None) -> Json:
+        body = await read_json(request, FitRequest)
+        return accepted(await run_in_threadpool(submit, body, receipt))
+
+    return await run_once(request, NEW_JOB, work)
 
 
 @router.get("", response_model=Page[Job])

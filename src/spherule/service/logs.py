@@ -9,17 +9,17 @@ from typing import Any
 import orjson
 
 log = logging.getLogger("spherule")
-# The request or job that the running code serves. Every line that it logs names it.
-serving: ContextVar[dict[str, str] | None] = ContextVar("serving", default=None)
+# The id of the current request or job, which is added to every log line.
+context: ContextVar[dict[str, str] | None] = ContextVar("context", default=None)
 
 
-def fields(**values: Any) -> dict[str, Any]:
+def fields(**values: str | float | None) -> dict[str, Any]:
     """What to pass as a logging call's `extra`."""
     return {"fields": values}
 
 
 def _fields_of(record: logging.LogRecord) -> dict[str, Any]:
-    return (serving.get() or {}) | getattr(record, "fields", {})
+    return (context.get() or {}) | getattr(record, "fields", {})
 
 
 class JsonFormatter(logging.Formatter):
@@ -43,7 +43,7 @@ class PlainFormatter(logging.Formatter):
 
 
 def configure(level: str) -> None:
-    """Log to standard error: ours from `level` up, and only the warnings of libraries."""
+    """Log to standard error: our lines from `level` up, and libraries' from warnings up."""
     handler = logging.StreamHandler()
     handler.setFormatter(PlainFormatter() if sys.stderr.isatty() else JsonFormatter())
     handler.addFilter(lambda line: line.levelno >= logging.WARNING or line.name == log.name)

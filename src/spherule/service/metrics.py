@@ -1,21 +1,19 @@
 """Prometheus metrics for a whole installation.
 
-A process counts in memory, which costs a request about a microsecond, and adds its counts to one
-hash in Redis now and then. So any API process can report for every other, and for the workers.
+A process counts in memory, which costs a request about a microsecond, and now and then adds its
+counts to the store's totals. So any API process can report for all the others, and for the workers.
 """
 
 import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 
 import orjson
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
-from redis import Redis, RedisError
-
-TOTALS = "spherule:metrics"
 
 Labels = tuple[str, ...]
 Cells = dict[Labels, dict[int, float]]
@@ -84,26 +82,25 @@ CACHE_EVENTS = Counter(
 METRICS: list[Counter | Histogram] = [REQUESTS, REQUEST_SECONDS, JOB_SECONDS, CACHE_EVENTS]
 
 
-def send(redis: Redis) -> None:
-    """Add this process's counts to the totals. While Redis is away, they are kept."""
+@contextmanager
+def unsent() -> Iterator[dict[bytes, float]]:
+    """Take this process's counts, by the name of their cell. If the block fails, put them back."""
     with _lock:
         counts = _unsent.copy()
         _unsent.clear()
     try:
-        with redis.pipeline() as pipeline:
-            for cell, amount in counts.items():
-                pipeline.hincrbyfloat(TOTALS, orjson.dumps(cell).decode(), amount)
-            pipeline.execute()
-    except RedisError:
+        yield {orjson.dumps(cell): amount for cell, amount in counts.items()}
+    except Exception:
         with _lock:
             for cell, amount in counts.items():
                 _unsent[cell] += amount
+        raise
 
 
-def totals(redis: Redis) -> Iterator[Metric]:
-    send(redis)
+def families(totals: dict[bytes, float]) -> Iterator[Metric]:
+    """Prometheus's view of the totals of the cells that `unsent` named."""
     cells: defaultdict[str, Cells] = defaultdict(dict)
-    for field, total in sorted(redis.hgetall(TOTALS).items()):
+    for field, total in sorted(totals.items()):
         name, labels, cell = orjson.loads(field)
-        cells[name].setdefault(tuple(labels), {})[cell] = float(total)
+        cells[name].setdefault(tuple(labels), {})[cell] = total
     return (metric.family(cells[metric.name]) for metric in METRICS)

@@ -16,7 +16,6 @@ from spherule.formats.times import DateOrder
 from spherule.options import ModelOptions
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-JobKind = Literal["fit", "update", "duplicates", "upkeep", "purge"]
 # Marks a field that is stored, but left out of replies.
 PRIVATE: Any = SkipJsonSchema()  # type: ignore[type-arg]
 
@@ -31,7 +30,7 @@ def new_id(prefix: str) -> str:
 
 
 def is_id(name: str) -> bool:
-    """Tell an id of ours from an alias."""
+    """Whether a name is an id that `new_id` made, rather than an alias."""
     return re.fullmatch(r"[a-z]+_[0-9a-f]{22}", name) is not None
 
 
@@ -43,6 +42,7 @@ class Described(BaseModel):
 
 class Changeable(Described):
     def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -61,30 +61,30 @@ class Record(Changeable):
 class StoredSegment(Changeable):
     name: str
     revision: int
-    """Of the last write that it holds."""
+    """The revision of the last write that it holds."""
     n_entries: int
     n_bytes: int
     stale_since: float | None = None
-    """When it deleted or replaced something that may still be on disk."""
+    """When it deleted or replaced a document whose old content may still be on disk."""
     is_in_place: bool = False
     """Whether its vectors are a file under an import root."""
 
 
 class FeatureSet(Changeable):
-    """One way of making a corpus's rows, which its models share. Each name is a folder's."""
+    """One way of making a corpus's rows, which its models share. The names are of folders."""
 
     encoder: str | None = None
     recipe: str | None = None
     """How the encoder made the rows, as JSON. Without one, it was the basic recipe."""
     vocabulary: str | None = None
     blocks: list[str] = []
-    """Rows made from texts. Vectors are in the segments."""
+    """The rows that were made from texts. Uploaded vectors are in the segments instead."""
     n_stored: int = 0
     """`blocks` reaches up to this row."""
     indexes: dict[str, str] = {}
-    """For each block or segment that has one."""
+    """The search index of each block or segment that has one."""
     n_tended: int = 0
-    """Rows up to here are indexed, where that pays."""
+    """Upkeep has seen the rows up to here, and indexed the blocks that are large enough."""
     sample_queries: str | None = None
     curve: Any = None
 
@@ -173,7 +173,7 @@ class StoredComparison(Changeable):
     name: str
     """Its folder, within the model's."""
     refusal: str | None = None
-    """Why it has no folder."""
+    """The error that stopped the search, in which case there is no folder."""
 
 
 class Job(Record):
@@ -181,7 +181,7 @@ class Job(Record):
 
     noun = "job"
 
-    kind: JobKind = "fit"
+    kind: str = "fit"  # A key of `jobs.runner.KINDS`.
     """The service queues `upkeep` itself, to build search indexes and compact the corpus."""
     status: Status = "queued"
     corpus: str
@@ -203,9 +203,19 @@ class Job(Record):
     sample_queries: Annotated[str | None, PRIVATE] = None
     token: Annotated[str, PRIVATE] = ""
 
+    @classmethod
+    def on(cls, corpus: Corpus, **fields: Any) -> Self:
+        """A new job on a corpus as it stands."""
+        return cls(id=new_id("job"), corpus=corpus.id, revision=corpus.revision, **fields)
+
     @property
     def has_ended(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the service queued it, so that it counts against no limit and blocks nothing."""
+        return self.kind == "upkeep"
 
 
 class Changes(Described):
@@ -252,7 +262,7 @@ class Model(Record):
     """The labels that users gave, by cluster id."""
     comparisons: Annotated[list[StoredComparison], PRIVATE] = []
     n_purges: Annotated[int, PRIVATE] = 0
-    """Each gives its folder other topics."""
+    """Each purge rewrites the topics in its folder, so a loaded model must read them again."""
 
 
 class Alias(Record):

@@ -109,7 +109,7 @@ class Settings(BaseSettings):
 
     @property
     def redis_note(self) -> Path:
-        """Names its temporary folder, since a command under cron may have another."""
+        """A file that names our Redis's temporary folder. A command under cron may have another."""
         return self.data_dir / "redis" / "temporary-folder"
 
     @property

@@ -1,16 +1,13 @@
 """Whether the API asks for a key, and which."""
 
 import ipaddress
-import os
-import secrets
 import shlex
 
 from pydantic import SecretStr
 
 from spherule.service.logs import log
 from spherule.service.settings import Settings
-
-KEY_FILE = "api-key"
+from spherule.service.storage import api_key
 
 
 def is_loopback(host: str) -> bool:
@@ -23,20 +20,15 @@ def is_loopback(host: str) -> bool:
 def with_api_key(settings: Settings) -> Settings:
     """The same settings, with a generated key if they need one and have none.
 
-    A query key needs one too: it would limit nothing if callers without any could do everything.
+    A query key calls for a full key too, or else a caller with no key could do everything.
     """
     if settings.api_key or (is_loopback(settings.host) and not settings.query_key):
         return settings
-    path = settings.data_dir.resolve() / KEY_FILE
-    with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        path.chmod(0o600)
-        file.seek(0)
-        if not file.read().strip():
-            print(secrets.token_urlsafe(32), file=file)
+    path = settings.data_dir.resolve() / api_key.KEY_FILE
+    key = api_key.read_or_generate(path)
     log.warning(
         "Requests need the header `Authorization: Bearer KEY`. Read the key with `cat %s`; under "
         "compose, put `docker compose exec api` before that.",
         shlex.quote(str(path)),
     )
-    # Of two processes that both found it empty, the first line is the key of both.
-    return settings.model_copy(update={"api_key": SecretStr(path.read_text().split()[0])})
+    return settings.model_copy(update={"api_key": SecretStr(key)})

@@ -3,16 +3,18 @@
 The service and the command line's local fit both build their corpora with these functions.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents
 from spherule.service.corpus import ids, segments
-from spherule.service.corpus.segments import Provenance, Segment, Shape, Upload
+from spherule.service.corpus.blocks import NO_ROWS
+from spherule.service.corpus.segments import NO_IDS, Provenance, Segment, Shape, Upload
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.records import new_id
 from spherule.service.settings import Settings
@@ -47,9 +49,9 @@ def append(before: Snapshot, upload: Upload, next_id: int) -> Appended:
     all_ids, next_id = ids.fill_missing(upload.given_ids, before.ids, next_id)
     repeats, originals = ids.find_repeats(upload.given_ids)
     replaced = before.rows_of(upload.given_ids.drop_null())
-    ids.require_meant(before, upload.given_ids, upload.provenance)
+    ids.refuse_accidental_replacement(before, upload.given_ids, upload.provenance)
     upload.seal(all_ids, before.n_rows, np.concatenate([replaced, before.n_rows + repeats]))
-    after = with_staged(before, upload.provenance, upload.folder)
+    after = with_staged(before, [upload.folder], upload.provenance)
     segment = after.segments[-1]
     if len(repeats):
         ids.require_copies(after, repeats, originals, upload.provenance)
@@ -62,10 +64,22 @@ def append(before: Snapshot, upload: Upload, next_id: int) -> Appended:
     return Appended(after, upload.shape, next_id, len(replaced), warnings)
 
 
-def with_staged(before: Snapshot, provenance: Provenance, *folders: Path) -> Snapshot:
+def from_shards(shards: Sequence[Upload]) -> Snapshot:
+    """A new corpus with a segment for each staged shard. A row's number is its id."""
+    start = 0
+    for shard in shards:
+        stop = start + len(shard.given_ids)
+        shard.seal(pa.array(np.arange(start, stop)).cast(NO_IDS.type), start, NO_ROWS)
+        start = stop
+    return with_staged(Snapshot(), [shard.folder for shard in shards])
+
+
+def with_staged(
+    before: Snapshot, folders: Sequence[Path], provenance: Provenance | None = None
+) -> Snapshot:
     """Extend a snapshot by staged segments, each under the name that it will be published as."""
     staged = [replace(Segment.load(folder), name=new_id("segment")) for folder in folders]
-    return before.written(staged, provenance)
+    return before.written(staged, provenance or Provenance())
 
 
 def _extends(terms: list[str], known: list[str]) -> bool:

@@ -1,20 +1,16 @@
-"""Rows as a few matrices, each of which knows the numbers that its rows have in the corpus."""
+"""A corpus's rows as a few blocks: matrices whose rows carry their numbers in the corpus."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Mask, Matrix, RowNumbers
 from spherule.engine.search import Index
 from spherule.service.storage import disk
 from spherule.service.storage.origins import Origin
-
-RowNumbers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 NO_ROWS = np.empty(0, np.int64)
 SMALL_BLOCK_VALUES = 1 << 20
@@ -24,13 +20,13 @@ COPIED_VALUES = 1 << 22
 @dataclass(frozen=True, eq=False)
 class Block:
     numbers: RowNumbers
-    """They ascend, within a block and from one block to the next."""
-    rows: Any
+    """The numbers ascend, within a block and from one block to the next."""
+    rows: Matrix
     name: str | None = None
     """Its folder, unless it is only in memory."""
     index: Index | None = None
     origin: Origin | None = None
-    """The file that `rows` maps, if that is not ours."""
+    """The file that `rows` maps, if it is outside the data directory."""
 
     @classmethod
     def load(cls, folder: Path) -> "Block":
@@ -49,21 +45,21 @@ class Block:
         return self.index is None and not self.origin and self.rows.size < SMALL_BLOCK_VALUES
 
     def places_of(self, numbers: RowNumbers) -> RowNumbers:
-        """Where those of these rows that it holds are."""
+        """The positions in this block of the numbered rows, skipping any that it lacks."""
         places = np.searchsorted(self.numbers, numbers).clip(max=len(self) - 1)
         return places[self.numbers[places] == numbers]
 
     def at(self, places: RowNumbers) -> "Block":
-        """The rows at some ascending places. Nothing is copied if that is all of them."""
+        """The rows at ascending positions. Nothing is copied if they are the whole block."""
         require_unchanged([self])
         return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
 
     def in_parts(self) -> Iterator["Block"]:
-        """Each is small enough to copy."""
+        """Cut the block into views that are each small enough to copy."""
         return self.cut(1 + (self.rows.size + len(self)) // COPIED_VALUES)
 
     def cut(self, n_parts: int) -> Iterator["Block"]:
-        """Blocks of equal length that copy none of its rows. Stored indexes rely on the cuts."""
+        """Cut the block into views of equal length. Stored indexes rely on where the cuts fall."""
         for number in range(n_parts):
             span = slice(len(self) * number // n_parts, len(self) * (number + 1) // n_parts)
             yield replace(self, numbers=self.numbers[span], rows=_view(self.rows, span))
@@ -82,7 +78,7 @@ def joined(blocks: Sequence[Block]) -> Block:
     return Block(numbers, stacked([block.rows for block in blocks]))
 
 
-def stacked(matrices: Sequence[Any]) -> Any:
+def stacked(matrices: Sequence[Matrix]) -> Matrix:
     if not sparse.issparse(matrices[0]):
         return np.vstack(matrices)
     n_columns = max(rows.shape[1] for rows in matrices)
@@ -103,7 +99,7 @@ def extended(blocks: Sequence[Block], later: Iterable[Block]) -> tuple[Block, ..
 
 
 def located(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[tuple[Block, RowNumbers]]:
-    """Each block that holds some of these ascending rows, and their places in it."""
+    """Each block that holds any of the ascending row numbers, with their positions in it."""
     for block in filter(len, blocks):
         start, stop = np.searchsorted(numbers, (block.numbers[0], block.numbers[-1] + 1))
         if len(places := block.places_of(numbers[start:stop])):
@@ -114,19 +110,19 @@ def pieces(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[Block]:
     return (block.at(places) for block, places in located(blocks, numbers))
 
 
-def take(blocks: Sequence[Block], numbers: RowNumbers) -> Any:
-    """One matrix of some ascending rows."""
+def take(blocks: Sequence[Block], numbers: RowNumbers) -> Matrix:
+    """The rows with these ascending numbers, as one matrix."""
     return joined(list(pieces(blocks, numbers))).rows
 
 
 def save(folder: Path, blocks: Iterable[Block], live: Mask) -> None:
-    """Write the live rows as a folder that `Block.load` opens."""
-    folder.mkdir(exist_ok=True)
+    """Write the live rows into a folder, for `Block.load` to open."""
+    disk.make_folder(folder)
     disk.write_manifest(folder, n_columns=write_live(folder, blocks, live))
 
 
 def write_live(folder: Path, blocks: Iterable[Block], live: Mask) -> int:
-    """Copy the live rows into a folder, a part at a time. Returns the number of columns."""
+    """Copy the live rows into a folder, a part at a time. Return the number of columns."""
     n_columns = 0
     for block in blocks:
         for part in block.in_parts():
@@ -138,8 +134,8 @@ def write_live(folder: Path, blocks: Iterable[Block], live: Mask) -> int:
     return n_columns
 
 
-def _view(rows: Any, span: slice) -> Any:
-    if not sparse.issparse(rows):
+def _view(rows: Matrix, span: slice) -> Matrix:
+    if isinstance(rows, np.ndarray):
         return rows[span]
     starts = rows.indptr[span.start : span.stop + 1]
     # SciPy copies a small view of a large array, but not an array made anew over the same memory.
@@ -147,7 +143,7 @@ def _view(rows: Any, span: slice) -> Any:
     return sparse.csr_array((*parts, starts - starts[0]), (len(starts) - 1, rows.shape[1]))
 
 
-def widened(rows: Any, n_columns: int) -> Any:
+def widened(rows: sparse.csr_array, n_columns: int) -> sparse.csr_array:
     """Sparse rows with more columns, all empty. Nothing is copied."""
     if rows.shape[1] == n_columns:
         return rows

@@ -1,9 +1,10 @@
-"""A cache of loaded corpora or models, bounded in bytes."""
+"""A thread-safe cache of loaded corpora or models, bounded in bytes."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
+
+import cachetools
 
 from spherule.service.metrics import CACHE_EVENTS
 
@@ -18,21 +19,26 @@ T = TypeVar("T", bound=Sized)
 MAX_ENTRIES = 64  # Each may hold some files open.
 
 
+class _CountingLRU(cachetools.LRUCache[str, T]):
+    def popitem(self) -> tuple[str, T]:
+        CACHE_EVENTS.add("eviction")
+        return super().popitem()
+
+
 class Cache(Generic[T]):
-    """Forgets what was used longest ago, but always keeps the latest entry, whatever its size."""
+    """Evicts the least recently used entry, but keeps the latest one whatever its size."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._entries: OrderedDict[str, T] = OrderedDict()
+        limit = max(max_bytes, 1)
+        self._entries = _CountingLRU[T](limit, lambda entry: min(entry.nbytes, limit))
         self._lock = threading.Lock()
         self._loading = [threading.Lock() for _ in range(MAX_ENTRIES)]
 
     def peek(self, key: str) -> T | None:
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
+            if (entry := self._entries.get(key)) is not None:
                 CACHE_EVENTS.add("hit")
-            return self._entries.get(key)
+            return entry
 
     def update(self, key: str, refresh: Callable[[T | None], T]) -> T:
         """Replace an entry by `refresh` of it. Callers take turns, so that only one loads it."""
@@ -42,23 +48,19 @@ class Cache(Generic[T]):
                 CACHE_EVENTS.add("load")
             with self._lock:
                 self._entries[key] = entry
-                while len(self._entries) > 1 and self._is_over():
-                    self._entries.popitem(last=False)
-                    CACHE_EVENTS.add("eviction")
+                if len(self._entries) > MAX_ENTRIES:
+                    self._entries.popitem()
             return entry
 
-    def names(self) -> list[str]:
+    def items(self) -> list[tuple[str, T]]:
+        """Every entry. This reads through the base class, so that it does not count as a use."""
         with self._lock:
-            return list(self._entries)
+            entries = self._entries
+            return [(key, cachetools.Cache.__getitem__(entries, key)) for key in entries]
 
     def values(self) -> list[T]:
-        with self._lock:
-            return list(self._entries.values())
+        return [entry for _, entry in self.items()]
 
     def drop(self, key: str) -> None:
         with self._lock:
             self._entries.pop(key, None)
-
-    def _is_over(self) -> bool:
-        n_bytes = sum(entry.nbytes for entry in self._entries.values())
-        return n_bytes > self._max_bytes or len(self._entries) > MAX_ENTRIES

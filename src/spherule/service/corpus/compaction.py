@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spherule.service.corpus import blocks, segments
-from spherule.service.corpus.blocks import Mask
+from spherule.engine.arrays import Mask
+from spherule.service.corpus import blocks
 from spherule.service.corpus.segments import Segment
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.records import Corpus, StoredSegment
@@ -25,17 +25,17 @@ ENTRIES_PER_BATCH = 1 << 16
 
 
 class Purge(NamedTuple):
-    """An erasure that also takes what deleted documents left in ids and terms."""
+    """Asks a compaction to also erase the ids and terms that only deleted documents had."""
 
     terms: list[str] | None
-    """What the columns of a bag of words are still called."""
+    """The column names of a bag of words, blank where no live document uses the term."""
 
 
 def tiers(sizes: Sequence[int], apart: Container[int] = ()) -> list[slice]:
     """Group neighbours so that each group is `GROWTH` times the size of the next.
 
     That leaves few groups, and over its life a row is rewritten a logarithmic number of times.
-    Those whose numbers are in `apart` stay alone.
+    The items whose positions are in `apart` are never grouped.
     """
     groups: list[tuple[int, int]] = []
     for start, size in enumerate(sizes):
@@ -49,23 +49,23 @@ def tiers(sizes: Sequence[int], apart: Container[int] = ()) -> list[slice]:
 
 
 def segment_tiers(stored: Sequence[StoredSegment]) -> list[slice]:
-    """Merging would copy a shard that is read in place, and make a large segment's index larger."""
+    """Never merge a shard that is read in place, or a segment whose index is already large."""
     apart = {n for n, one in enumerate(stored) if one.is_in_place or one.n_bytes > MAX_MERGED_BYTES}
     return tiers([segment.n_entries for segment in stored], apart)
 
 
 def compact(
-    store: Store, corpus: Corpus, snapshot: Snapshot, *, erases: bool, purge: Purge | None
+    store: Store, corpus: Corpus, snapshot: Snapshot, *, erase: bool, purge: Purge | None
 ) -> Iterator[StoredSegment]:
-    """Segments that stand for the snapshot's. If it `erases`, none holds anything outdated."""
+    """Yield the segments that replace the snapshot's. With `erase`, none holds stale data."""
     stored = corpus.segments[: len(snapshot.segments)]
     is_current = np.zeros(len(snapshot.table), bool)
     for batch in snapshot.live_batches():
         is_current[snapshot.entries[batch.rows]] = True
     row_starts = np.cumsum([0, *(len(segment.ids) for segment in snapshot.segments)])
     entry_starts = np.cumsum([0, *(len(segment.table) for segment in snapshot.segments)])
-    # A number as small as a row's says nothing of its document. A long one may be a phone's.
-    most_digits = len(str(snapshot.n_rows)) if purge else COUNTER_DIGITS
+    # An id no longer than a row number reveals nothing. A longer one may be a phone number.
+    max_digits = len(str(snapshot.n_rows)) if purge else COUNTER_DIGITS
     for group in segment_tiers(stored):
         rows = slice(row_starts[group.start], row_starts[group.stop])
         entries = slice(entry_starts[group.start], entry_starts[group.stop])
@@ -74,37 +74,37 @@ def compact(
             parts=snapshot.segments[group],
             ids=snapshot.stored_ids[rows],
             is_live=snapshot.live[rows],
-            most_digits=most_digits,
+            max_digits=max_digits,
             terms=purge.terms if purge and terms else terms,
             table=snapshot.table[entries],
             is_current=is_current[entries],
             live=snapshot.live,
         )
         record = stored[group][-1]
-        # Stored changes of metadata may end in some bytes of a neighbour's text.
+        # A stored metadata change may end in stray bytes of another document's text.
         is_change = purge and len(merger.table) > len(merger.ids)
-        if len(merger.parts) > 1 or is_change or (erases and merger.drops_something()):
+        if len(merger.parts) > 1 or is_change or (erase and merger.drops_something()):
             name = catalog.write_folder(store, corpus.id, "segment", merger.write)
-            n_bytes = segments.size_of(store.corpus_folder(corpus.id) / name)
+            n_bytes = disk.size_of(store.corpus_folder(corpus.id) / name)
             n_entries = int(merger.is_current.sum())
             record = record.but(name=name, n_entries=n_entries, n_bytes=n_bytes, is_in_place=False)
-        times = [] if erases else [one.stale_since for one in stored[group] if one.stale_since]
+        times = [] if erase else [one.stale_since for one in stored[group] if one.stale_since]
         yield record.but(stale_since=min(times, default=None))
 
 
 @dataclass(frozen=True)
 class Merger:
-    """Neighbouring segments, and what of them is to be kept."""
+    """Neighbouring segments to write as one, with masks of what to keep."""
 
     parts: Sequence[Segment]
     ids: pa.ChunkedArray
     is_live: Mask
-    """For each of the ids."""
-    most_digits: int
+    """Whether the row of each id is live."""
+    max_digits: int
     terms: list[str] | None
     table: pa.Table
     is_current: Mask
-    """For each entry of the table."""
+    """Whether each entry of the table is the latest of a live row."""
     live: Mask
 
     def drops_something(self) -> bool:
@@ -124,7 +124,9 @@ class Merger:
             disk.append_array(folder / "described.npy", entries[batch].to_numpy()[is_current])
         for _, kept_ids in self._ids():
             tables.append(folder / "ids.arrows", pa.table({"id": kept_ids}))
-        np.save(folder / "retired.npy", np.concatenate([part.retired for part in self.parts]))
+        disk.save_array(
+            folder / "retired.npy", np.concatenate([part.retired for part in self.parts])
+        )
         vectors = [part.vectors for part in self.parts if part.vectors is not None]
         disk.write_manifest(
             folder,
@@ -133,17 +135,17 @@ class Merger:
         )
 
     def _ids(self) -> Iterator[tuple[pa.ChunkedArray, pa.ChunkedArray]]:
-        """Batches of ids, as they are and as they are kept.
+        """Batches of ids, each before and after the ids of dead rows are blanked.
 
-        A dead row's is blanked, unless it is a plain number, which the counter must go on skipping.
+        A short number is not blanked, so that numbering never hands the same id out again.
         """
         for batch in _batches(len(self.ids)):
             ids = self.ids[batch]
-            is_short = pc.less_equal(pc.binary_length(ids), self.most_digits)
+            is_short = pc.less_equal(pc.binary_length(ids), self.max_digits)
             is_number = pc.and_(pc.ascii_is_decimal(ids), is_short)
             yield ids, pc.if_else(pc.or_(pa.array(self.is_live[batch]), is_number), ids, "")
 
 
 def _batches(n_items: int) -> Iterator[slice]:
-    """At least one, so that every file is written."""
+    """Slices over the items. There is always at least one, so that every file is written."""
     return (slice(at, at + ENTRIES_PER_BATCH) for at in range(0, n_items or 1, ENTRIES_PER_BATCH))

@@ -1,10 +1,9 @@
-"""Creating, changing, reading and deleting corpora."""
+"""Writes to corpora. Each stages a segment under the corpus's lock, and then commits it."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +11,34 @@ import numpy as np
 import pyarrow as pa
 
 from spherule import formats
-from spherule.errors import InUseError, InvalidDocumentError, NotFoundError, UnavailableError
-from spherule.formats import Documents, Schema
-from spherule.service.corpus import blocks, filters, ids, segments
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
-from spherule.service.corpus.cache import Cache
-from spherule.service.corpus.segments import (
-    CONTENT,
-    NO_DOCUMENTS,
-    NO_IDS,
-    Provenance,
-    Segment,
-    Shape,
-    Upload,
-)
+from spherule.engine.arrays import RowNumbers
+from spherule.errors import UnavailableError
+from spherule.formats import Documents
+from spherule.service.corpus import appending, filters, segments
+from spherule.service.corpus.blocks import NO_ROWS
+from spherule.service.corpus.reading import SnapshotCache, no_document
+from spherule.service.corpus.segments import CONTENT, NO_DOCUMENTS, Segment, Shape, Upload
 from spherule.service.corpus.snapshot import Snapshot, as_details
 from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
 from spherule.service.storage import catalog, disk, jobs, receipts
+from spherule.service.storage.receipts import Receipt
 from spherule.service.storage.store import Store, Transaction
 
-Rider = Callable[[Transaction, Corpus], object]
-"""Something more for a write's transaction to do. It may write to Redis, but not read."""
+Selection = list[str] | filters.Filter
+"""Documents, by their ids or by a filter."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """Staged segments that are ready to commit, and the corpus's record before and after them."""
+
+    before: Corpus
+    after: Corpus
+    snapshot: Snapshot
+    folders: Sequence[Path]
+    n_replaced: int = 0
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,289 +49,198 @@ class Added:
     warnings: list[str]
 
 
-def load_snapshot(store: Store, corpus: Corpus, revision: int, known: Snapshot | None) -> Snapshot:
-    """The corpus at a revision that is its latest, or that an unfinished job pins."""
-    names = [segment.name for segment in corpus.segments if segment.revision <= revision]
-    return (known or Snapshot()).moved_to(store.corpus_folder(corpus.id), names, corpus.to_schema())
-
-
-@contextmanager
-def writing(store: Store, corpus: Corpus) -> Iterator[Corpus]:
-    """Writers take turns, or a stream of small writes could starve a large one."""
-    with ExitStack() as stack:
-        with store.reading(corpus):
-            stack.enter_context(disk.locked(store.corpus_folder(corpus.id)))
-        yield store.get(Corpus, corpus.id)
-
-
-@contextmanager
-def _founding(store: Store, corpus: Corpus) -> Iterator[None]:
-    """The lock tells a purge that this folder, which no record names yet, is not abandoned."""
-    (folder := store.corpus_folder(corpus.id)).mkdir()
-    try:
-        with disk.locked(folder):
-            yield
-    finally:
-        with suppress(OSError):
-            folder.rmdir()  # Only if it is empty.
-
-
 class Corpora:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._snapshots = Cache[Snapshot](store.settings.cache_bytes)
-        self.before_commit: Callable[[Snapshot], None] = lambda after: None
+    """`prepare` is given each new snapshot before its commit, to get ready for its readers."""
 
-    def snapshot(self, corpus: Corpus) -> Snapshot:
-        return self._snapshots.update(
-            corpus.id, lambda known: load_snapshot(self._store, corpus, corpus.revision, known)
-        )
+    def __init__(
+        self, store: Store, snapshots: SnapshotCache, prepare: Callable[[Snapshot], None]
+    ) -> None:
+        self._store, self._snapshots, self._prepare = store, snapshots, prepare
 
     def create(
-        self, batches: Iterable[Documents], name: str | None = None, rider: Rider | None = None
+        self, batches: Iterable[Documents], name: str | None, receipt: Receipt | None
     ) -> Corpus:
-        with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, self._store.settings)
-            corpus = Corpus(id=new_id("corpus"), name=name, kind=upload.shape.kind)
-            with _founding(self._store, corpus):
-                return self._append(corpus, upload, rider)[0]
+        with self.creating(batches, name) as write:
+            self.commit(write, receipt)
+        return write.after
 
-    def create_in_place(self, shards: Sequence[Upload], name: str | None) -> Corpus:
-        """Make a corpus with a segment for each shard. Its rows' numbers are their ids."""
-        starts = np.cumsum([0, *(len(shard.given_ids) for shard in shards)]).tolist()
-        for shard, (start, stop) in zip(shards, pairwise(starts), strict=True):
-            shard.seal(pa.array(np.arange(start, stop)).cast(NO_IDS.type), start, NO_ROWS)
+    def create_in_place(
+        self, shards: Sequence[Upload], name: str | None, receipt: Receipt | None
+    ) -> Corpus:
+        """Make a corpus with a segment for each shard. A row's number is its id."""
+        snapshot = appending.from_shards(shards)
         corpus = Corpus(
             id=new_id("corpus"),
             name=name,
             kind="dense",
             n_columns=shards[0].shape.n_columns,
             warnings=[warning for shard in shards for warning in shard.warnings],
-            next_id=starts[-1],
+            next_id=snapshot.n_rows,
         )
-        folders = [shard.folder for shard in shards]
-        with _founding(self._store, corpus):
-            return self._commit(
-                corpus, folders, _with_staged(Snapshot(), Provenance(), *folders), None
-            )
+        with catalog.creating_corpus(self._store, corpus.id):
+            write = _plan(corpus, snapshot, [shard.folder for shard in shards])
+            self.commit(write, receipt)
+        return write.after
 
-    def add(self, name: str, batches: Iterable[Documents], rider: Rider | None = None) -> Added:
+    def add(self, name: str, batches: Iterable[Documents], receipt: Receipt | None) -> Added:
         """Add documents. One with the id of a stored document replaces it."""
-        corpus = catalog.find_corpus(self._store, name)
-        shape = Shape(corpus.kind, corpus.n_columns)
-        with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, self._store.settings, shape)
-            with writing(self._store, corpus) as latest:
-                corpus, segment, n_replaced = self._append(latest, upload, rider)
-        n_added = corpus.n_documents - latest.n_documents
-        warnings = _warnings(upload.warnings, segment, corpus.to_schema())
-        return Added(segment.ids.to_pylist(), n_added, n_replaced, warnings)
+        with self.adding(name, batches) as write:
+            self.commit(write, receipt)
+        ids = write.snapshot.segments[-1].ids.to_pylist()
+        n_added = write.after.n_documents - write.before.n_documents
+        return Added(ids, n_added, write.n_replaced, write.warnings)
 
     def patch(self, name: str, changes: Iterable[tuple[str, dict[str, Any]]]) -> int:
-        """Merge fields into documents' metadata, where None removes one. Counts the documents."""
+        """Merge fields into documents' metadata, where None removes one. Count the documents."""
         merged: dict[str, dict[str, Any]] = {}
         for document_id, fields in changes:
             merged.setdefault(document_id, {}).update(fields)
-        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
-            snapshot = self.snapshot(corpus)
+        with self._locked(name) as corpus:
+            snapshot = self._snapshots.snapshot(corpus)
             rows = snapshot.find(list(merged))
             if (rows < 0).any():
                 raise no_document(name, list(merged)[np.argmin(rows)])
-            stored = zip(
-                as_details(snapshot.entries_at(rows, ["metadata"]), len(rows), ["metadata"]),
-                merged.values(),
-                strict=True,
-            )
-            documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in stored]
+            stored = as_details(snapshot.entries_at(rows, ["metadata"]), len(rows), ["metadata"])
+            pairs = zip(stored, merged.values(), strict=True)
+            documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in pairs]
             require_storable(changed := formats.from_objects(documents), self._store.settings)
             table = segments.to_table(changed)
             # A copy, since Arrow would write a slice with some of the next document's bytes.
             unchanged = snapshot.entries_at(rows, CONTENT).take(np.arange(len(rows)))
             for column in unchanged.column_names:
                 table = table.drop_columns(column).append_column(column, unchanged[column])
-            self._change(corpus, table, rows, NO_ROWS)
+            with self._changing(corpus, table, rows, retired=NO_ROWS) as write:
+                self.commit(write)
         return len(rows)
 
-    def remove(
-        self, name: str, which: list[str] | filters.Filter, rider: Rider | None = None
-    ) -> int:
-        """Delete documents by id or by filter, and count those that were there."""
-        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
-            snapshot = self.snapshot(corpus)
-            if isinstance(which, list):
-                rows = snapshot.rows_of(which)
-            else:
-                rows = np.flatnonzero(filters.matching(snapshot, which))
-            # Even a request that finds nothing may have a job to queue, or a receipt to leave.
-            if len(rows) or rider or receipts.owed.get():
-                self._change(corpus, NO_DOCUMENTS, NO_ROWS, rows, rider)
-            return len(rows)
-
-    def purge(self, name: str, which: list[str] | filters.Filter) -> tuple[int, Job]:
-        """Delete documents, and queue the job that erases every trace of all deleted ones."""
-        jobs.require_room(self._store)
-        queued = []
-
-        def queue(transaction: Transaction, corpus: Corpus) -> None:
-            queued.append(jobs.submit(self._store, transaction, corpus, kind="purge"))
-
-        return self.remove(name, which, queue), queued[-1]
+    def remove(self, name: str, which: Selection, receipt: Receipt | None = None) -> int:
+        """Delete documents, and count those that were there."""
+        with self._locked(name) as corpus:
+            rows = self._select(corpus, which)
+            if len(rows) or receipt:  # A retry must not delete documents that came in between.
+                with self._changing(corpus, NO_DOCUMENTS, NO_ROWS, retired=rows) as write:
+                    self.commit(write, receipt)
+        return len(rows)
 
     def remove_one(self, name: str, document_id: str) -> None:
         if not self.remove(name, [document_id]):
             raise no_document(name, document_id)
 
-    def document(self, name: str, document_id: str) -> dict[str, Any]:
-        corpus = catalog.find_corpus(self._store, name)
-        snapshot = catalog.read_files(self._store, corpus.id, self.snapshot)
-        if not len(rows := snapshot.rows_of([document_id])):
-            raise no_document(name, document_id)
-        [details] = snapshot.details_at(rows, ("text", "weight", "metadata"))
-        document = {"id": document_id} | {k: v for k, v in details.items() if v is not None}
-        if corpus.kind == "text":
-            return document
-        vector = blocks.take(snapshot.vectors, rows)
-        if corpus.kind == "dense":
-            return document | {"vector": vector[0]}
-        return document | {"sparse": {"indices": vector.indices, "values": vector.data}}
+    def purge(self, name: str, which: Selection, receipt: Receipt | None) -> tuple[int, Job]:
+        """Delete documents, and queue the job that erases every trace of all deleted ones."""
+        jobs.require_room(self._store)
+        with self._locked(name) as corpus:
+            rows = self._select(corpus, which)
+            with self._changing(corpus, NO_DOCUMENTS, NO_ROWS, retired=rows) as write:
+                job = Job.on(write.after, kind="purge")
+                self.commit(write, receipt, job)
+        return len(rows), job
 
     def delete(self, name: str, *, cascade: bool = False) -> list[Model]:
-        """Delete a corpus. With `cascade` its jobs stop, and its models, which it returns, go."""
-
-        def change(transaction: Transaction) -> list[Model]:
-            models = [model for model in transaction.every(Model) if model.corpus == corpus.id]
-            unfinished = jobs.unfinished(transaction, corpus.id)
-            asked_for = [job for job in unfinished if job.kind != "upkeep"]
-            if not cascade and (users := [user.id for user in (*models, *asked_for)]):
-                raise InUseError(
-                    f"{corpus.id} is used by {', '.join(users[:5])}. Delete its models and cancel "
-                    "its jobs, or pass cascade=true."
-                )
-            catalog.remove_models(self._store, transaction, models, cascade=True)
-            for job in unfinished:
-                jobs.end(transaction, job, status="canceled")
-            transaction.delete(corpus)
-            transaction.discard(self._store.corpus_folder(corpus.id))
-            return models
-
-        with writing(self._store, catalog.find_corpus(self._store, name)) as corpus:
-            deleted = self._store.transact(change)
+        """Delete a corpus. With `cascade`, cancel its jobs, and delete and return its models."""
+        corpus, models = catalog.delete_corpus(self._store, name, cascade=cascade)
         self._snapshots.drop(corpus.id)
         self._store.sweep()
-        return deleted
+        return models
 
-    def forget_deleted(self) -> None:
-        """Unmap the segments that were deleted or merged."""
-        for corpus_id in self._snapshots.names():
-            corpus, known = self._store.find(Corpus, corpus_id), self._snapshots.peek(corpus_id)
-            if not corpus or (known and not set(known.names) <= corpus.folders):
-                self._snapshots.drop(corpus_id)
-
-    def _append(
-        self, corpus: Corpus, upload: Upload, rider: Rider | None = None
-    ) -> tuple[Corpus, Segment, int]:
-        """Commit an upload. Returns the corpus, its new segment, and how many it replaced."""
-        before = self.snapshot(corpus)
-        all_ids, next_id = ids.fill_missing(upload.given_ids, before.ids, corpus.next_id)
-        repeats, originals = ids.find_repeats(upload.given_ids)
-        replaced = before.rows_of(upload.given_ids.drop_null())
-        ids.require_meant(before, upload.given_ids, upload.provenance)
-        upload.seal(all_ids, before.n_rows, np.concatenate([replaced, before.n_rows + repeats]))
-        after = _with_staged(before, upload.provenance, upload.folder)
-        segment = after.segments[-1]
-        if len(repeats):
-            ids.require_copies(after, repeats, originals, upload.provenance)
-        if segment.terms and before.terms and not _extends(segment.terms, before.terms):
-            raise InvalidDocumentError(
-                "This file's vocabulary is not the corpus's, so its columns count other terms. "
-                "Put it in a corpus of its own."
-            )
-        changes: dict[str, Any] = {"next_id": next_id, "n_columns": upload.shape.n_columns}
-        if not corpus.revision:
-            changes["warnings"] = _warnings(upload.warnings, segment, after.schema)
-        if upload.shape.kind == "sparse":  # Another writer may have widened it meanwhile.
-            changes["n_columns"] = max(corpus.n_columns or 0, upload.shape.n_columns or 0)
-        corpus = self._commit(corpus, [upload.folder], after, rider, **changes)
-        return corpus, segment, len(replaced)
-
-    def _change(
-        self,
-        corpus: Corpus,
-        table: Any,
-        rows: RowNumbers,
-        retired: RowNumbers,
-        rider: Rider | None = None,
-    ) -> None:
+    @contextmanager
+    def creating(self, batches: Iterable[Documents], name: str | None = None) -> Iterator[Write]:
+        """Stage a new corpus. Unless the block commits the write, nothing is stored."""
         with disk.staging(self._store.data_dir) as folder:
-            segments.write_change(folder, table, rows, retired)
-            after = _with_staged(self.snapshot(corpus), Provenance(), folder)
-            self._commit(corpus, [folder], after, rider)
+            appended = appending.from_batches(folder, batches, self._store.settings)
+            corpus = Corpus(
+                id=new_id("corpus"), name=name, kind=appended.shape.kind, warnings=appended.warnings
+            )
+            with catalog.creating_corpus(self._store, corpus.id):
+                yield _plan_upload(corpus, appended, folder)
 
-    def _commit(
-        self,
-        corpus: Corpus,
-        folders: list[Path],
-        after: Snapshot,
-        rider: Rider | None,
-        **changes: Any,
-    ) -> Corpus:
-        """Show the last segments of `after`, which are staged in these folders."""
-        revision = corpus.revision + 1
-        staged = zip(after.segments[-len(folders) :], folders, strict=True)
-        stored = [_record_of(segment, folder, revision) for segment, folder in staged]
-        changes |= {"segments": [*corpus.segments, *stored], "revision": revision}
-        changes |= {"n_rows": after.n_rows, "n_documents": after.n_live}
-        if after.schema.fields.keys() - corpus.fields.keys():
-            require_few_fields(len(after.schema.fields))
-        self.before_commit(after)
+    @contextmanager
+    def adding(self, name: str, batches: Iterable[Documents]) -> Iterator[Write]:
+        """Stage more documents. Unless the block commits the write, nothing is stored."""
+        corpus = catalog.find_corpus(self._store, name)
+        shape = Shape(corpus.kind, corpus.n_columns)
+        with disk.staging(self._store.data_dir) as folder:
+            upload = segments.stage(folder, batches, self._store.settings, shape)
+            with catalog.locked_for_writing(self._store, corpus.id) as corpus:
+                before = self._snapshots.snapshot(corpus)
+                yield _plan_upload(corpus, appending.append(before, upload, corpus.next_id), folder)
 
-        def change(transaction: Transaction) -> Corpus:
-            latest = transaction.find(Corpus, corpus.id) or corpus
-            # A writer that gave up waiting for Redis has freed the lock, but may yet commit.
-            if latest.segments != corpus.segments:
+    def commit(self, write: Write, receipt: Receipt | None = None, job: Job | None = None) -> None:
+        """Publish a write's segments. One transaction then shows them and queues the job."""
+        store, before = self._store, write.before
+
+        def change(transaction: Transaction) -> None:
+            latest = transaction.find(Corpus, before.id) or before
+            # A writer that timed out on Redis has freed the lock, but its commit may still land.
+            if latest.segments != before.segments:
                 raise UnavailableError("Another write overtook this one. Send it again.")
-            changed = latest.with_schema(after.schema).but(**changes)
-            if rider:
-                rider(transaction, changed)
-            return catalog.put_corpus(self._store, transaction, latest, changed)
+            receipts.claim(transaction, receipt, write.after, job)
+            if job:
+                jobs.enqueue(store, transaction, job)
+            # Jobs may have changed these two fields since the write began.
+            after = write.after.but(features=latest.features, warnings=latest.warnings)
+            catalog.put_corpus(store, transaction, latest, after)
 
-        home = self._store.corpus_folder(corpus.id)
-        targets = [home / segment.name for segment in stored]
-        with self._store.withdrawing(*(targets if corpus.revision else [home])):
-            for folder, target in zip(folders, targets, strict=True):
+        home = store.corpus_folder(before.id)
+        targets = [home / segment.name for segment in write.after.segments[len(before.segments) :]]
+        with store.removing_on_failure(*(targets if before.revision else [home])):
+            self._prepare(write.snapshot)
+            for folder, target in zip(write.folders, targets, strict=True):
                 disk.publish(folder, target)
-            changed = self._store.transact(change)
-        self._snapshots.update(corpus.id, lambda known: after)
-        return changed
+            store.transact(change)
+        self._snapshots.update(before.id, lambda known: write.snapshot)
+
+    def _locked(self, name: str) -> AbstractContextManager[Corpus]:
+        return catalog.locked_for_writing(self._store, catalog.find_corpus(self._store, name).id)
+
+    def _select(self, corpus: Corpus, which: Selection) -> RowNumbers:
+        snapshot = self._snapshots.snapshot(corpus)
+        if isinstance(which, list):
+            return snapshot.rows_of(which)
+        return np.flatnonzero(filters.matching(snapshot, which))
+
+    @contextmanager
+    def _changing(
+        self, corpus: Corpus, entries: pa.Table, rows: RowNumbers, retired: RowNumbers
+    ) -> Iterator[Write]:
+        """Stage a segment that gives `rows` new entries and deletes the `retired` rows."""
+        with disk.staging(self._store.data_dir) as folder:
+            segments.write_change(folder, entries, rows, retired)
+            snapshot = appending.with_staged(self._snapshots.snapshot(corpus), [folder])
+            yield _plan(corpus, snapshot, [folder])
 
 
-def _warnings(reader_warnings: list[str], segment: Segment, schema: Schema) -> list[str]:
-    return [*reader_warnings, *schema.warnings(segments.fields_of(segment.table))]
+def _plan(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
+    """The write that leads to `snapshot`, whose last segments are staged in `folders`."""
+    if snapshot.schema.fields.keys() - corpus.fields.keys():
+        require_few_fields(len(snapshot.schema.fields))
+    revision = corpus.revision + 1
+    staged = zip(snapshot.segments[-len(folders) :], folders, strict=True)
+    after = corpus.with_schema(snapshot.schema).but(
+        segments=[*corpus.segments, *(_record_of(one, folder, revision) for one, folder in staged)],
+        revision=revision,
+        n_rows=snapshot.n_rows,
+        n_documents=snapshot.n_live,
+    )
+    return Write(corpus, after, snapshot, folders)
 
 
-def _with_staged(before: Snapshot, provenance: Provenance, *folders: Path) -> Snapshot:
-    staged = [replace(Segment.load(folder), name=new_id("segment")) for folder in folders]
-    return before.written(staged, provenance)
-
-
-def _extends(terms: list[str], known: list[str]) -> bool:
-    """A purge blanks the terms that no document uses, and those match any."""
-    pairs = zip(terms, known, strict=False)
-    return len(terms) >= len(known) and all(old in ("", new) for new, old in pairs)
+def _plan_upload(corpus: Corpus, appended: appending.Appended, folder: Path) -> Write:
+    write, n_columns = _plan(corpus, appended.snapshot, [folder]), appended.shape.n_columns
+    if corpus.kind == "sparse":  # Another writer may have widened the corpus during the staging.
+        n_columns = max(corpus.n_columns or 0, n_columns or 0)
+    after = write.after.but(next_id=appended.next_id, n_columns=n_columns)
+    return replace(write, after=after, n_replaced=appended.n_replaced, warnings=appended.warnings)
 
 
 def _record_of(segment: Segment, folder: Path, revision: int) -> StoredSegment:
-    outdates = len(segment.retired) or len(segment.table) > len(segment.ids)
+    leaves_stale_data = len(segment.retired) or len(segment.table) > len(segment.ids)
     origin = None if segment.vectors is None else segment.vectors.origin
     return StoredSegment(
         name=segment.name,
         revision=revision,
         n_entries=len(segment.table),
-        n_bytes=segments.size_of(folder) + (origin.n_bytes if origin else 0),
-        stale_since=time.time() if outdates else None,
+        n_bytes=disk.size_of(folder) + (origin.n_bytes if origin else 0),
+        stale_since=time.time() if leaves_stale_data else None,
         is_in_place=origin is not None,
     )
-
-
-def no_document(name: str, document_id: str) -> NotFoundError:
-    return NotFoundError(f"{name} has no document {document_id!r}.")

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import JsonValue
 
+from spherule.engine.arrays import Mask
 from spherule.errors import InvalidFilterError
 from spherule.formats import times
 from spherule.formats.schema import TIMESTAMP
 from spherule.service.corpus import periods
-from spherule.service.corpus.blocks import Mask
 from spherule.service.corpus.segments import METADATA
 from spherule.service.corpus.snapshot import Snapshot
 
-Filter = Mapping[str, Any]
+Filter = Mapping[str, JsonValue]
+Scalar = str | float | bool
 
 BOUNDS = {"gt": pc.greater, "gte": pc.greater_equal, "lt": pc.less, "lte": pc.less_equal}
 NUMBER_OR_MONTH = re.compile(r"[-+$€£]?\d[\d.,]*|\d{4}-\d\d")
@@ -28,7 +30,7 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
     mask = snapshot.live
     for name, condition in (item for filter_ in filters for item in filter_.items()):
         column_of(snapshot, name)
-        tests = condition if isinstance(condition, dict) else {"in": [condition]}
+        tests: Filter = condition if isinstance(condition, dict) else {"in": [condition]}
         if not tests or not set(tests) <= set(OPERATORS):
             raise InvalidFilterError(
                 f"The condition on {name!r} must be a value, or use {', '.join(OPERATORS)}."
@@ -47,15 +49,15 @@ def column_of(snapshot: Snapshot, name: str) -> pa.ChunkedArray:
     return snapshot.table[METADATA + name]
 
 
-def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:
+def _test(snapshot: Snapshot, name: str, operator: str, operand: JsonValue) -> Mask:
     column = snapshot.table[METADATA + name]
     order = snapshot.schema.timestamps.get(name)
     kind = TIMESTAMP if order else column.type
     if operator in BOUNDS:
         [bound] = _checked([operand], kind, name)
-        if isinstance(bound, str) and (order := order or _order_for(snapshot, name, bound)):
+        if isinstance(bound, str) and (order := order or _date_order_for(snapshot, name, bound)):
             return periods.matching(snapshot, name, order, operator, [bound])
-        return _where(column, lambda values: BOUNDS[operator](*_alike(values, bound)))
+        return _where(column, lambda values: BOUNDS[operator](*_comparable(values, bound)))
     if not isinstance(operand, list):
         raise InvalidFilterError(f"{operator!r} on {name!r} takes a list of values.")
     listed = _checked([value for value in operand if value is not None], kind, name)
@@ -69,10 +71,10 @@ def _test(snapshot: Snapshot, name: str, operator: str, operand: Any) -> Mask:
     return found if operator == "in" else ~found
 
 
-def _order_for(snapshot: Snapshot, name: str, bound: str) -> times.DateOrder | None:
-    """A field of text meets a date as times, if it holds nothing else. None compares it as text.
+def _date_order_for(snapshot: Snapshot, name: str, bound: str) -> times.DateOrder | None:
+    """How to read a text field as dates, to compare it with a bound. None means compare as text.
 
-    Numbers and dates sort as text only among those that are written alike.
+    Numbers and dates sort rightly as text only if all are written alike, so a mixture is refused.
     """
     if not (is_time := times.order_of(bound) is not None) and not NUMBER_OR_MONTH.fullmatch(bound):
         return None
@@ -90,7 +92,7 @@ def _order_for(snapshot: Snapshot, name: str, bound: str) -> times.DateOrder | N
     is_sorted = not is_time or times.to_iso(bound, "any") == bound
     shape = re.sub(r"\d", r"\\d", re.escape(bound)) if is_sorted else ""
     unlike = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^{shape}$"))).to_pylist()
-    # Among dates, the text that is none is the one to name.
+    # Name a value that is not a date, if there is one, since that is the likely mistake.
     if unlike := [text for text in unlike if not times.order_of(text)] or unlike:
         raise InvalidFilterError(
             f"The field {name!r} is text, and holds {unlike[0]!a:.60}, which cannot be compared "
@@ -120,16 +122,16 @@ def _checked(values: list[Any], kind: pa.DataType | str, name: str) -> list[Any]
     }
     for value in values:
         try:
-            is_sound = type(value) in allowed.get(str(kind), (str,)) and value == value
-            is_sound = is_sound and pa.scalar(value).is_valid
+            is_valid = type(value) in allowed.get(str(kind), (str,)) and value == value
+            is_valid = is_valid and pa.scalar(value).is_valid
         except (OverflowError, UnicodeError):
-            is_sound = False
-        if not is_sound:
+            is_valid = False
+        if not is_valid:
             raise InvalidFilterError(f"The field {name!r} holds {kind}, unlike {value!a:.60}.")
     return values
 
 
-def _alike(values: pa.ChunkedArray, bound: Any) -> tuple[pa.ChunkedArray, Any]:
+def _comparable(values: pa.ChunkedArray, bound: Scalar) -> tuple[pa.ChunkedArray, Scalar]:
     if type(bound) is float or pa.types.is_floating(values.type):
         return values.cast(pa.float64(), safe=False), float(bound)
     return values, bound

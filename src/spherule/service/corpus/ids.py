@@ -1,18 +1,18 @@
-"""Document ids: giving them out, and what a repeated one means."""
+"""Document ids: numbering the documents that have none, and checking repeated ids."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from spherule.engine.arrays import RowNumbers
 from spherule.errors import InvalidDocumentError
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.segments import Provenance
 from spherule.service.corpus.snapshot import Snapshot
 
 
 def fill_missing(given: pa.Array, known: pa.Array, counter: int) -> tuple[pa.Array, int]:
-    """Number the documents without an id, skipping every id ever used. Returns the counter too."""
+    """Number the documents without an id, skipping every id ever used. Return the counter too."""
     n_missing = n_tried = given.null_count
     if not n_missing:
         return given, counter
@@ -27,7 +27,7 @@ def fill_missing(given: pa.Array, known: pa.Array, counter: int) -> tuple[pa.Arr
 
 
 def find_repeats(given: pa.Array) -> tuple[RowNumbers, RowNumbers]:
-    """The rows whose id an earlier row has, and for each that earliest row."""
+    """The rows that repeat an earlier row's id, and for each, the first row with that id."""
     named = np.flatnonzero(given.is_valid().to_numpy(zero_copy_only=False))
     ids = given.drop_null()
     earliest = named[pc.index_in(ids, value_set=ids).to_numpy()]
@@ -38,7 +38,7 @@ def find_repeats(given: pa.Array) -> tuple[RowNumbers, RowNumbers]:
 def require_copies(
     after: Snapshot, repeats: RowNumbers, originals: RowNumbers, provenance: Provenance
 ) -> None:
-    """Refuse an upload, the last segment, in which one id has two contents."""
+    """Refuse an upload, which is the last segment, if two documents with one id differ."""
     parts, upload = ("text", "weight", "metadata"), after.segments[-1]
     details = (after.details_at(upload.described[rows], parts) for rows in (repeats, originals))
     differs = np.array([repr(one) != repr(other) for one, other in zip(*details, strict=True)])
@@ -54,7 +54,9 @@ def require_copies(
         )
 
 
-def require_meant(before: Snapshot, given: pa.Array, provenance: Provenance) -> None:
+def refuse_accidental_replacement(
+    before: Snapshot, given: pa.Array, provenance: Provenance
+) -> None:
     """Refuse a file whose own ids happen to be numbers that the corpus gave to other documents."""
     if not provenance.has_guessed_ids or before.table["is_numbered"].type == pa.null():
         return

@@ -1,7 +1,6 @@
 """Making a corpus of shards that lie under one of the operator's import roots."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
@@ -15,25 +14,29 @@ from spherule.service.corpus.corpora import Corpora
 from spherule.service.records import Corpus
 from spherule.service.storage import disk
 from spherule.service.storage.origins import Origin, find_shards
+from spherule.service.storage.receipts import Receipt
 from spherule.service.storage.store import Store
 
 
 def register(
-    store: Store, corpora: Corpora, source: Sequence[str], fields: formats.Fields, name: str | None
+    store: Store,
+    corpora: Corpora,
+    source: Sequence[str],
+    fields: formats.Fields,
+    name: str | None,
+    receipt: Receipt | None,
 ) -> Corpus:
     """Check every row once. Float32 `.npy` shards then stay where they are; others are copied."""
     settings = store.settings
     paths = find_shards(source, settings.import_roots)
     origins = list(map(Origin.of, list(filterfalse(is_empty_shard, paths)) or paths))
-    with ExitStack() as stack:
-        scratch = stack.enter_context(disk.staging(store.data_dir))
-
+    with disk.staging(store.data_dir) as scratch:
         schema = formats.Schema()
 
         def read(origin: Origin) -> Iterator[formats.Documents]:
             nonlocal schema  # The first shard settles the columns of all.
             path, limit = Path(origin.path), settings.max_unpacked_bytes
-            try:  # Under its own name, a vocabulary beside it would be read too.
+            try:  # With its real name, the reader would also open a vocabulary file beside it.
                 for batch in formats.read(
                     path,
                     None,
@@ -51,10 +54,10 @@ def register(
 
         if not all(holds_plain_rows(Path(origin.path)) for origin in origins):
             batches = (batch for origin in origins for batch in read(origin))
-            return corpora.create((replace(batch, file=None) for batch in batches), name)
+            return corpora.create((replace(batch, file=None) for batch in batches), name, receipt)
         uploads: list[segments.Upload] = []
         for number, origin in enumerate(origins):
-            (folder := scratch / f"shard-{number}").mkdir()
+            disk.make_folder(folder := scratch / f"shard-{number}")
             shape = uploads[-1].shape if uploads else None
             uploads.append(segments.stage(folder, read(origin), settings, shape, origin))
-        return corpora.create_in_place(uploads, name)
+        return corpora.create_in_place(uploads, name, receipt)

@@ -10,7 +10,7 @@ from spherule.formats.columns import split_texts
 from spherule.formats.schema import first_named
 from spherule.service.corpus.segments import METADATA, fields_of
 
-COLUMNS = "columns."  # Prefixes them in a table that has other columns too.
+COLUMNS = "columns."  # Prefixes the input's columns in a table that has other columns too.
 
 
 def of(schema: Schema, ids: pa.Array, entries: pa.Table) -> dict[str, pa.Array | pa.ChunkedArray]:
@@ -41,7 +41,7 @@ def of(schema: Schema, ids: pa.Array, entries: pa.Table) -> dict[str, pa.Array |
 
 
 def _as_integers(ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Unless some later document has brought another kind of id."""
+    """The ids as integers, unless a later document has brought an id that is not one."""
     with suppress(pa.ArrowInvalid):
         if (numbers := ids.cast(pa.int64())).cast(ids.type).equals(ids):
             return numbers

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spherule.service.corpus.blocks import NO_ROWS, Mask, RowNumbers
+from spherule.engine.arrays import Mask, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 
 IDS_PER_STEP = 1 << 16
 MIN_UNSORTED = 2048
@@ -13,7 +14,10 @@ MAX_UNSORTED_SHARE = 1 / 64
 
 
 class IdLookup:
-    """Sorted hashes of a corpus's earlier ids. A row keeps its number, so revisions share them."""
+    """Sorted hashes of a corpus's ids. The latest ids are scanned until there are enough to sort.
+
+    A row keeps its number, so all revisions of a corpus share one lookup.
+    """
 
     def __init__(self) -> None:
         self._sorted: tuple[NDArray[np.int64], RowNumbers] = NO_ROWS, NO_ROWS

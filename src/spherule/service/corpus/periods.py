@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spherule.engine.arrays import Mask
 from spherule.errors import InvalidFilterError
 from spherule.formats import times
-from spherule.service.corpus.blocks import Mask
 from spherule.service.corpus.snapshot import Snapshot
 
 Times = NDArray[np.datetime64]
@@ -49,7 +49,7 @@ class Period(NamedTuple):
 def matching(
     snapshot: Snapshot, name: str, order: times.DateOrder, operator: str, bounds: list[str]
 ) -> Mask:
-    """For each entry. A bound that reads two ways is refused, if that matters to a document."""
+    """Test each entry. An ambiguous bound is refused if its readings disagree on a document."""
     periods = sorted(Period.of(bound, name) for bound in bounds)
     starts, ends = (np.array([one[side] for one in periods], "M8[us]") for side in (0, 1))
     instants, live = snapshot.instants(name, order), snapshot.entries[snapshot.live]

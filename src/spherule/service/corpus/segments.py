@@ -1,4 +1,8 @@
-"""A segment is one write to a corpus, or several merged: what they add, change and retire."""
+"""A segment is a folder that holds one write to a corpus, or several writes merged.
+
+It adds rows, gives rows new entries, and retires the rows of deleted or replaced documents. An
+entry is a document's text, weight and metadata. A row's latest entry is the one that counts.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -8,18 +12,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from spherule.engine.arrays import RowNumbers
 from spherule.errors import InputError, InvalidDocumentError
 from spherule.formats import Documents, Kind, Schema, times
 from spherule.formats.places import Places
-from spherule.service.corpus.blocks import Block, RowNumbers
+from spherule.service.corpus.blocks import Block
 from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.settings import Settings
 from spherule.service.storage import disk, tables
 from spherule.service.storage.origins import Origin
 
-METADATA = "metadata."  # Prefixes a user's field, which can then be named like a column of ours.
+METADATA = "metadata."  # The prefix keeps a user's field from clashing with a column of ours.
 CONTENT = ("text", "text_lengths", "weight", "is_numbered")
-"""What an entry has besides metadata. A document is numbered if it came without an id."""
+"""An entry's columns besides metadata. A document `is_numbered` if it came without an id."""
 NO_DOCUMENTS = pa.table(dict.fromkeys(CONTENT, pa.nulls(0)))
 NO_IDS = pa.array([], pa.large_string())
 
@@ -37,7 +42,7 @@ class Shape:
         return cls(documents.kind, None if vectors is None else vectors.shape[1])
 
     def joined(self, other: "Shape", row: int = 0) -> "Shape":
-        """The shape that takes in both. Sparse vectors may bring columns that are new."""
+        """The shape that fits both. Only sparse vectors may differ, by adding columns."""
         if self.kind == other.kind == "sparse":
             return Shape("sparse", max(self.n_columns or 0, other.n_columns or 0))
         if other != self:
@@ -53,18 +58,18 @@ class Shape:
 
 @dataclass(frozen=True)
 class Segment:
-    """Rows are counted over the whole corpus, so it may describe or retire those of another."""
+    """Row numbers span the corpus, so a segment may describe or retire an earlier one's rows."""
 
     name: str
     ids: pa.ChunkedArray
-    """Of the rows that it adds."""
+    """The ids of the rows that it adds."""
     table: pa.Table
-    """An entry, of text, weight and metadata, for each row in `described`."""
+    """An entry for each row in `described`."""
     described: RowNumbers
     retired: RowNumbers
     vectors: Block | None
     terms: list[str] | None
-    """What each column of the vectors counts."""
+    """For a bag of words, the term that each column counts."""
     _instants: dict[tuple[str, times.DateOrder], times.Instants] = field(
         default_factory=dict, init=False
     )
@@ -83,7 +88,7 @@ class Segment:
         )
 
     def instants(self, name: str, order: times.DateOrder) -> times.Instants:
-        """Of a field, for each entry. They are read once, for the first filter that asks."""
+        """A field's time in each entry. The times are parsed once, when a filter first asks."""
         if (name, order) not in self._instants:
             absent = pa.chunked_array([pa.nulls(len(self.table))])
             texts = fields_of(self.table).get(name, absent)
@@ -127,7 +132,7 @@ class Upload:
     def seal(self, ids: pa.Array, first_row: int, retired: RowNumbers) -> None:
         numbers = np.arange(first_row, first_row + len(ids))
         if self.shape.n_columns is not None:
-            np.save(self.folder / "numbers.npy", numbers)
+            disk.save_array(self.folder / "numbers.npy", numbers)
         seal(self.folder, ids, numbers, retired)
 
 
@@ -140,7 +145,8 @@ def stage(
 ) -> Upload:
     """Write documents a batch at a time. Only their ids stay in memory.
 
-    Vectors are left in their `origin`, if they have one. Otherwise a batch's `file` becomes ours.
+    Vectors with an `origin` stay there. If a batch has a `file` that holds all the vectors, that
+    file is linked rather than written again. Without `settings`, no limits apply.
     """
     ids, n_rows, terms, fields = [], 0, None, set[str]()
     warnings: list[str] = []
@@ -179,16 +185,12 @@ def write_change(folder: Path, table: pa.Table, described: RowNumbers, retired: 
 
 def seal(folder: Path, ids: pa.Array, described: RowNumbers, retired: RowNumbers) -> None:
     tables.append(folder / "ids.arrows", pa.table({"id": ids}))
-    np.save(folder / "described.npy", described)
-    np.save(folder / "retired.npy", retired)
-
-
-def size_of(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.iterdir())
+    disk.save_array(folder / "described.npy", described)
+    disk.save_array(folder / "retired.npy", retired)
 
 
 def fields_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """The metadata of some entries, by field."""
+    """The metadata columns of a table of entries, by field name."""
     columns = zip(table.column_names, table.columns, strict=True)
     return {name.removeprefix(METADATA): one for name, one in columns if name.startswith(METADATA)}
 

@@ -15,9 +15,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Mask, RowNumbers
 from spherule.formats import Documents, Schema, times
 from spherule.service.corpus import blocks, input_columns
-from spherule.service.corpus.blocks import NO_ROWS, Block, Mask, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS, Block
 from spherule.service.corpus.input_columns import COLUMNS
 from spherule.service.corpus.lookup import IdLookup
 from spherule.service.corpus.segments import (
@@ -38,7 +39,7 @@ SAMPLE_ROWS = 500_000
 class Batch(NamedTuple):
     rows: RowNumbers
     places: slice
-    """Where they are among the live rows."""
+    """The positions of the rows among the live rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,23 +66,23 @@ class Snapshot:
 
     @cached_property
     def stored_ids(self) -> pa.ChunkedArray:
-        """Where they lie, in the segments' mapped files."""
+        """Every row's id, read from the segments' mapped files."""
         chunks = [chunk for segment in self.segments for chunk in segment.ids.chunks]
         return pa.chunked_array(chunks, NO_IDS.type)
 
     @cached_property
     def ids(self) -> pa.Array:
-        """Joined in memory, for quick replies. A job does without."""
+        """Every row's id in one array in memory, for quick replies. Jobs use `stored_ids`."""
         return self.stored_ids.combine_chunks()
 
     @property
     def nbytes(self) -> int:
-        """What it holds in memory. Large arrays are mapped, and the system can page those out."""
+        """The memory that it holds, not counting mapped files, which the system can page out."""
         return 2 * self.ids.nbytes + 25 * self.n_rows
 
     @cached_property
     def has_weights(self) -> bool:
-        """Whether a live document was given one."""
+        """Whether any live document was given a weight."""
         if self.table["weight"].null_count == len(self.table):
             return False
         weights = (self.table_at(rows, ["weight"])["weight"] for rows, _ in self.live_batches())
@@ -96,10 +97,11 @@ class Snapshot:
         return [segment.vectors for segment in self.segments if segment.vectors is not None]
 
     def leads_to(self, names: list[str]) -> bool:
+        """Whether appending segments to this snapshot can give the named segments."""
         return names[: len(self.names)] == self.names
 
     def moved_to(self, folder: Path, names: list[str], schema: Schema) -> "Snapshot":
-        """The snapshot of these segments, reading only those that it lacks."""
+        """The snapshot of the named segments. Only the ones not loaded yet are read."""
         loaded = {segment.name: segment for segment in self.segments}
         start = self if self.leads_to(names) else Snapshot(lookup=self.lookup)
         start = start if start.schema == schema else replace(start, schema=schema)
@@ -123,14 +125,14 @@ class Snapshot:
         return replace(self, segments=segments, table=table, entries=entries, live=live)
 
     def written(self, segments: Sequence[Segment], provenance: Provenance) -> "Snapshot":
-        """After a write that is not committed yet. Its values must suit the schema."""
+        """The snapshot after an uncommitted write, whose values must suit the schema."""
         after, schema = self.extended(segments), self.schema
         added = after.table.slice(len(self.table))
         schema = schema.with_input(provenance.schema.columns, provenance.schema.layout)
         return replace(after, schema=schema.with_fields(fields_of(added), provenance.refuse))
 
     def instants(self, name: str, order: times.DateOrder) -> times.Instants:
-        """Of a field, for each entry of the table."""
+        """A field's time in each entry of the table."""
         utc, local, zones = zip(*(one.instants(name, order) for one in self.segments), strict=True)
         return times.Instants(np.concatenate(utc), np.concatenate(local), any(zones))
 
@@ -147,14 +149,14 @@ class Snapshot:
         return first_row + np.flatnonzero(self.live[first_row:])
 
     def live_batches(self, size: int = BATCH_ROWS, first_row: int = 0) -> Iterator[Batch]:
-        """The live rows from one on, at most `size` at a time."""
+        """The live rows from `first_row` on, at most `size` at a time."""
         n_before = 0
         for first in range(first_row, self.n_rows, size):
             if len(rows := first + np.flatnonzero(self.live[first : first + size])):
                 yield Batch(rows, slice(n_before, n_before := n_before + len(rows)))
 
     def live_at(self, places: RowNumbers) -> RowNumbers:
-        """The rows that have these ascending places among the live ones."""
+        """The row numbers at these ascending positions among the live rows."""
         found = [NO_ROWS]
         for rows, held in self.live_batches() if len(places) else ():
             start, stop = np.searchsorted(places, (held.start, held.stop))
@@ -162,7 +164,7 @@ class Snapshot:
         return np.concatenate(found)
 
     def read_ids(self, rows: RowNumbers) -> pa.Array:
-        """Of ascending rows, from `stored_ids`."""
+        """The ids of ascending rows, without joining all ids in memory."""
         chunks = self.stored_ids.chunks
         pieces = [chunks[n].take(part) for n, part in _split(rows, map(len, chunks))]
         return pa.concat_arrays([NO_IDS, *pieces])
@@ -171,7 +173,7 @@ class Snapshot:
         return self.ids.take(rows).to_pylist()
 
     def table_at(self, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
-        """What a reply includes of some rows, with a column for each field or input column."""
+        """The parts of rows that a reply includes, with a column for each field or input column."""
         table = self.entries_at(rows, include)
         for name, order in self.schema.timestamps.items() if "metadata" in include else ():
             if (place := table.schema.get_field_index(METADATA + name)) >= 0:
@@ -185,7 +187,7 @@ class Snapshot:
         return pa.table([*table.columns, *columns.values()], names)
 
     def entries_at(self, rows: RowNumbers, include: Sequence[str]) -> pa.Table:
-        """The "metadata" or any `CONTENT` of some rows, as it is stored."""
+        """The rows' entries as stored. `include` may name "metadata" and any of `CONTENT`."""
         table = self.table.select(
             [name for name in self.table.column_names if name.partition(".")[0] in include]
         )
@@ -220,7 +222,7 @@ class Snapshot:
         return min(1 + n_fitting, BATCH_ROWS)
 
     def live_texts(self) -> Iterator[pa.Array]:
-        """In batches of bounded size."""
+        """The texts of the live rows, in batches of bounded size."""
         return (self.texts_at(rows) for rows, _ in self.live_batches(self.texts_per_batch))
 
     def weights_at(self, rows: RowNumbers) -> NDArray[np.float64] | None:
@@ -229,7 +231,7 @@ class Snapshot:
         return self.table_at(rows, ["weight"])["weight"].fill_null(1.0).to_numpy()
 
     def sample(self, vectors: Sequence[Block], budget: int) -> RowNumbers:
-        """The places of as many live rows, with their texts, as fill a quarter of a budget."""
+        """The positions among the live rows of a sample that fills a quarter of `budget` bytes."""
         n_bytes = self.table["text"].nbytes + sum(4 * block.rows.size for block in vectors)
         n_wanted = min(self.n_live * (budget // 4) // (1 << n_bytes.bit_length()), SAMPLE_ROWS)
         if n_wanted >= self.n_live:
@@ -241,7 +243,7 @@ class Snapshot:
         return self.documents_at(self.live_from(0), vectors)
 
     def documents_at(self, rows: RowNumbers, vectors: Sequence[Block]) -> Documents:
-        """What a fit needs of ascending rows, with vectors from these blocks if there are any."""
+        """Ascending rows as a fit's input, with their vectors if any blocks are given."""
         texts = self.table_at(rows, ["text"])["text"]
         return Documents(
             ids=self.read_ids(rows),
@@ -253,13 +255,13 @@ class Snapshot:
 
 
 def as_details(table: pa.Table, n_rows: int, include: Sequence[str]) -> list[dict[str, Any]]:
-    """What `table_at` gave, as JSON objects."""
+    """A table from `table_at` as JSON objects."""
     flat = table.to_pylist() or [{} for _ in range(n_rows)]
     return [_nested(values, include) for values in flat]
 
 
 def _split(rows: RowNumbers, lengths: Iterator[int]) -> Iterator[tuple[int, RowNumbers]]:
-    """For each consecutive block that ascending rows fall in: its number, and the rows in it."""
+    """Split ascending rows over consecutive chunks. Yield each chunk's number and its offsets."""
     starts = np.cumsum([0, *lengths])
     cuts = np.searchsorted(rows, starts)
     for block in np.flatnonzero(np.diff(cuts)):

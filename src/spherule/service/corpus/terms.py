@@ -1,4 +1,4 @@
-"""The words that a corpus's live documents use, from a reading of all of them."""
+"""The words that a corpus's live documents use, found by reading all of them."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,12 @@ from spherule.text.words import count_words
 
 
 def names_in_use(snapshot: Snapshot) -> list[str] | None:
-    """A bag of words's names for its columns, blank where no document uses one."""
+    """The column names of a bag of words, blank where no live document uses the term."""
     if not snapshot.terms:
         return None
     used: set[int] = set()
     for block in (part for whole in snapshot.vectors for part in whole.in_parts()):
+        assert not isinstance(block.rows, np.ndarray)
         is_live = np.repeat(snapshot.live[block.numbers], np.diff(block.rows.indptr))
         used.update(np.unique(block.rows.indices[is_live]).tolist())
     return [term if column in used else "" for column, term in enumerate(snapshot.terms)]

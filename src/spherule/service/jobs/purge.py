@@ -1,12 +1,11 @@
-"""The job behind `purge`: nothing stored may still tell of a document that is no longer there.
+"""The job behind `purge`: nothing stored may still reveal a deleted document.
 
-It works from the documents that remain, never from those that went, so it can start over after a
+It works from the documents that remain, never from the deleted ones, so it can start over after a
 crash at any point. No other job runs on its corpus meanwhile.
 """
 
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -14,58 +13,57 @@ from spherule import text
 from spherule.errors import NotFoundError
 from spherule.service.corpus import terms
 from spherule.service.corpus.compaction import Purge
-from spherule.service.corpus.corpora import load_snapshot, writing
+from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.jobs import upkeep
 from spherule.service.jobs.fit import write_vocabulary
 from spherule.service.model import clustering, model_files
 from spherule.service.model.membership import Membership
 from spherule.service.model.witnesses import LiveTopics
-from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
-from spherule.service.storage import garbage, jobs
+from spherule.service.records import Corpus, FeatureSet, Job, Model
+from spherule.service.storage import catalog, disk, garbage, jobs, receipts
 from spherule.service.storage.store import Store, Transaction
 
 
-def purge(attempt: jobs.Attempt, job: Job) -> None:
+def run(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
     job = attempt.step(_move_jobs_to_latest)
     before = store.get(Corpus, job.corpus)
     snapshot = load_snapshot(store, before, job.revision, None)
-    after = upkeep.tended(
+    after = upkeep.rewrite(
         attempt, before, snapshot, job.revision, purge=Purge(terms.names_in_use(snapshot))
     )
     snapshot = load_snapshot(store, after, job.revision, snapshot)
     after = after.but(features=_with_words_in_use(attempt, after, snapshot))
-    for model in store.every(Model):
-        if model.corpus == job.corpus and model.features in after.features:
+    for model in catalog.models_of(store, job.corpus):
+        if model.features in after.features:
             attempt.report("terms", 1)
             _store_live_topics(store, snapshot, model)
 
     def commit(transaction: Transaction, job: Job) -> Job:
-        models = [model for model in transaction.every(Model) if model.corpus == job.corpus]
-        changed = upkeep.put_tended(store, transaction, before, after)
+        models = catalog.models_of(transaction, job.corpus)
+        changed = upkeep.put_rewritten(store, transaction, before, after)
         transaction.put(changed.but(warnings=[]))
         for model in models:
             warnings = list(map(clustering.without_ids, model.warnings))
             transaction.put(model.but(warnings=warnings, n_purges=model.n_purges + 1))
         return job
 
-    with writing(store, before):
+    with catalog.locked_for_writing(store, before.id):
         attempt.step(commit)
         garbage.discard_unnamed(store, job.corpus)
     store.sweep(wait=True)
     garbage.require_swept(store, job.corpus)
-    garbage.forget_replies(store, job.corpus)
-    garbage.rewrite_redis_files(store.redis)
-    done = Progress(stage="done", fraction=1)
-    attempt.step(partial(jobs.end, status="succeeded", progress=done))
+    receipts.forget_replies(store, job.corpus)
+    garbage.rewrite_redis_files(store)
+    attempt.step(jobs.succeed)
 
 
 def _move_jobs_to_latest(transaction: Transaction, job: Job) -> Job:
-    """A job that waits must not pin a revision that had the documents."""
+    """No waiting job may pin a revision that still had the deleted documents."""
     revision = transaction.get(Corpus, job.corpus).revision
     waiting_ids = [waiting.id for waiting in jobs.unfinished(transaction, job.corpus)]
-    for waiting in transaction.glance(Job, waiting_ids, watched=True):
+    for waiting in transaction.find_many(Job, waiting_ids):
         transaction.put(waiting.but(revision=revision))
     return job.but(revision=revision)
 
@@ -78,7 +76,7 @@ def _with_words_in_use(
     heartbeat = partial(attempt.report, "features", 1)
     spellings = terms.spellings_in_use(snapshot, heartbeat) if names else []
     for key, name in names.items():
-        stored = Path(store.corpus_folder(corpus.id), name, "vocabulary").read_bytes()
+        stored = disk.read_file(store.corpus_folder(corpus.id) / name / "vocabulary")
         kept = text.Vocabulary.from_bytes(stored).limited_to(spellings)
         features[key] = features[key].but(vocabulary=write_vocabulary(store, corpus.id, kept))
     return features

@@ -1,30 +1,38 @@
-"""What a worker runs: one function for each kind of job, and its chores between them."""
+"""What a worker runs: one function for each kind of job, and its chores between jobs."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
-from redis import RedisError, ResponseError
 
 from spherule import engine, text
 from spherule.engine import search
 from spherule.engine.simd.threads import available_threads
 from spherule.errors import InternalError, OutOfMemoryError, SpheruleError, UnavailableError
 from spherule.service.jobs import duplicates, fit, purge, upkeep
-from spherule.service.records import Job, JobKind
+from spherule.service.records import Job
 from spherule.service.settings import Settings
 from spherule.service.storage import catalog, jobs
+from spherule.service.storage.connection import RedisAwayError, RedisRefusedError
 from spherule.service.storage.store import Store
 from spherule.text.topics import describe_topics
 
-# Each ends its job in the transaction that shows its result.
-KINDS: dict[JobKind, Callable[[jobs.Attempt, Job], None]] = {
-    "fit": fit.fit,
-    "update": fit.update,
-    "duplicates": duplicates.compare,
-    "upkeep": upkeep.tend,
-    "purge": purge.purge,
+
+class Kind(NamedTuple):
+    run: Callable[[jobs.Attempt, Job], None]
+    """Does the work, and ends the job in the transaction that shows its result."""
+    is_exclusive: bool = False
+    """Whether no other job may run on the same corpus meanwhile."""
+
+
+KINDS = {
+    "fit": Kind(fit.fit),
+    "update": Kind(fit.update),
+    "duplicates": Kind(duplicates.compare),
+    "upkeep": Kind(upkeep.run),
+    "purge": Kind(purge.run, is_exclusive=True),
 }
 
 log = logging.getLogger(__name__)
@@ -46,17 +54,18 @@ def do_chores(store: Store) -> None:
 
 
 def run_job(job_id: str, token: str) -> None:
-    """What RQ calls, in a process of its own."""
+    """Run one attempt at a job. The worker calls this in a child process."""
     attempt = jobs.Attempt(Store(Settings()), job_id, token)
     with suppress(jobs.SupersededError):
         try:
             job = attempt.store.get(Job, job_id)
-            with catalog.working_on(attempt.store, job.corpus, alone=job.kind == "purge"):
-                # A purge that it waited for has moved it to a later revision.
-                KINDS[job.kind](attempt, attempt.store.get(Job, job_id))
-        except ResponseError as error:  # If it refuses this too, the job is tried again.
-            attempt.fail(UnavailableError(f"Redis refused to store the result: {error}"))
-        except (jobs.SupersededError, RedisError):
+            kind = KINDS[job.kind]
+            with catalog.locked_for_job(attempt.store, job.corpus, exclusive=kind.is_exclusive):
+                # Read the job again: a purge that held the lock has moved it to a later revision.
+                kind.run(attempt, attempt.store.get(Job, job_id))
+        except RedisRefusedError as error:  # If Redis refuses this too, the job is tried again.
+            attempt.fail(UnavailableError(f"Redis refused to store the result: {error.__cause__}"))
+        except (jobs.SupersededError, RedisAwayError):
             raise  # Without Redis, the job is tried again once its lease has run out.
         except SpheruleError as error:
             attempt.fail(error)

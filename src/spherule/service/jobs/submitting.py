@@ -1,6 +1,7 @@
-"""Queueing fits and updates. What cannot work is refused here, before anything is stored."""
+"""Queueing fits and updates. A job that cannot work is refused here, before anything is stored."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from spherule import engine, formats
@@ -16,41 +17,47 @@ from spherule.service.limits import require_within
 from spherule.service.model import sizing
 from spherule.service.records import Corpus, FeatureSet, Job, Model
 from spherule.service.serving.loaded import LoadedModel
-from spherule.service.storage import catalog, jobs
+from spherule.service.storage import catalog, jobs, receipts
+from spherule.service.storage.receipts import Receipt
 from spherule.service.storage.store import Store, Transaction
 from spherule.text.languages import Language
 
 
-def submit_fit(store: Store, corpus_name: str | None, options: ModelOptions) -> Job:
-    """Without a corpus, a refit takes that of its `from_model`."""
+def submit_fit(
+    store: Store, corpus_name: str | None, options: ModelOptions, receipt: Receipt | None
+) -> Job:
+    """Queue a fit. A refit that names no corpus takes the corpus of its `from_model`."""
     parent = _parent(store, options)
     corpus = catalog.find_corpus(store, corpus_name or (parent.corpus if parent else ""))
     with store.reading(corpus):
-        details = _fit_details(store, corpus, options, parent)
+        job = _plan_fit(store, corpus, options, parent)
 
     def queue(transaction: Transaction) -> Job:
         if parent:
-            transaction.get(Model, parent.id)
-        return jobs.submit(store, transaction, transaction.get(Corpus, corpus.id), **details)
+            transaction.get(Model, parent.id)  # It may have been deleted since the checks.
+        revision = transaction.get(Corpus, corpus.id).revision
+        receipts.claim(transaction, receipt, job)
+        return jobs.enqueue(store, transaction, job.but(revision=revision))
 
-    samples = filter(None, [details["sample_queries"]])
-    with store.withdrawing(*(store.corpus_folder(corpus.id) / name for name in samples)):
+    samples = [store.corpus_folder(corpus.id) / job.sample_queries] if job.sample_queries else []
+    with store.removing_on_failure(*samples):
         return store.transact(queue)
 
 
 def submit_documents(
-    store: Store, corpora: Corpora, documents: Documents, options: ModelOptions
+    store: Store,
+    corpora: Corpora,
+    documents: Documents,
+    options: ModelOptions,
+    receipt: Receipt | None,
 ) -> Job:
-    """Make a corpus and, in the same step, queue its fit. So a refusal leaves no corpus."""
+    """Make a corpus and queue its fit in one transaction, so that a refusal leaves no corpus."""
     jobs.require_room(store)
-    parent, queued = _parent(store, options), []
-
-    def queue(transaction: Transaction, corpus: Corpus) -> None:
-        details = _fit_details(store, corpus, options, parent)
-        queued.append(jobs.submit(store, transaction, corpus, **details))
-
-    corpora.create([documents], rider=queue)
-    return queued[-1]
+    parent = _parent(store, options)
+    with corpora.creating([documents]) as write:
+        job = _plan_fit(store, write.after, options, parent)
+        corpora.commit(write, receipt, job)
+    return job
 
 
 def submit_update(
@@ -59,10 +66,11 @@ def submit_update(
     model: LoadedModel,
     batches: Iterable[Documents],
     decay: float | None,
+    receipt: Receipt | None,
 ) -> Job:
-    """Add documents to a model's corpus and, in the same step, queue its successor."""
+    """Add documents to a model's corpus and queue its successor, in one transaction."""
     jobs.require_room(store)
-    parent, queued = model.record, []
+    parent = model.record
     options = parent.options.model_copy(update={"from_model": None})
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
@@ -72,33 +80,25 @@ def submit_update(
     sizing.require_memory(settings, corpus, options, n_values, sharded=sharded)
     options = options if decay is None else options.model_copy(update={"decay": decay})
 
-    sizes = []
-
     def checked() -> Iterator[Documents]:
         for documents in batches:
-            if not model.features.record.is_of_texts:
-                model.rank(model.features.rows_for(documents), 1)  # Its metric may not allow them.
-            sizes.append(len(documents))
+            if not model.features.record.is_of_texts:  # Refuse vectors that its metric forbids.
+                model.rank(model.features.rows_for(documents), 1)
             yield documents
 
-    def queue(transaction: Transaction, corpus: Corpus) -> None:
-        details = {"parent": parent.id, "first_row": corpus.n_rows - sum(sizes)}
-        queued.append(
-            jobs.submit(store, transaction, corpus, kind="update", options=options, **details)
-        )
-
-    corpora.add(parent.corpus, checked(), queue)
-    return queued[-1]
+    with corpora.adding(parent.corpus, checked()) as write:
+        start = write.before.n_rows
+        job = Job.on(write.after, kind="update", options=options, parent=parent.id, first_row=start)
+        corpora.commit(write, receipt, job)
+    return job
 
 
 def _parent(store: Store, options: ModelOptions) -> Model | None:
     return catalog.find_model(store, options.from_model) if options.from_model else None
 
 
-def _fit_details(
-    store: Store, corpus: Corpus, options: ModelOptions, parent: Model | None
-) -> dict[str, Any]:
-    """Check a fit, and give the fields of its job."""
+def _plan_fit(store: Store, corpus: Corpus, options: ModelOptions, parent: Model | None) -> Job:
+    """Check a fit, store its sample queries, and return the job to queue."""
     if parent:
         options = _inherited(parent, options)
         _check_refit(store, corpus, options, parent)
@@ -106,11 +106,11 @@ def _fit_details(
     _check_fit(store, corpus, options)
     jobs.require_room(store)
     samples = _store_sample_queries(store, corpus, options.sample_queries)
-    return {"options": options, "parent": options.from_model, "sample_queries": samples}
+    return Job.on(corpus, options=options, parent=options.from_model, sample_queries=samples)
 
 
 def _inherited(parent: Model, options: ModelOptions) -> ModelOptions:
-    """What was `auto` is chosen again for the new rows, but for the number of clusters."""
+    """A refit's options. Each `auto` of the parent is resolved again, except `n_clusters`."""
     given = {name: getattr(options, name) for name in options.model_fields_set}
     chosen = {"n_clusters": parent.n_clusters} | given | {"from_model": parent.id}
     return parent.asked.model_copy(update=chosen)
@@ -152,11 +152,11 @@ def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
 
 
 def _store_sample_queries(store: Store, corpus: Corpus, given: list[Any] | None) -> str | None:
-    """They go to disk as a segment of their own, being too large for a record."""
+    """Store sample queries as a segment, since they are too large for a record. Return its name."""
     if given is None:
         return None
 
-    def write(folder: Any) -> None:
+    def write(folder: Path) -> None:
         shape = Shape(corpus.kind, corpus.n_columns)
         upload = segments.stage(folder, [formats.from_objects(given)], store.settings, shape)
         upload.seal(upload.given_ids, 0, NO_ROWS)

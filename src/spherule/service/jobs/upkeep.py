@@ -1,48 +1,44 @@
-"""The job that the service queues itself: it compacts a corpus, erases, and builds its indexes."""
+"""The job that the service queues itself: it compacts a corpus, erase, and builds its indexes."""
 
 import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
+from spherule.engine.arrays import Matrix
 from spherule.service.corpus import compaction
 from spherule.service.corpus.blocks import Block
-from spherule.service.corpus.corpora import load_snapshot, writing
+from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.segments import Segment
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.jobs.fit import write_block
 from spherule.service.model import indexes, membership, sizing
 from spherule.service.model.features import MIN_INDEXED_ROWS, Features, needs_index
-from spherule.service.records import Corpus, FeatureSet, Job, Progress
+from spherule.service.records import Corpus, FeatureSet, Job
 from spherule.service.storage import catalog, jobs
-from spherule.service.storage.catalog import UNTENDED
 from spherule.service.storage.store import Store, Transaction
 
 MAX_SPARE_SEGMENTS = 32
-BUSY_SECONDS = 15
-RETRY_SECONDS = 600  # After an upkeep that failed or was canceled.
+BUSY_SECONDS = 15  # The wait after an upkeep that other jobs kept from the latest revision.
+RETRY_SECONDS = 600  # The wait after an upkeep that failed or was canceled.
 
 
 def schedule(store: Store) -> None:
     """Queue the upkeep that is due. Every worker calls this about once a second."""
-    for corpus_id in store.redis.zrangebyscore(UNTENDED, 0, time.time(), 0, 100):
-        store.transact(partial(_schedule, store, corpus_id.decode()))
+    for corpus_id in catalog.due_for_upkeep(store):
+        store.transact(partial(_schedule, store, corpus_id))
 
 
 def _schedule(store: Store, corpus_id: str, transaction: Transaction) -> None:
     corpus = transaction.find(Corpus, corpus_id)
     due = _due_at(store, corpus) if corpus else None
-    if corpus is None or due is None:
-        transaction.writes.zrem(UNTENDED, corpus_id)
-        return
-    if due <= time.time():
+    if corpus and due is not None and due <= time.time():
         due = time.time() + RETRY_SECONDS
         if all(job.kind != "upkeep" for job in jobs.unfinished(transaction, corpus_id)):
             jobs.submit(store, transaction, corpus, kind="upkeep")
-    transaction.writes.zadd(UNTENDED, {corpus_id: due})
+    catalog.set_upkeep_time(transaction, corpus_id, due)
 
 
 def _due_at(store: Store, corpus: Corpus) -> float | None:
@@ -59,57 +55,56 @@ def _erasure_time(store: Store, corpus: Corpus) -> float | None:
     return min(times) + store.settings.erase_after_seconds if times else None
 
 
-def tend(attempt: jobs.Attempt, job: Job) -> None:
+def run(attempt: jobs.Attempt, job: Job) -> None:
     store = attempt.store
     before = store.get(Corpus, job.corpus)
-    # A job that is tried again must find the revision that it pinned.
+    # Merge nothing past the oldest revision that a job pins, since that job must still find it.
     revision = min(other.revision for other in jobs.unfinished(store, job.corpus))
     snapshot = load_snapshot(store, before, revision, None)
     after = before
-    # Rows that were made for a later revision cannot be judged by this one.
+    # This snapshot cannot tell which of the rows made for a later revision are live.
     if all(record.n_stored <= snapshot.n_rows for record in before.features.values()):
-        after = tended(attempt, before, snapshot, revision)
-    is_whole = revision == job.revision and after is not before
+        after = rewrite(attempt, before, snapshot, revision)
+    is_complete = revision == job.revision and after is not before
 
     def commit(transaction: Transaction, job: Job) -> Job:
-        put_tended(store, transaction, before, after)
-        if not is_whole:
-            transaction.writes.zadd(UNTENDED, {job.corpus: time.time() + BUSY_SECONDS})
-        done = Progress(stage="done", fraction=1)
-        return jobs.end(transaction, job, status="succeeded", progress=done)
+        put_rewritten(store, transaction, before, after)
+        if not is_complete:
+            catalog.set_upkeep_time(transaction, job.corpus, time.time() + BUSY_SECONDS)
+        return jobs.succeed(transaction, job)
 
     made = [store.corpus_folder(before.id) / name for name in after.folders - before.folders]
-    with store.withdrawing(*made), writing(store, before):
+    with store.removing_on_failure(*made), catalog.locked_for_writing(store, before.id):
         attempt.step(commit)
     store.sweep()
 
 
-def tended(
+def rewrite(
     attempt: jobs.Attempt,
     corpus: Corpus,
     snapshot: Snapshot,
     revision: int,
     purge: compaction.Purge | None = None,
 ) -> Corpus:
-    """Write the folders that compact and index a revision, and give a record that names them."""
+    """Compact and index a revision into new folders. Return an uncommitted record of them."""
     store, erasure_time = attempt.store, _erasure_time(attempt.store, corpus)
     attempt.report("compacting", 0)
-    erases = purge is not None or (erasure_time is not None and erasure_time <= time.time())
-    stored = list(compaction.compact(store, corpus, snapshot, erases=erases, purge=purge))
+    erase = purge is not None or (erasure_time is not None and erasure_time <= time.time())
+    stored = list(compaction.compact(store, corpus, snapshot, erase=erase, purge=purge))
     corpus = corpus.but(segments=stored + corpus.segments[len(snapshot.segments) :])
     compacted = load_snapshot(store, corpus, revision, snapshot)
     features = {
-        key: _tend_features(attempt, corpus, record, compacted, erases=erases)
+        key: _compact_and_index(attempt, corpus, record, compacted, erase=erase)
         for key, record in corpus.features.items()
     }
     return corpus.but(features=features)
 
 
-def put_tended(store: Store, transaction: Transaction, before: Corpus, after: Corpus) -> Corpus:
+def put_rewritten(store: Store, transaction: Transaction, before: Corpus, after: Corpus) -> Corpus:
     """Put `after` in the place of `before`, and keep the writes that came meanwhile."""
     latest = changed = transaction.get(Corpus, before.id)
     kept = latest.features.keys() & before.features.keys()
-    # Otherwise a fit has added to them meanwhile, and the next upkeep starts from that.
+    # If a fit has changed the features meanwhile, drop this work. The next upkeep redoes it.
     if all(latest.features[key] == before.features[key] for key in kept):
         changed = latest.but(
             segments=after.segments + latest.segments[len(before.segments) :],
@@ -118,14 +113,14 @@ def put_tended(store: Store, transaction: Transaction, before: Corpus, after: Co
     return catalog.put_corpus(store, transaction, latest, changed, after.folders)
 
 
-def _tend_features(
-    attempt: jobs.Attempt, corpus: Corpus, record: FeatureSet, snapshot: Snapshot, *, erases: bool
+def _compact_and_index(
+    attempt: jobs.Attempt, corpus: Corpus, record: FeatureSet, snapshot: Snapshot, *, erase: bool
 ) -> FeatureSet:
     store, names = attempt.store, {}
     folder = store.corpus_folder(corpus.id)
     features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
     if record.is_of_texts:
-        kept = list(_compacted(attempt, corpus, features, erases=erases))
+        kept = list(_compact_text_rows(attempt, corpus, features, erase=erase))
         record = record.but(blocks=kept, n_stored=snapshot.n_rows)
         features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
     large = [block for block in features.blocks if len(block) >= MIN_INDEXED_ROWS]
@@ -146,10 +141,10 @@ def _tend_features(
     return record.but(indexes=names, n_tended=snapshot.n_rows, curve=curve)
 
 
-def _compacted(
-    attempt: jobs.Attempt, corpus: Corpus, features: Features, *, erases: bool
+def _compact_text_rows(
+    attempt: jobs.Attempt, corpus: Corpus, features: Features, *, erase: bool
 ) -> Iterator[str]:
-    """Store the rows of texts, those that have none yet included, in tiers like the segments."""
+    """Make the rows that texts still lack, and store all in tiers. Yield the blocks' names."""
     stored, snapshot, n_stored = features.blocks, features.snapshot, features.record.n_stored
     sizes = [*map(len, stored), int(np.count_nonzero(snapshot.live[n_stored:]))]
     later = features.made_from(n_stored, on_progress=partial(attempt.report, "embedding"))
@@ -157,13 +152,15 @@ def _compacted(
         parts = stored[group]
         if group.stop > len(stored):
             yield write_block(attempt.store, corpus.id, chain(parts, later), snapshot)
-        elif len(parts) > 1 or (erases and not snapshot.live[parts[0].numbers].all()):
+        elif len(parts) > 1 or (erase and not snapshot.live[parts[0].numbers].all()):
             yield write_block(attempt.store, corpus.id, parts, snapshot)
         else:
             yield parts[0].name or ""
 
 
-def _sample_queries(store: Store, corpus: Corpus, features: Features, block: Block) -> Any:
+def _sample_queries(
+    store: Store, corpus: Corpus, features: Features, block: Block
+) -> Matrix | None:
     if (name := features.record.sample_queries) is None:
         return None
     given = Segment.load(store.corpus_folder(corpus.id) / name)

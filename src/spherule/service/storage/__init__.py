@@ -1,1 +1,1 @@
-"""Redis, the queue and the data directory."""
+"""Redis, the job queue and the data directory. No other part of the service touches them."""

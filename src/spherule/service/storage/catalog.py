@@ -1,7 +1,8 @@
 """The records of corpora, models and aliases, and the folders that they name."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from spherule.service.storage.store import Reader, Store, Transaction
 
 T = TypeVar("T")
 
-UNTENDED = "spherule:untended"  # Corpora that may need upkeep, each with the time to look.
+UPKEEP_TIMES = "spherule:untended"  # Corpora that may need upkeep, each with when to check.
 
 
 def centroids_key(model_id: str) -> str:
@@ -28,6 +29,10 @@ def find_corpus(reader: Reader, name: str) -> Corpus:
     return reader.get(Corpus, model.corpus if model else name)
 
 
+def models_of(reader: Reader, corpus_id: str) -> list[Model]:
+    return [model for model in reader.every(Model) if model.corpus == corpus_id]
+
+
 def _find_through_alias(reader: Reader, name: str) -> Model | None:
     # An alias can be moved, and its old model deleted, between our two reads.
     while not is_id(name) and (alias := reader.find(Alias, name)):
@@ -41,11 +46,23 @@ def _find_through_alias(reader: Reader, name: str) -> Model | None:
 def put_corpus(
     store: Store, transaction: Transaction, old: Corpus, new: Corpus, written: Iterable[str] = ()
 ) -> Corpus:
-    """Change a corpus. Discard each folder, old or just `written`, that it does not name."""
+    """Store a corpus's `new` record. Discard the `old` and `written` folders that it omits."""
     for name in old.folders.union(written) - new.folders:
         transaction.discard(store.corpus_folder(new.id) / name)
-    transaction.writes.zadd(UNTENDED, {new.id: 0})
+    set_upkeep_time(transaction, new.id, 0)
     return transaction.put(new)
+
+
+def set_upkeep_time(transaction: Transaction, corpus_id: str, when: float | None) -> None:
+    """Set when to check whether a corpus needs upkeep. None means not before it changes."""
+    if when is None:
+        transaction.writes.zrem(UPKEEP_TIMES, corpus_id)
+    else:
+        transaction.writes.zadd(UPKEEP_TIMES, {corpus_id: when})
+
+
+def due_for_upkeep(store: Store) -> list[str]:
+    return [id_.decode() for id_ in store.redis.zrangebyscore(UPKEEP_TIMES, 0, time.time(), 0, 100)]
 
 
 def read_files(store: Store, corpus_id: str, read: Callable[[Corpus], T]) -> T:
@@ -60,18 +77,42 @@ def read_files(store: Store, corpus_id: str, read: Callable[[Corpus], T]) -> T:
 
 
 @contextmanager
-def working_on(store: Store, corpus_id: str, *, alone: bool) -> Iterator[None]:
-    """Every job holds this while it runs, so one that is `alone` waits for the others."""
+def creating_corpus(store: Store, corpus_id: str) -> Iterator[None]:
+    """Make a new corpus's folder. No record names it yet, so a lock keeps a purge from it."""
+    (folder := store.corpus_folder(corpus_id)).mkdir()
+    try:
+        with disk.locked(folder):
+            yield
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # This succeeds only if nothing was published.
+
+
+@contextmanager
+def locked_for_writing(store: Store, corpus_id: str) -> Iterator[Corpus]:
+    """Yield the latest record. Without this lock, small writes could starve a large one."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(disk.locked(store.corpus_folder(corpus_id)))
+        except FileNotFoundError:
+            store.get(Corpus, corpus_id)  # Raises NotFoundError if the corpus was deleted.
+            raise
+        yield store.get(Corpus, corpus_id)
+
+
+@contextmanager
+def locked_for_job(store: Store, corpus_id: str, *, exclusive: bool) -> Iterator[None]:
+    """Every job holds this lock while it runs, so an `exclusive` job runs alone on its corpus."""
     lock = store.corpus_folder(corpus_id) / "jobs.lock"
     with ExitStack() as stack:
         with store.reading(store.get(Corpus, corpus_id)):
             lock.touch()
-            stack.enter_context(disk.locked(lock, shared=not alone))
+            stack.enter_context(disk.locked(lock, shared=not exclusive))
         yield
 
 
 def write_folder(store: Store, corpus_id: str, prefix: str, write: Callable[[Path], object]) -> str:
-    """Put a folder among a corpus's, and give its name. No record names it yet."""
+    """Publish a folder in a corpus's folder, and return its name for a record to take up."""
     name = new_id(prefix)
     with disk.staging(store.data_dir) as folder:
         write(folder)
@@ -93,15 +134,37 @@ def delete_alias(store: Store, name: str) -> None:
     store.transact(lambda transaction: transaction.delete(transaction.get(Alias, name)))
 
 
+def delete_corpus(store: Store, name: str, *, cascade: bool) -> tuple[Corpus, list[Model]]:
+    """Return the corpus, and the models that `cascade` deleted with it. Its jobs are canceled."""
+
+    def change(transaction: Transaction) -> list[Model]:
+        models = models_of(transaction, corpus.id)
+        unfinished = jobs.unfinished(transaction, corpus.id)
+        users = [*models, *(job for job in unfinished if not job.is_automatic)]
+        if users and not cascade:
+            raise InUseError(
+                f"{corpus.id} is used by {', '.join(user.id for user in users[:5])}. Delete its "
+                "models and cancel its jobs, or pass cascade=true."
+            )
+        _remove_models(store, transaction, models, cascade=True)
+        for job in unfinished:
+            jobs.end(transaction, job, status="canceled")
+        transaction.delete(corpus)
+        transaction.discard(store.corpus_folder(corpus.id))
+        return models
+
+    with locked_for_writing(store, find_corpus(store, name).id) as corpus:
+        return corpus, store.transact(change)
+
+
 def delete_model(store: Store, name: str, *, cascade: bool = False) -> Model:
     def change(transaction: Transaction) -> Model:
         model = find_model(transaction, name)
         corpus = transaction.get(Corpus, model.corpus)
-        others = [other for other in transaction.every(Model) if other.corpus == corpus.id]
-        used = {other.features for other in others if other != model}
+        used = {other.features for other in models_of(transaction, corpus.id) if other != model}
         # Embeddings take long to make, so they stay for the next fit.
         kept = {key: one for key, one in corpus.features.items() if key in used or one.encoder}
-        remove_models(store, transaction, [model], cascade=cascade)
+        _remove_models(store, transaction, [model], cascade=cascade)
         put_corpus(store, transaction, corpus, corpus.but(features=kept))
         return model
 
@@ -110,7 +173,7 @@ def delete_model(store: Store, name: str, *, cascade: bool = False) -> Model:
     return model
 
 
-def remove_models(
+def _remove_models(
     store: Store, transaction: Transaction, models: list[Model], *, cascade: bool
 ) -> None:
     model_ids = {model.id for model in models}

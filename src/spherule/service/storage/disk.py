@@ -9,21 +9,22 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Matrix
 from spherule.errors import DiskFullError, UnknownVersionError
 from spherule.service.records import new_id
 
-FORMAT_VERSION = 2  # Folders of version 1 read as they are, and migration.py renews its records.
-STAGING_SECONDS = 10  # Far longer than passes between making a folder and locking it.
-# Redis exits when it cannot append to its file, and then nothing could be deleted to make room.
+FORMAT_VERSION = 2  # Version 1 has the same folders. admin/migration.py updates its records.
+STAGING_SECONDS = 10  # Far longer than it takes to lock a folder after making it.
+# Kept free for Redis. It exits when it cannot append to its file, and then nothing can be deleted.
 RESERVED_BYTES = 16 << 20
-# A mapping holds a file descriptor open, which a thousand small segments would run out of.
+# A mapped file holds a descriptor, and a thousand small segments would use them all up.
 SMALLEST_MAPPED_BYTES = 4 << 20
 FULL = "The data directory's disk is full, and nothing was stored. Delete a corpus, or add room."
 
@@ -36,7 +37,7 @@ def version_of(stored: bytes) -> int | None:
     return orjson.loads(stored).get("format_version")
 
 
-def unversioned(stored: bytes, name: object) -> dict[str, Any]:
+def unversioned(stored: bytes, name: str | Path) -> dict[str, Any]:
     content: dict[str, Any] = orjson.loads(stored)
     version = content.pop("format_version", None)
     if version not in range(1, FORMAT_VERSION + 1):
@@ -58,7 +59,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 @contextmanager
 def staging(data_dir: Path) -> Iterator[Path]:
-    """Lend an empty folder, which is removed afterwards unless it has been published."""
+    """Yield an empty folder, which is removed afterwards unless it has been published."""
     folder = data_dir / "staging" / new_id("staged")
     try:
         require_room(data_dir)
@@ -80,7 +81,7 @@ def require_room(folder: Path, n_bytes: int = 0) -> None:
 
 
 def sweep_staging(data_dir: Path) -> None:
-    """Remove what killed processes left behind."""
+    """Remove the staging folders that killed processes left behind."""
     for folder in data_dir.glob("staging/*"):
         with suppress(FileNotFoundError, BlockingIOError):
             if any(folder.iterdir()) or folder.stat().st_mtime < time.time() - STAGING_SECONDS:
@@ -135,6 +136,27 @@ def _opened(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+def make_folder(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+
+
+def size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def create_file(path: Path) -> BinaryIO:
+    return path.open("wb")
+
+
+def read_file(path: Path, max_bytes: int = -1) -> bytes:
+    with path.open("rb") as file:
+        return file.read(max_bytes)
+
+
+def save_array(path: Path, array: NDArray[Any]) -> None:
+    np.save(path, array)
+
+
 def append_array(path: Path, array: NDArray[Any]) -> None:
     """Add rows to a `.npy` file. NumPy pads its header so that the row count can grow in place."""
     npy = np.lib.format
@@ -166,17 +188,17 @@ def load_array(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r" if is_large else None))
 
 
-def append_rows(folder: Path, rows: Any) -> None:
+def append_rows(folder: Path, rows: Matrix) -> None:
     """Add dense or sparse rows to those of a folder."""
-    if sparse.issparse(rows):
+    if isinstance(rows, np.ndarray):
+        append_array(folder / "vectors.npy", rows)
+    else:
         append_array(folder / "values.npy", rows.data)
         append_array(folder / "indices.npy", rows.indices.astype(np.int32, copy=False))
         append_array(folder / "lengths.npy", np.diff(rows.indptr).astype(np.int32))
-    else:
-        append_array(folder / "vectors.npy", rows)
 
 
-def load_rows(folder: Path, n_columns: int) -> Any:
+def load_rows(folder: Path, n_columns: int) -> Matrix:
     if (folder / "vectors.npy").exists():
         return load_array(folder / "vectors.npy")
     values, indices = load_array(folder / "values.npy"), load_array(folder / "indices.npy")

@@ -1,25 +1,30 @@
-"""Copies that no record leads to: folders that a crash left, kept replies, and Redis's history."""
+"""Removing the copies that a purge must not leave: folders of crashes, and Redis's own files."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from redis import Redis, ResponseError
 
 from spherule.errors import InstallationError
 from spherule.service.records import Corpus, Model
 from spherule.service.storage import disk
-from spherule.service.storage.receipts import RECEIPTS
+from spherule.service.storage.connection import RedisRefusedError
 from spherule.service.storage.store import TRASH, Store, Transaction
 
 POLL_SECONDS = 0.05
 BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
+NOT_REWRITTEN = (
+    "The documents are gone from the data directory and from Redis's keys, but Redis did "
+    "not rewrite its own files ({}). Have its operator run BGREWRITEAOF."
+)
 
 
 def discard_unnamed(store: Store, corpus_id: str) -> None:
-    """The caller keeps out the corpus's writers and jobs, which publish before they commit."""
-    # A fit's sample queries are not documents, and are published with no lock.
+    """Discard the folders that no record names.
+
+    Writers and jobs publish folders before they commit, so the caller must have locked them out.
+    """
+    # A fit's sample queries are published with no lock. They are not documents, so they can stay.
     found = [
         path for path in store.corpus_folder(corpus_id).glob("*_*") if not path.match("samples_*")
     ]
@@ -29,7 +34,7 @@ def discard_unnamed(store: Store, corpus_id: str) -> None:
         corpus = transaction.get(Corpus, corpus_id)
         for folder in (*abandoned, *(path for path in found if path.name not in corpus.folders)):
             transaction.discard(folder)
-        transaction.put(corpus)  # So that a write that gave up on Redis cannot commit after all.
+        transaction.put(corpus)  # This aborts any commit that a timed-out writer left in flight.
 
     store.transact(change)
 
@@ -45,7 +50,7 @@ def _unnamed_models(store: Store, corpus_id: str) -> Iterator[Path]:
 
 
 def _unnamed_corpora(store: Store) -> Iterator[Path]:
-    """An upload that died just before its commit was usually sent again, so it is a copy."""
+    """Uploads that died before their commit. One that was sent again copies a live corpus."""
     for folder in store.data_dir.glob("corpora/*"):
         with suppress(FileNotFoundError, BlockingIOError), disk.locked(folder, wait=False):
             if any(folder.iterdir()) and not store.find(Corpus, folder.name):
@@ -60,37 +65,29 @@ def require_swept(store: Store, corpus_id: str) -> None:
         )
 
 
-def forget_replies(store: Store, corpus_id: str) -> None:
-    """They list ids and warnings. The rest of a receipt stays, so a retry still has no effect."""
-    for key in store.redis.scan_iter(f"{RECEIPTS}*", count=1000):
-        if store.redis.hget(key, "record") == corpus_id.encode():
-            store.redis.hdel(key, "body")
-
-
-def rewrite_redis_files(redis: Redis) -> None:
-    """Redis's files hold every value that a key has had since they were last written whole."""
+def rewrite_redis_files(store: Store) -> None:
+    """Redis's files hold every value that a key has had since they were last rewritten."""
     try:
-        rewrites = {}
-        if _when_idle(redis)["aof_enabled"]:  # One that was under way began too early.
-            rewrites["aof_last_bgrewrite_status"] = redis.bgrewriteaof
-        if redis.config_get("save").get("save"):
-            rewrites["rdb_last_bgsave_status"] = redis.bgsave
-        for status, start in rewrites.items():
-            try:
-                start()
-            except ResponseError as error:
-                if "already in progress" not in str(error):
-                    raise
-            if _when_idle(redis)[status] != "ok":
-                raise ResponseError("its log has the cause")
-    except ResponseError as error:
-        raise InstallationError(
-            "The documents are gone from the data directory and from Redis's keys, but Redis did "
-            f"not rewrite its own files ({error}). Have its operator run BGREWRITEAOF."
-        ) from None
+        # A rewrite that is already under way began too early, so wait for it and start another.
+        if _wait_until_idle(store)["aof_enabled"]:
+            _rewrite(store, store.redis.bgrewriteaof, "aof_last_bgrewrite_status")
+        if store.redis.config_get("save").get("save"):
+            _rewrite(store, store.redis.bgsave, "rdb_last_bgsave_status")
+    except RedisRefusedError as error:
+        raise InstallationError(NOT_REWRITTEN.format(error.__cause__)) from None
 
 
-def _when_idle(redis: Redis) -> dict[str, object]:
-    while any(map((state := redis.info("persistence")).get, BUSY)):
+def _rewrite(store: Store, start: Callable[[], object], status: str) -> None:
+    try:
+        start()
+    except RedisRefusedError as error:
+        if "already in progress" not in str(error.__cause__):
+            raise
+    if _wait_until_idle(store)[status] != "ok":
+        raise InstallationError(NOT_REWRITTEN.format("its log has the cause"))
+
+
+def _wait_until_idle(store: Store) -> dict[str, int | str]:
+    while any(map((state := store.redis.info("persistence")).get, BUSY)):
         time.sleep(POLL_SECONDS)
     return state

@@ -14,19 +14,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redis import ConnectionError as RedisConnectionError
-from redis import RedisError
-from redis import TimeoutError as RedisTimeoutError
-from rq import Queue
+from rq import Queue, Worker
 from rq.serializers import JSONSerializer
 
 from spherule.errors import QueueFullError, SpheruleError, WorkerLostError
-from spherule.service.records import Corpus, Failure, Job, Progress, new_id, now
-from spherule.service.storage.store import InDoubtError, Reader, Store, Transaction
+from spherule.service.records import Corpus, Failure, Job, Progress, now
+from spherule.service.storage.connection import (
+    InDoubtError,
+    RedisAwayError,
+    RedisFailureError,
+    translated_errors,
+)
+from spherule.service.storage.store import Reader, Store, Transaction
 
 UNFINISHED = "spherule:unfinished"
 FINISHED = "spherule:finished"
-RUNNER = "spherule.service.jobs.runner.run_job"
+# The function that a queue entry names. It is stored data, not an import path: see `QueueEntry`.
+STORED_FUNCTION_NAME = "spherule.service.runner.run_job"
 MAX_ATTEMPTS = 3
 REPORT_SECONDS = 0.25  # Each report is a synced write.
 MAX_REPORTED_COSTS = 200
@@ -37,13 +41,22 @@ class SupersededError(Exception):
 
 
 def open_queue(store: Store) -> Queue:
-    return Queue("spherule", connection=store.redis, serializer=JSONSerializer)
+    return Queue("spherule", connection=store.redis_for_rq, serializer=JSONSerializer)
+
+
+def count_workers(store: Store) -> int:
+    with translated_errors():
+        return len(Worker.all(queue=open_queue(store)))
+
+
+def count_unfinished(store: Store) -> int:
+    return store.redis.scard(UNFINISHED)
 
 
 def require_room(store: Store) -> None:
     limit = store.settings.max_queued_jobs
-    if store.redis.scard(UNFINISHED) >= limit and (
-        sum(job.kind != "upkeep" for job in queued(store)) >= limit
+    if count_unfinished(store) >= limit and (
+        sum(not job.is_automatic for job in queued(store)) >= limit
     ):
         raise QueueFullError(
             f"As many jobs are waiting as max_queued_jobs allows, which is {limit:,}. Send "
@@ -53,8 +66,7 @@ def require_room(store: Store) -> None:
 
 def submit(store: Store, transaction: Transaction, corpus: Corpus, **details: Any) -> Job:
     """Queue a job on the corpus as it stands."""
-    job = Job(id=new_id("job"), corpus=corpus.id, revision=corpus.revision, **details)
-    return _enqueue(store, transaction, job)
+    return enqueue(store, transaction, Job.on(corpus, **details))
 
 
 def cancel(store: Store, job_id: str) -> Job:
@@ -66,8 +78,11 @@ def cancel(store: Store, job_id: str) -> Job:
 
 
 def unfinished(reader: Reader, corpus_id: str = "") -> list[Job]:
-    """All, or one corpus's. A transaction starts over if one comes or ends, but not on progress."""
-    found = reader.glance(Job, reader.members(UNFINISHED), mentioning=corpus_id)
+    """The queued and running jobs, of one corpus if one is given.
+
+    A transaction that reads them starts over when a job is added or ends, but not on progress.
+    """
+    found = reader.find_many(Job, reader.members(UNFINISHED), corpus_id, watch=False)
     return [job for job in found if corpus_id in ("", job.corpus) and not job.has_ended]
 
 
@@ -79,6 +94,10 @@ def end(transaction: Transaction, job: Job, **outcome: Any) -> Job:
     transaction.writes.srem(UNFINISHED, job.id)
     transaction.writes.zadd(FINISHED, {job.id: time.time()})
     return transaction.put(job.but(finished_at=now(), **outcome))
+
+
+def succeed(transaction: Transaction, job: Job) -> Job:
+    return end(transaction, job, status="succeeded", progress=Progress(stage="done", fraction=1))
 
 
 def expire(store: Store) -> None:
@@ -101,27 +120,29 @@ def expire(store: Store) -> None:
 def recover(store: Store, suspects: Set[str]) -> set[str]:
     """Queue again each job that a lost worker had taken. Returns the `suspects` for the next call.
 
-    A job is briefly neither queued nor leased while a worker takes it, so it must be seen so twice.
+    A suspect is the token of a job that is neither queued nor leased. That is briefly true of any
+    job that a worker is taking, so a job counts as lost only when two calls in a row suspect it.
     """
     found = unfinished(store)
-    waiting = set(open_queue(store).job_ids) if found else set()
-    strays = set()
+    with translated_errors():
+        waiting = set(open_queue(store).job_ids) if found else set()
+    unclaimed = set()
     for job in found:
         if job.token not in waiting and not store.redis.exists(_lease(job.token)):
-            strays.add(job.token)
+            unclaimed.add(job.token)
             if job.token in suspects:
                 Attempt(store, job.id, job.token).release()
-    return strays
+    return unclaimed
 
 
 def _lease(token: str) -> str:
     return f"spherule:lease:{token}"
 
 
-def _enqueue(store: Store, transaction: Transaction, job: Job, *, at_front: bool = False) -> Job:
+def enqueue(store: Store, transaction: Transaction, job: Job, *, at_front: bool = False) -> Job:
     token = secrets.token_hex(12)
     open_queue(store).enqueue_call(
-        RUNNER,
+        STORED_FUNCTION_NAME,
         args=(job.id, token),
         job_id=token,
         description=job.id,
@@ -153,12 +174,13 @@ class Attempt:
         )
 
     def renew_lease(self) -> None:
-        self._own(self.store.get(Job, self.job_id))
+        self._require_owned(self.store.get(Job, self.job_id))
         self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
 
     def report(
         self, stage: str, fraction: float, iteration: int = 0, cost: float | None = None
     ) -> None:
+        """Store the progress, a few times a second at most. A canceled job stops here."""
         if time.monotonic() < self._report_due:
             return
         if cost is not None and [cost] != self._costs[-1:]:
@@ -167,7 +189,7 @@ class Attempt:
         progress = Progress(
             stage=stage, fraction=fraction, iteration=iteration, cost=cost, history=self._costs
         )
-        with suppress(RedisError):  # Hours of work should not be lost to a restart of Redis.
+        with suppress(RedisFailureError):  # A restart of Redis must not cost hours of work.
             self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
@@ -180,13 +202,13 @@ class Attempt:
         )
 
     def release(self, *, counts: bool = True) -> None:
-        """Give the job back, unless it has ended. An attempt that `counts` uses up one try."""
+        """Queue the job again, unless it has ended or used up the attempts that count."""
 
         def change(transaction: Transaction, job: Job) -> Job:
             if not counts:
                 job = job.but(n_attempts=job.n_attempts - 1)
             if job.n_attempts < MAX_ATTEMPTS:
-                return _enqueue(self.store, transaction, job, at_front=True)
+                return enqueue(self.store, transaction, job, at_front=True)
             error = WorkerLostError(
                 f"The process that ran this job died {MAX_ATTEMPTS} times. The usual cause is "
                 "too little memory: give the worker more, or lower n_clusters."
@@ -197,23 +219,26 @@ class Attempt:
             self.step(change)
 
     def commit(self, change: Callable[[Transaction, Job], Job], *published: Path) -> Job:
-        """The step that names finished work. It waits for Redis, rather than lose that work."""
+        """The step whose records name `published` folders. It waits for a Redis that is away."""
         while True:
-            with self.store.withdrawing(*published):
+            with self.store.removing_on_failure(*published):
                 try:
                     return self.step(change)
                 except InDoubtError:
                     published = ()  # If it did commit, the next try finds the job ended.
-                except (RedisConnectionError, RedisTimeoutError):
+                except RedisAwayError:
                     pass
             time.sleep(REPORT_SECONDS)
 
     def step(self, change: Callable[[Transaction, Job], Job]) -> Job:
+        """Run a transaction on the job's latest record, if this attempt still owns the job."""
         return self.store.transact(
-            lambda transaction: change(transaction, self._own(transaction.get(Job, self.job_id)))
+            lambda transaction: change(
+                transaction, self._require_owned(transaction.get(Job, self.job_id))
+            )
         )
 
-    def _own(self, job: Job) -> Job:
+    def _require_owned(self, job: Job) -> Job:
         if job.token != self.token or job.has_ended:
             raise SupersededError
         return job

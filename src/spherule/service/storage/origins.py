@@ -1,7 +1,8 @@
-"""Files outside the data directory: which may be read, and whether one is still what it was."""
+"""Files outside the data directory: which may be imported, and whether one has changed since."""
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Origin(NamedTuple):
     path: str
     n_bytes: int
     modified_ns: int
-    changed_ns: int  # A program can set the time of modification back, but not this.
+    changed_ns: int  # A program can set the modification time back, but not the change time.
 
     @classmethod
     def of(cls, path: Path | str) -> "Origin":
@@ -24,11 +25,9 @@ class Origin(NamedTuple):
         return cls(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def require_unchanged(self) -> None:
-        try:
+        with suppress(OSError):
             if Origin.of(self.path) == self:
                 return
-        except OSError:
-            pass
         raise SourceChangedError(
             f"{self.path} has changed or gone since its corpus was registered. Delete the corpus, "
             "and register the source again."
@@ -36,7 +35,7 @@ class Origin(NamedTuple):
 
 
 def find_shards(names: Sequence[str], roots: Sequence[Path]) -> list[Path]:
-    """The files that these name. A folder gives its shards, at any depth, in order of name."""
+    """Resolve names under the import roots. A folder stands for all its shards, sorted by name."""
     if not roots:
         raise ForbiddenError(
             "This service imports from nowhere. Upload the file, or have its operator list a "
@@ -69,7 +68,7 @@ def _shards_in(folder: Path, roots: Sequence[Path]) -> list[Path]:
             continue
         if path.is_dir():
             target = _inside(path, roots, path.name)
-            if path.is_symlink():  # It could lead in a circle.
+            if path.is_symlink():  # Following it could loop.
                 raise InvalidOptionError(f"source: {path.name!r} links to a folder. Name that.")
             shards += _shards_in(target, roots)
         elif path.suffix.lower() in SUFFIXES:
@@ -78,7 +77,7 @@ def _shards_in(folder: Path, roots: Sequence[Path]) -> list[Path]:
 
 
 def _inside(path: Path, roots: Sequence[Path], name: str) -> Path:
-    """The refusal is the same whether or not the path exists, so it tells nothing of the disk."""
+    """Resolve a path under a root. The refusal does not reveal whether a path outside exists."""
     target = Path(os.path.realpath(path))
     if not any(map(target.is_relative_to, roots)):
         raise ForbiddenError(f"source: {name!r} leads outside SPHERULE_IMPORT_ROOTS.")

@@ -1,6 +1,7 @@
 """Redis and the data directory, as one store.
 
-A write lands on disk first. One transaction then makes it visible, by changing the records.
+A write puts its files on disk first. One transaction then makes them visible, by changing the
+records that name them.
 """
 
 import shutil
@@ -10,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from redis import ConnectionError as RedisConnectionError
 from redis import Redis, RedisError, WatchError
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
@@ -18,26 +18,29 @@ from redis.exceptions import ExecAbortError
 from redis.retry import Retry
 
 from spherule.errors import NotFoundError
+from spherule.service import metrics
 from spherule.service.records import Corpus, Job, Record
 from spherule.service.settings import Settings
-from spherule.service.storage import disk, receipts
-from spherule.service.storage.installation import INSTALLATION, Pairing
+from spherule.service.storage import disk
+from spherule.service.storage.connection import (
+    REDIS_TIMEOUT_SECONDS,
+    Connection,
+    InDoubtError,
+    translated_errors,
+)
+from spherule.service.storage.installation import INSTALLATION, Installation
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 PREFIX = "spherule:"
-EPOCH = "spherule:epoch"  # Moves on whenever a corpus, model or alias changes.
-# A reader trusts the epoch for this long after asking for it, and a write that moves it waits this
+EPOCH = "spherule:epoch"  # A counter that grows whenever a corpus, model or alias changes.
+# A reader trusts the epoch for this long after reading it, and a write that advances it waits this
 # long before it returns. So no query misses an acknowledged write, and most need no Redis.
 EPOCH_SECONDS = 0.005
-TRASH = "spherule:trash"
-REDIS_TIMEOUT_SECONDS = 10
-CHUNK_BYTES = 2 << 20  # Redis serves no one else while it handles a value.
-
-
-class InDoubtError(RedisConnectionError):
-    """A transaction was sent and got no proper reply, so it may have committed."""
+TRASH = "spherule:trash"  # The folders that transactions have discarded, for `sweep` to remove.
+METRIC_TOTALS = "spherule:metrics"
+CHUNK_BYTES = 2 << 20  # Blobs are split, since Redis serves no one else while it handles a value.
 
 
 def _key(kind: type[Record], id_: str) -> str:
@@ -49,11 +52,13 @@ def _index(kind: type[Record]) -> str:
 
 
 class Reader:
-    def __init__(self, redis: Any) -> None:
+    """The reads that a store and a transaction have in common."""
+
+    def __init__(self, redis: Any) -> None:  # redis-py's types mix its sync and async replies.
         self.redis = redis
 
     def find(self, kind: type[R], id_: str) -> R | None:
-        stored = self.redis.get(self._reading(_key(kind, id_)))
+        stored = self.redis.get(self.watched(_key(kind, id_)))
         return stored and kind.model_validate(disk.unversioned(stored, id_))
 
     def get(self, kind: type[R], id_: str) -> R:
@@ -61,51 +66,51 @@ class Reader:
             return record
         raise NotFoundError(f"There is no {kind.noun} {id_!r}. It may have been deleted.")
 
-    def page(
-        self, kind: type[R], cursor: str | None = None, limit: int | None = None
-    ) -> tuple[list[R], str | None]:
-        """The records after a cursor in order of id, and the cursor of the next page."""
-        ids = self.redis.zrangebylex(
-            self._reading(_index(kind)), f"({cursor or ''}", "+", 0, limit + 1 if limit else -1
-        )
-        ids, rest = [id_.decode() for id_ in ids[:limit]], ids[limit:] if limit else []
-        records = self.glance(kind, ids, watched=True)
-        return records, ids[-1] if rest else None
-
-    def glance(
-        self, kind: type[R], ids: list[str], mentioning: str = "", *, watched: bool = False
+    def find_many(
+        self, kind: type[R], ids: list[str], containing: str = "", *, watch: bool = True
     ) -> list[R]:
-        """Those of these records that exist. Unless `watched`, a transaction lets them change."""
+        """The records that exist. To save parsing, JSON not `containing` a text is skipped."""
         keys = [_key(kind, id_) for id_ in ids]
-        if keys and watched:
+        if keys and watch:
             self._watch(*keys)
         return [
             kind.model_validate(disk.unversioned(content, id_))
             for id_, content in zip(ids, self.redis.mget(keys) if keys else [], strict=True)
-            if content and mentioning.encode() in content
+            if content and containing.encode() in content
         ]
+
+    def page(
+        self, kind: type[R], cursor: str | None = None, limit: int | None = None
+    ) -> tuple[list[R], str | None]:
+        """The records after a cursor in order of id, and the cursor of the next page."""
+        found = self.redis.zrangebylex(
+            self.watched(_index(kind)), f"({cursor or ''}", "+", 0, limit + 1 if limit else -1
+        )
+        ids = [id_.decode() for id_ in found[:limit]]
+        return self.find_many(kind, ids), ids[-1] if len(found) > len(ids) else None
 
     def every(self, kind: type[R]) -> list[R]:
         return self.page(kind)[0]
 
     def ids_at_version(self, kind: type[Record], version: int) -> list[str]:
-        """Of the records that are stored in this format version."""
+        """The ids of the records that are stored in a given format version."""
         ids = [id_.decode() for id_ in self.redis.zrange(_index(kind), 0, -1)]
         stored = self.redis.mget([_key(kind, id_) for id_ in ids]) if ids else []
         versions = (content and disk.version_of(content) for content in stored)
         return [id_ for id_, found in zip(ids, versions, strict=True) if found == version]
 
-    def installation(self) -> str:
-        return (self.redis.get(self._reading(INSTALLATION)) or b"").decode()
+    def installation_id(self) -> str:
+        return (self.redis.get(self.watched(INSTALLATION)) or b"").decode()
 
     def is_empty(self) -> bool:
-        """Models and aliases cannot be without a corpus."""
+        """Whether there is no record. No model or alias exists without a corpus."""
         return not any(self.page(kind, limit=1)[0] for kind in (Corpus, Job))
 
     def members(self, key: str) -> list[str]:
-        return sorted(member.decode() for member in self.redis.smembers(self._reading(key)))
+        return sorted(member.decode() for member in self.redis.smembers(self.watched(key)))
 
-    def _reading(self, key: str) -> str:
+    def watched(self, key: str) -> str:
+        """Return a key that is about to be read. A transaction starts over if the key changes."""
         self._watch(key)
         return key
 
@@ -114,13 +119,12 @@ class Reader:
 
 
 class Transaction(Reader):
-    """Reads come first. The writes then happen all at once, if nothing read has changed."""
+    """All reads come first. The writes then happen at once, if nothing read has changed."""
 
     def __init__(self, redis: Pipeline, data_dir: Path) -> None:
         super().__init__(redis)
         self._data_dir = data_dir
-        self._receipt = receipts.owed.get()
-        self._claimant = self._receipt and redis.hget(self._reading(self._receipt.key), "owner")
+        self.advances_epoch = False
 
     def _watch(self, *keys: str) -> None:
         self.redis.watch(*keys)
@@ -135,10 +139,8 @@ class Transaction(Reader):
         kind = type(record)
         self.writes.set(_key(kind, record.id), disk.versioned(record.model_dump(mode="json")))
         self.writes.zadd(_index(kind), {record.id: 0})
-        if self._receipt and kind is self._receipt.kind:
-            self._receipt.store(self.writes, record, self._claimant)
         if kind is not Job:
-            self.writes.incr(EPOCH)
+            self.advance_epoch()
         return record
 
     def delete(self, record: Record) -> None:
@@ -146,7 +148,11 @@ class Transaction(Reader):
         self.writes.delete(_key(kind, record.id))
         self.writes.zrem(_index(kind), record.id)
         if kind is not Job:
-            self.writes.incr(EPOCH)
+            self.advance_epoch()
+
+    def advance_epoch(self) -> None:
+        self.writes.incr(EPOCH)
+        self.advances_epoch = True
 
     def discard(self, folder: Path) -> None:
         """Leave a folder for `Store.sweep` to remove."""
@@ -159,16 +165,18 @@ class Transaction(Reader):
 
 class Store(Reader):
     def __init__(self, settings: Settings) -> None:
-        # A retried command might run twice. The caller is told instead.
-        redis = Redis.from_url(
+        # Nothing is retried, since a command whose reply was lost would run twice.
+        redis = Connection.from_url(
             settings.redis_address,
             retry=Retry(NoBackoff(), 0),
             socket_timeout=REDIS_TIMEOUT_SECONDS,
         )
         super().__init__(redis)
+        # RQ handles the errors of redis-py itself, so it needs them untranslated.
+        self.redis_for_rq = Redis(connection_pool=redis.connection_pool)
         self.settings = settings
         self.data_dir = settings.data_dir.resolve()
-        self._pairing = Pairing(self.data_dir)
+        self.installation = Installation(self.data_dir, redis)
 
     @property
     def free_bytes(self) -> int:
@@ -184,30 +192,29 @@ class Store(Reader):
         try:
             return super().get(kind, id_)
         except NotFoundError:
-            self.require_ready()
+            self.require_ready()  # A Redis that has lost its data must not look like a deletion.
             raise
 
+    def get_blob(self, key: str) -> bytes:
+        return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))
+
     def transact(self, change: Callable[[Transaction], T]) -> T:
-        """Run `change`, again if need be, until it commits without a rival's write in between."""
+        """Run `change` and commit its writes. It runs again if what it read changes first."""
         # redis-py's own loop would also run it again after a lost reply, and so commit twice.
-        with self.redis.pipeline() as pipeline:
+        with translated_errors(), self.redis.pipeline() as pipeline:
             while True:
-                try:
-                    transaction = Transaction(pipeline, self.data_dir)
-                    self._pairing.require(transaction.installation())
-                    result = change(transaction)
-                except WatchError as error:  # Its name for a connection that broke.
-                    raise RedisConnectionError(error) from error
-                moves_epoch = any(words[1:2] == (EPOCH,) for words, _ in pipeline.command_stack)
-                if _commits(pipeline):
+                transaction = Transaction(pipeline, self.data_dir)
+                self.installation.require_same(transaction.installation_id())
+                result = change(transaction)
+                if _try_commit(pipeline):
                     break
-        if moves_epoch:
+        if transaction.advances_epoch:
             time.sleep(EPOCH_SECONDS)
         return result
 
     @contextmanager
-    def withdrawing(self, *folders: Path) -> Iterator[None]:
-        """Remove these folders if the transaction that was to name them surely has not."""
+    def removing_on_failure(self, *folders: Path) -> Iterator[None]:
+        """Remove published folders if the transaction that was to name them surely failed."""
         try:
             yield
         except InDoubtError:
@@ -219,22 +226,20 @@ class Store(Reader):
 
     @contextmanager
     def reading(self, record: Record) -> Iterator[None]:
-        """Report files that were deleted under a reader as their record's absence."""
+        """Raise `NotFoundError` for a file that is missing because its record was deleted."""
         try:
             yield
         except FileNotFoundError:
             self.get(type(record), record.id)
             raise
 
-    def get_blob(self, key: str) -> bytes:
-        return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))
-
     def sweep(self, *, wait: bool = False) -> None:
-        """Remove recorded deletions and abandoned staging folders, and nothing else.
+        """Remove discarded folders and abandoned staging folders.
 
-        While a backup runs, deletions are left for later, unless told to `wait` for it.
+        While a backup runs, discarded folders are left for later, unless told to `wait` for it.
         """
-        with suppress(BlockingIOError), disk.locked(self._pairing.folder, shared=True, wait=wait):
+        lock = disk.locked(self.installation.folder, shared=True, wait=wait)
+        with suppress(BlockingIOError), lock:
             for folder in self.members(TRASH):
                 shutil.rmtree(self.data_dir / folder, ignore_errors=True)
                 if not (self.data_dir / folder).exists():
@@ -242,24 +247,31 @@ class Store(Reader):
         disk.sweep_staging(self.data_dir)
 
     def keeping_files(self) -> AbstractContextManager[None]:
-        """Leave what is deleted meanwhile for a later sweep."""
-        return disk.locked(self._pairing.folder)
+        """Keep `sweep` from removing discarded folders."""
+        return disk.locked(self.installation.folder)
 
     def require_ready(self) -> None:
-        self._pairing.require(self.installation())
+        self.installation.require_same(self.installation_id())
 
-    def check_installation(self) -> None:
-        self._pairing.establish(self.redis)
+    def send_metrics(self) -> None:
+        """Add this process's counts to the totals. If Redis fails, they wait for the next call."""
+        with suppress(RedisError), metrics.unsent() as counts, self.redis.pipeline() as pipeline:
+            for cell, amount in counts.items():
+                pipeline.hincrbyfloat(METRIC_TOTALS, cell, amount)
+            pipeline.execute()
+
+    def metric_totals(self) -> dict[bytes, float]:
+        return {cell: float(total) for cell, total in self.redis.hgetall(METRIC_TOTALS).items()}
 
 
-def _commits(pipeline: Pipeline) -> bool:
-    """False if a rival's write came in between."""
+def _try_commit(pipeline: Pipeline) -> bool:
+    """Return False if another write changed a watched key."""
     try:
         pipeline.execute()
     except RedisError as error:
         if isinstance(error, WatchError) and not isinstance(error.__context__, RedisError):
             return False
         if any(isinstance(one, ExecAbortError) for one in (error, error.__context__)):
-            raise  # Redis refused it whole, as when its memory is full.
-        raise InDoubtError(error) from error
+            raise  # Redis refused the whole transaction, as it does when its memory is full.
+        raise InDoubtError from error
     return True

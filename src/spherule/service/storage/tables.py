@@ -60,7 +60,7 @@ def concatenate(tables: list[pa.Table]) -> pa.Table:
 
 
 def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Arrow's own promotion allocates each absent column, for all the rows of the corpus."""
+    """Add absent columns as views of shared nulls. Arrow would allocate each for every row."""
     if table.schema == schema:
         return table
     present = {field.name for field in table.schema if field.type != pa.null()}

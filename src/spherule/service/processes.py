@@ -21,7 +21,7 @@ def end_with_parent(parent: int) -> None:
         os._exit(1)
 
 
-def give_way() -> None:
+def lower_priority() -> None:
     """Come last for the processor, and be the first to be killed when memory runs out."""
     os.nice(JOB_NICENESS)
     with suppress(OSError):

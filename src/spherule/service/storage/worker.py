@@ -1,24 +1,25 @@
-"""An RQ worker that holds a lease on its job, and picks up the jobs of workers that lost theirs."""
+"""An RQ worker that holds a lease on its job, and requeues the jobs whose leases have run out."""
 
 import os
 import signal
 import sys
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
+from pkgutil import resolve_name
+from resource import struct_rusage
 from typing import TYPE_CHECKING, Any
 
+import rq
 from redis import RedisError
-from rq import Queue
-from rq.job import Job as Delivery
+from redis.client import Pipeline
 
 from spherule.errors import OutOfMemoryError
-from spherule.service import logs, metrics
-from spherule.service.admin import processes
-from spherule.service.jobs import runner
+from spherule.service import logs, metrics, processes
 from spherule.service.logs import log
 from spherule.service.records import Job
 from spherule.service.storage import jobs
+from spherule.service.storage.connection import RedisAwayError, RedisFailureError
 from spherule.service.storage.store import Store
 
 if TYPE_CHECKING or sys.platform != "darwin":
@@ -26,15 +27,19 @@ if TYPE_CHECKING or sys.platform != "darwin":
 else:
     from rq import SpawnWorker as Worker  # macOS's system libraries do not survive a fork.
 
+RUNNER = "spherule.service.jobs.runner:run_job"  # By name, since it is in a higher layer.
 HEARTBEAT_SECONDS = 1
 SWEEP_SECONDS = 30
-SILENCE_SECONDS = 15  # After which a worker no longer counts as alive.
+SILENCE_SECONDS = 15  # A worker that is silent for longer no longer counts as alive.
 
 
-def work_until_stopped(store: Store) -> None:
-    """RQ gives up at many an error of Redis's. Its successor here has the kernels loaded."""
+def work_until_stopped(store: Store, do_chores: Callable[[Store], None]) -> None:
+    """Run jobs, and call `do_chores` about once a second.
+
+    RQ's worker quits on many Redis errors. Replacing it within the process keeps kernels loaded.
+    """
     while True:
-        worker = LeasingWorker.on(store)
+        worker = LeasingWorker.on(store, do_chores)
         with suppress(RedisError):
             worker.work()
         if worker.was_asked_to_stop:
@@ -44,12 +49,21 @@ def work_until_stopped(store: Store) -> None:
         time.sleep(HEARTBEAT_SECONDS)
 
 
+class QueueEntry(rq.job.Job):
+    """Calls the runner whatever function the entry names, so queued jobs survive an upgrade."""
+
+    @property
+    def func(self) -> Callable[[str, str], None]:
+        return resolve_name(RUNNER)
+
+
 class LeasingWorker(Worker):
     """Runs each job in a child process, which RQ calls its horse."""
 
     max_connection_wait_time = HEARTBEAT_SECONDS
 
     store: Store
+    do_chores: Callable[[Store], None]
     attempt: jobs.Attempt | None = None
     was_asked_to_stop = False
     _was_killed = False
@@ -57,16 +71,17 @@ class LeasingWorker(Worker):
     _recovery_due = 0.0
 
     @classmethod
-    def on(cls, store: Store) -> "LeasingWorker":
+    def on(cls, store: Store, do_chores: Callable[[Store], None]) -> "LeasingWorker":
         queue = jobs.open_queue(store)
         worker = cls(
             [queue],
-            connection=store.redis,
+            connection=queue.connection,
+            job_class=QueueEntry,
             serializer=queue.serializer,
             job_monitoring_interval=HEARTBEAT_SECONDS,
             maintenance_interval=SWEEP_SECONDS,
         )
-        worker.store = store
+        worker.store, worker.do_chores = store, do_chores
         return worker
 
     @property
@@ -74,17 +89,17 @@ class LeasingWorker(Worker):
         return HEARTBEAT_SECONDS
 
     def bootstrap(self, *_: Any, **__: Any) -> None:
-        """RQ's own also sets up logging, and starts a thread, which has no place before a fork."""
+        """Skip the rest of RQ's start-up, which sets up logging and starts a fork-unsafe thread."""
         self.register_birth()
 
-    def execute_job(self, job: Delivery, queue: Queue) -> None:
+    def execute_job(self, job: rq.job.Job, queue: rq.Queue) -> None:
         attempt = jobs.Attempt(self.store, *job.args)
         try:
             attempt.start()
         except jobs.SupersededError:
             job.delete()
             return
-        logs.serving.set({"job": attempt.job_id})
+        logs.context.set({"job": attempt.job_id})
         log.info("The job has started.")
         self.attempt, self._was_killed = attempt, False
         started, n_memory_kills = time.monotonic(), processes.count_memory_kills()
@@ -93,33 +108,36 @@ class LeasingWorker(Worker):
             if self._was_killed and processes.count_memory_kills() > n_memory_kills:
                 _fail_for_memory(attempt)
         finally:
-            self.attempt = None
             self._reap_horse()
+            self.attempt = None
             attempt.release(counts=not self.was_asked_to_stop)
             self._record(attempt, time.monotonic() - started)
-            logs.serving.set(None)
+            logs.context.set(None)
 
-    def main_work_horse(self, job: Delivery, queue: Queue) -> None:
+    def main_work_horse(self, job: rq.job.Job, queue: rq.Queue) -> None:
         processes.end_with_parent(self.pid or os.getppid())
-        processes.give_way()
+        processes.lower_priority()
         super().main_work_horse(job, queue)
 
     def handle_work_horse_killed(
-        self, job: Delivery, retpid: Any, ret_val: Any, rusage: Any
+        self, job: rq.job.Job, retpid: int | None, ret_val: int | None, rusage: struct_rusage | None
     ) -> None:
         self._was_killed = ret_val == signal.SIGKILL and not self.was_asked_to_stop
 
     def maintain_heartbeats(self, *args: Any, **kwargs: Any) -> None:
-        with suppress(RedisError):  # A fit needs no Redis until it ends.
+        with suppress(RedisError, RedisFailureError):  # A fit needs no Redis until it ends.
             super().maintain_heartbeats(*args, **kwargs)
 
-    def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
         """RQ calls this at least once a second, while idle and while watching its horse."""
         if self.was_asked_to_stop:
             self._stop_horse()  # The signal may have come just before the fork.
         super().heartbeat(SILENCE_SECONDS, pipeline)
-        if self.is_horse:
-            return
+        if not self.is_horse:
+            with suppress(RedisAwayError):  # RQ notices too, and waits for Redis.
+                self._renew_lease_and_do_chores()
+
+    def _renew_lease_and_do_chores(self) -> None:
         if self.attempt:
             try:
                 self.attempt.renew_lease()
@@ -127,12 +145,13 @@ class LeasingWorker(Worker):
                 self._stop_horse()
         if time.monotonic() >= self._recovery_due:
             self._suspects = jobs.recover(self.store, self._suspects)
-            runner.do_chores(self.store)
+            self.do_chores(self.store)
             self._recovery_due = time.monotonic() + HEARTBEAT_SECONDS
 
     def run_maintenance_tasks(self) -> None:
         super().run_maintenance_tasks()
-        self.store.sweep()
+        with suppress(RedisAwayError):
+            self.store.sweep()
 
     def handle_warm_shutdown_request(self) -> None:
         """A fit may run for hours, so hand it back to the queue instead of waiting for it."""
@@ -141,26 +160,26 @@ class LeasingWorker(Worker):
 
     def _record(self, attempt: jobs.Attempt, seconds: float) -> None:
         if job := self.store.find(Job, attempt.job_id):
-            told = {"seconds": round(seconds, 3), "error": job.error and job.error.code}
-            log.info("The attempt has ended.", extra=logs.fields(status=job.status, **told))
+            error = job.error.code if job.error else None
+            details = logs.fields(status=job.status, seconds=round(seconds, 3), error=error)
+            log.info("The attempt has ended.", extra=details)
             metrics.JOB_SECONDS.observe(seconds, job.status)
-            metrics.send(self.store.redis)
+            self.store.send_metrics()
 
     def _reap_horse(self) -> None:
-        """It is still there if an error cut RQ's watch short."""
+        """The horse is still running if an error interrupted RQ's monitoring of it."""
         if self.horse_pid:
             self._stop_horse()
             self.wait_for_horse()
-            self._horse_pid = 0
 
     def _stop_horse(self) -> None:
-        if self.horse_pid:
+        if self.attempt and self.horse_pid:
             with suppress(ProcessLookupError):
                 os.kill(self.horse_pid, signal.SIGKILL)
 
 
 def _fail_for_memory(attempt: jobs.Attempt) -> None:
-    """Another try would only squeeze everything else on the machine again."""
+    """Fail without a retry, which would only exhaust the machine's memory again."""
     with suppress(jobs.SupersededError):
         attempt.fail(
             OutOfMemoryError(

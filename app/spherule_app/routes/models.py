@@ -9,7 +9,9 @@ from spherule.service.jobs import submitting
 from spherule.service.records import Job, Model
 from spherule.service.serving import models, results
 from spherule.service.storage import catalog
+from spherule.service.storage.receipts import Receipt
 from spherule_app.bodies import FILES, holds_file, read_batch, read_query, read_upload, takes
+from spherule_app.idempotency import IDEMPOTENT, NEW_JOB, run_once
 from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
 from spherule_app.routes.jobs import accepted
 from spherule_app.schemas.requests import (
@@ -50,17 +52,26 @@ def delete_model(
     "/{model}/updates",
     status_code=202,
     response_model=Job,
-    openapi_extra=takes(UpdateRequest, NPY, *FILES),
+    openapi_extra=takes(UpdateRequest, NPY, *FILES) | IDEMPOTENT,
 )
-async def submit_update(loaded: ModelDep, request: Request, service: ServiceDep) -> Json:
+async def submit_update(model: ModelName, request: Request, service: ServiceDep) -> Response:
     """Add documents to the corpus, and queue a successor whose centroids have moved to them."""
-    submit = partial(submitting.submit_update, service.store, service.corpora, loaded)
-    if holds_file(request):
-        options = read_query(request, UpdateOptions)
-        async with read_upload(request, options, loaded.snapshot.schema) as upload:
-            return accepted(await run_in_threadpool(submit, upload.batches, upload.options.decay))
-    body, documents = await read_batch(request, UpdateRequest, "documents", formats.from_objects)
-    return accepted(await run_in_threadpool(submit, [documents], body.decay))
+
+    async def work(request: Request, receipt: Receipt | None) -> Json:
+        loaded = await service.models.get(model)
+        submit = partial(submitting.submit_update, service.store, service.corpora, loaded)
+        if holds_file(request):
+            options = read_query(request, UpdateOptions)
+            async with read_upload(request, options, loaded.snapshot.schema) as upload:
+                job = await run_in_threadpool(submit, upload.batches, upload.options.decay, receipt)
+        else:
+            body, batch = await read_batch(
+                request, UpdateRequest, "documents", formats.from_objects
+            )
+            job = await run_in_threadpool(submit, [batch], body.decay, receipt)
+        return accepted(job)
+
+    return await run_once(request, NEW_JOB, work)
 
 
 @router.get("/{model}/assign", response_model=ModelColumns)

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from spherule.service.admin.processes import end_with_parent
 from spherule.service.logs import log
+from spherule.service.processes import end_with_parent
 
 SETTLING_SECONDS = 60
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 4.0

@@ -87,18 +87,17 @@ def restore(
 @contextmanager
 def _opened(settings: "Settings") -> Iterator["Store"]:
     """The store of a running service, or else of a stopped one, whose Redis runs meanwhile."""
-    from redis import RedisError
-
     from spherule.cli.own_redis import claimed, own_redis
     from spherule.service.admin.startup import open_store
+    from spherule.service.storage.connection import RedisFailureError
 
     with ExitStack() as stack:
         with suppress(InUseError):
             stack.enter_context(own_redis(settings, stack.enter_context(claimed(settings))))
         try:
             yield open_store(settings)
-        except RedisError as error:
-            raise InstallationError(f"Redis broke off. Try again. {error}") from error
+        except RedisFailureError as error:
+            raise InstallationError(f"Redis broke off. Try again. {error.__cause__}") from error
 
 
 def _settings(**given: Any) -> "Settings":

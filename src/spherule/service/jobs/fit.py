@@ -11,7 +11,7 @@ from spherule.errors import TooFewRowsError
 from spherule.options import ModelOptions
 from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
-from spherule.service.corpus.corpora import load_snapshot
+from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import encoders, fitters, membership, model_files, sharding, sizing
 from spherule.service.model.clustering import Clustering, cluster_documents

@@ -9,8 +9,8 @@ from spherule import formats
 from spherule.errors import InvalidDocumentError, InvalidFilterError
 from spherule.formats import Documents
 from spherule.service.corpus import blocks
-from spherule.service.corpus.corpora import no_document
 from spherule.service.corpus.filters import Filter
+from spherule.service.corpus.reading import no_document
 from spherule.service.model.features import Features
 
 CONTENTS = ("text", "vector", "sparse")

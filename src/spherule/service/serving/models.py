@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from spherule.errors import SpheruleError
 from spherule.service.corpus import blocks
 from spherule.service.corpus.cache import Cache
-from spherule.service.corpus.corpora import Corpora
+from spherule.service.corpus.reading import SnapshotCache
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import model_files
 from spherule.service.model.encoders import encoder_of
@@ -23,10 +23,14 @@ from spherule.service.records import Corpus, Model
 from spherule.service.serving import neighbours
 from spherule.service.serving.loaded import LoadedModel
 from spherule.service.storage import catalog
+from spherule.service.storage.connection import (
+    REDIS_TIMEOUT_SECONDS,
+    RedisFailureError,
+    translated_errors,
+)
 from spherule.service.storage.store import (
     EPOCH,
     EPOCH_SECONDS,
-    REDIS_TIMEOUT_SECONDS,
     Reader,
     Store,
     Transaction,
@@ -56,8 +60,8 @@ def rename_cluster(store: Store, loaded: LoadedModel, cluster: int, label: str |
 
 
 class Models:
-    def __init__(self, store: Store, corpora: Corpora) -> None:
-        self._store, self._corpora = store, corpora
+    def __init__(self, store: Store, snapshots: SnapshotCache) -> None:
+        self._store, self._snapshots = store, snapshots
         self._loaded = Cache[LoadedModel](store.settings.cache_bytes)
         self._prepared: dict[str, LoadedModel] = {}
         self._current: tuple[object, dict[str, str]] = (None, {})
@@ -69,7 +73,6 @@ class Models:
             socket_timeout=REDIS_TIMEOUT_SECONDS,
             max_connections=2**16,  # One for each request in flight.
         )
-        corpora.before_commit = self._prepare
 
     async def get(self, name: str) -> LoadedModel:
         """A model by id or alias, with every acknowledged write in it.
@@ -77,7 +80,8 @@ class Models:
         While no corpus, model or alias changes, this costs at most one read from Redis.
         """
         if (asked_at := time.monotonic()) >= self._trusted_until:
-            epoch = await self._redis.get(EPOCH)
+            with translated_errors():
+                epoch = await self._redis.get(EPOCH)
             if epoch != self._current[0]:
                 self._current = (epoch, {})
             self._trusted_until = asked_at + EPOCH_SECONDS
@@ -101,12 +105,14 @@ class Models:
         for model in self._loaded.values():
             try:
                 self._load(model.id)
+            except RedisFailureError:
+                raise
             except (SpheruleError, OSError):  # The next request for it gets the reason.
                 self.forget([model.record])
-        self._corpora.forget_deleted()
+        self._snapshots.forget_deleted()
         self._caught_up_to = epoch
 
-    def _prepare(self, after: Snapshot) -> None:
+    def prepare(self, after: Snapshot) -> None:
         """The writer assigns its documents before they show, so that no reader waits for that."""
         loaded, followed = self._loaded.values(), dict[str, Features]()
         for evicted in self._prepared.copy().keys() - {model.id for model in loaded}:
@@ -161,8 +167,8 @@ class Models:
         current = [one for one in sharing if one.record == record and one.snapshot.leads_to(names)]
         if nearest := max(current, key=lambda one: len(one.snapshot.names), default=None):
             is_latest = nearest.snapshot.names == names
-            return nearest if is_latest else nearest.following(self._corpora.snapshot(corpus))
-        folder, snapshot = self._store.corpus_folder(corpus.id), self._corpora.snapshot(corpus)
+            return nearest if is_latest else nearest.following(self._snapshots.snapshot(corpus))
+        folder, snapshot = self._store.corpus_folder(corpus.id), self._snapshots.snapshot(corpus)
         earlier = known.features if known else None
         features = Features.stored(folder, corpus, record, snapshot, earlier).completed(earlier)
         features = replace(features, blocks=blocks.extended((), features.blocks))

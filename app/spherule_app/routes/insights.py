@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import Duplicates
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.jobs import duplicates as comparing
 from spherule.service.records import Comparison, Job
 from spherule.service.serving import duplicates, exports, models, overviews, results

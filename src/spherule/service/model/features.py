@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from spherule import text
+from spherule.engine.arrays import Mask
 from spherule.errors import InvalidDocumentError
 from spherule.formats import Documents
 from spherule.service.corpus import blocks, filters
-from spherule.service.corpus.blocks import Block, Mask
+from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.segments import Shape
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import encoders, indexes

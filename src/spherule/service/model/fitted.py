@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from spherule import engine
 from spherule.engine import insights
+from spherule.engine.arrays import Mask, RowNumbers
 from spherule.engine.rows.sharded.spool import spool
 from spherule.options import ModelOptions
-from spherule.service.corpus.blocks import Mask, RowNumbers
 from spherule.service.corpus.snapshot import BATCH_ROWS, Snapshot
 from spherule.service.model.clustering import Clustering
 from spherule.service.records import Changes, Model, new_id

@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from spherule import engine, text
+from spherule.engine.arrays import Mask, RowNumbers
 from spherule.engine.insights import UnknownWords
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
 from spherule.errors import UnavailableError
 from spherule.options import ModelOptions
 from spherule.service.corpus import blocks
-from spherule.service.corpus.blocks import Block, Mask, RowNumbers
+from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import sizing
 from spherule.service.model.clustering import (

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from spherule.engine.arrays import RowNumbers
 from spherule.service.corpus import blocks
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.membership import Membership
 from spherule.text import uses
@@ -146,6 +146,7 @@ def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str])
     if not (names := snapshot.terms):
         return positions
     counts = blocks.take(snapshot.vectors, rows)
+    assert not isinstance(counts, np.ndarray)
     columns, entries = np.unique(counts.indices, return_index=True)
     firsts = np.searchsorted(counts.indptr, entries, "right") - 1
     pairs = zip(columns.tolist(), firsts.tolist(), strict=True)

@@ -7,9 +7,10 @@ import numpy as np
 
 from spherule import copies
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.service.corpus import blocks
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.records import Comparison
 from spherule.service.serving.results import Page

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from spherule import formats
+from spherule.engine.arrays import RowNumbers
 from spherule.formats.schema import Dialect
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.input_columns import COLUMNS
 from spherule.service.corpus.segments import METADATA
 from spherule.service.serving.loaded import LoadedModel

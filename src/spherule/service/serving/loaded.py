@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.errors import NotFoundError
 from spherule.service.corpus import blocks, terms
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import membership
 from spherule.service.model.features import Features

@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from spherule import engine, formats
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.engine.monitor import Listener
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
 from spherule.service.corpus import blocks, ids, segments
-from spherule.service.corpus.blocks import NO_ROWS, Block, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS, Block
 from spherule.service.corpus.segments import NO_IDS, Provenance, Segment, Shape
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.clustering import cluster_documents

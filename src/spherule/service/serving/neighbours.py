@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import Mask, RowNumbers
 from spherule.engine.search import search_exactly
 from spherule.service.corpus import blocks
-from spherule.service.corpus.blocks import Block, Mask, RowNumbers
+from spherule.service.corpus.blocks import Block
 from spherule.service.model.features import Features, Selection
 from spherule.service.model.membership import Membership
 

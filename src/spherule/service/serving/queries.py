@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from spherule.engine.arrays import RowNumbers
 from spherule.formats import Documents
 from spherule.service.corpus import filters
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers, require_unchanged
+from spherule.service.corpus.blocks import NO_ROWS, require_unchanged
 from spherule.service.corpus.snapshot import Snapshot, as_details
 from spherule.service.limits import require_small_reply
 from spherule.service.model import membership

@@ -9,8 +9,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.formats.vector_columns import vector_column
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.limits import require_small_reply
 from spherule.service.serving.loaded import LoadedModel
 

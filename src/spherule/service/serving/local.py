@@ -3,23 +3,21 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from spherule import engine, formats
 from spherule.engine import insights
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.monitor import Listener
-from spherule.errors import InvalidDocumentError, InvalidOptionError
+from spherule.errors import InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
-from spherule.service.corpus import blocks, ids, segments
+from spherule.service.corpus import appending
 from spherule.service.corpus.blocks import NO_ROWS, Block
-from spherule.service.corpus.segments import NO_IDS, Provenance, Segment, Shape
-from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.clustering import cluster_documents
 from spherule.service.model.encoders import encoder_of, new_embeddings
 from spherule.service.model.features import Features
@@ -28,7 +26,6 @@ from spherule.service.records import Comparison, FeatureSet
 from spherule.service.serving import duplicates, exports, overviews, results
 from spherule.service.serving.loaded import LoadedModel
 from spherule.service.settings import Settings
-from spherule.service.storage import tables
 
 Items = list[dict[str, Any]]
 
@@ -53,8 +50,9 @@ class LocalModel:
     ) -> Self:
         if options.from_model:
             raise InvalidOptionError("from_model names a model of a service. Fit it there.")
-        batches = list(batches)
-        snapshot, shape = _snapshot([batch for batch in batches if len(batch)])
+        with TemporaryDirectory() as folder:
+            appended = appending.from_batches(Path(folder), batches, None)
+        snapshot, shape = appended.snapshot, appended.shape
         options, record, vectors = options.for_corpus(shape.kind), FeatureSet(), snapshot.vectors
         if options.features == "embedding":
             record, rows = new_embeddings(Settings().encoder), snapshot.live_from(0)
@@ -72,10 +70,7 @@ class LocalModel:
             Fitted.of(clustering, snapshot),
             Features(record, shape, clustering.vocabulary, snapshot, (block,)),
         )
-        warnings = [warning for batch in batches for warning in batch.warnings]
-        return cls(
-            loaded, [*warnings, *snapshot.schema.warnings(segments.fields_of(snapshot.table))]
-        )
+        return cls(loaded, appended.warnings)
 
     def columns(self) -> dict[str, Any]:
         return asdict(self.loaded.snapshot.schema.columns)
@@ -125,29 +120,3 @@ class LocalModel:
             asked = Comparison(threshold=threshold, pairs=pairs)
             self._found[threshold, pairs] = duplicates.compare(self.loaded.snapshot, asked)
         return self._found[threshold, pairs]
-
-
-def _snapshot(batches: list[Documents]) -> tuple[Snapshot, Shape]:
-    """The corpus that one upload of these documents would make."""
-    if not batches:
-        raise InvalidDocumentError("There are no documents. Give at least one.")
-    shape, n_rows, provenance = Shape.of(batches[0]), 0, Provenance()
-    for batch in batches:
-        provenance.add(batch, n_rows)
-        shape, n_rows = shape.joined(Shape.of(batch), n_rows), n_rows + len(batch)
-    given = pa.concat_arrays([batch.ids.cast(NO_IDS.type) for batch in batches])
-    numbers, (repeats, originals) = np.arange(n_rows), ids.find_repeats(given)
-    matrices = [batch.vectors for batch in batches if batch.vectors is not None]
-    segment = Segment(
-        name="local",
-        ids=pa.chunked_array([ids.fill_missing(given, NO_IDS, 0)[0]]),
-        table=tables.of_one_file([segments.to_table(batch) for batch in batches]),
-        described=numbers,
-        retired=repeats,
-        vectors=Block(numbers, blocks.stacked(matrices)) if matrices else None,
-        terms=next((list(batch.terms) for batch in batches if batch.terms), None),
-    )
-    snapshot = Snapshot().written([segment], provenance)
-    if len(repeats):
-        ids.require_copies(snapshot, repeats, originals, provenance)
-    return snapshot, shape

@@ -90,13 +90,15 @@ def _opened(settings: "Settings") -> Iterator["Store"]:
     """Open a service's store. If the service is stopped, its own Redis runs for the duration."""
     from spherule.cli.own_redis import lock_data_dir, own_redis
     from spherule.service.admin.startup import open_store
-    from spherule.service.storage.connections import explaining_redis_errors
+    from spherule.service.storage.connection import RedisFailureError
 
     with ExitStack() as stack:
         with suppress(InUseError):
             stack.enter_context(own_redis(settings, stack.enter_context(lock_data_dir(settings))))
-        with explaining_redis_errors():
+        try:
             yield open_store(settings)
+        except RedisFailureError as error:
+            raise InstallationError(f"Redis broke off. Try again. {error.__cause__}") from error
 
 
 def _settings(**given: Any) -> "Settings":

@@ -7,7 +7,7 @@ from functools import partial
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW
 from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
-from spherule.service.corpus.corpora import load_snapshot
+from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.centroids import Parent
 from spherule.service.model.features import Features

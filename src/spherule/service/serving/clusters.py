@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.errors import InvalidOptionError
 from spherule.service.corpus import filters
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.serving.exports import Page
 from spherule.service.serving.loaded_model import LoadedModel
 

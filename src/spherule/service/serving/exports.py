@@ -11,10 +11,10 @@ from scipy import sparse
 
 from spherule import formats
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.formats.schema import Dialect
 from spherule.formats.vector_columns import vector_column
-from spherule.service.corpus.blocks import RowNumbers
 from spherule.service.corpus.input_columns import COLUMNS
 from spherule.service.corpus.segments import METADATA
 from spherule.service.limits import require_small_reply

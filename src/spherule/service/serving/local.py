@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from spherule import engine, formats
 from spherule.engine import insights
+from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import DUPLICATE_THRESHOLD, Duplicates
 from spherule.engine.monitor import Listener
 from spherule.errors import InvalidDocumentError, InvalidOptionError
@@ -17,7 +18,7 @@ from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
 from spherule.service.corpus import appending
-from spherule.service.corpus.blocks import NO_ROWS, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.model import comparisons, encoders
 from spherule.service.model.features import Features
 from spherule.service.model.fitting import fit_snapshot

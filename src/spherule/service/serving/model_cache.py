@@ -10,7 +10,7 @@ import numpy as np
 from spherule.errors import SpheruleError
 from spherule.service.corpus import blocks
 from spherule.service.corpus.cache import Cache
-from spherule.service.corpus.corpora import Corpora
+from spherule.service.corpus.reading import SnapshotCache
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.encoders import encoder_of
 from spherule.service.model.features import Features, needs_index
@@ -19,7 +19,8 @@ from spherule.service.records import Corpus, Model
 from spherule.service.serving import search
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.storage import catalog
-from spherule.service.storage.connections import Epoch, EpochReader
+from spherule.service.storage.connection import RedisFailureError
+from spherule.service.storage.epoch import Epoch, EpochReader
 from spherule.service.storage.store import Reader, Store, Transaction
 
 MAX_UNREAD_WRITES = 4  # Writers stop preparing a model that nobody has read for this many writes.
@@ -46,8 +47,8 @@ def rename_cluster(store: Store, loaded: LoadedModel, cluster: int, label: str |
 
 
 class Models:
-    def __init__(self, store: Store, corpora: Corpora) -> None:
-        self._store, self._corpora = store, corpora
+    def __init__(self, store: Store, snapshots: SnapshotCache) -> None:
+        self._store, self._snapshots = store, snapshots
         self._loaded = Cache[LoadedModel](store.settings.cache_bytes)
         self._prepared: dict[str, LoadedModel] = {}  # Ahead by writes that may not commit.
         self._epochs = EpochReader(store)
@@ -82,9 +83,11 @@ class Models:
         for model in self._loaded.values():
             try:
                 self._load(model.id)
+            except RedisFailureError:
+                raise
             except (SpheruleError, OSError):  # The next request for the model reports the error.
                 self.forget([model.record])
-        self._corpora.forget_deleted()
+        self._snapshots.forget_deleted()
         self._caught_up_to = epoch
 
     def prepare(self, after: Snapshot) -> None:
@@ -141,8 +144,8 @@ class Models:
         current = [one for one in sharing if one.record == record and one.snapshot.leads_to(names)]
         if nearest := max(current, key=lambda one: len(one.snapshot.names), default=None):
             is_latest = nearest.snapshot.names == names
-            return nearest if is_latest else nearest.advanced_to(self._corpora.snapshot(corpus))
-        folder, snapshot = self._store.corpus_folder(corpus.id), self._corpora.snapshot(corpus)
+            return nearest if is_latest else nearest.advanced_to(self._snapshots.snapshot(corpus))
+        folder, snapshot = self._store.corpus_folder(corpus.id), self._snapshots.snapshot(corpus)
         earlier = known.features if known else None
         features = Features.stored(folder, corpus, record, snapshot, earlier).completed(earlier)
         features = replace(features, blocks=blocks.extended((), features.blocks))

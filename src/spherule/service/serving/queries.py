@@ -10,8 +10,8 @@ from spherule.engine.arrays import Matrix, RowNumbers
 from spherule.errors import InvalidDocumentError, InvalidFilterError
 from spherule.formats import Documents
 from spherule.service.corpus import blocks
-from spherule.service.corpus.corpora import no_document
 from spherule.service.corpus.filters import Filter
+from spherule.service.corpus.reading import no_document
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.features import Features
 

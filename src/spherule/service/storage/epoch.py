@@ -1,16 +1,13 @@
-"""What the query path and the command line need from Redis besides records."""
+"""The epoch tells an API process, in one read, whether what it has cached may be stale."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from redis import RedisError
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from spherule.errors import InstallationError
-from spherule.service.storage.store import EPOCH, EPOCH_SECONDS, REDIS_TIMEOUT_SECONDS, Store
+from spherule.service.storage.connection import REDIS_TIMEOUT_SECONDS, translated_errors
+from spherule.service.storage.store import EPOCH, EPOCH_SECONDS, Store
 
 Epoch = bytes | str | None
 """A value that changes whenever a corpus, a model or an alias does."""
@@ -34,14 +31,7 @@ class EpochReader:
     async def read_cached(self) -> Epoch:
         """At most `EPOCH_SECONDS` old, which is how long a write waits before it returns."""
         if (asked_at := time.monotonic()) >= self._trusted_until:
-            self._epoch = await self._redis.get(EPOCH)
+            with translated_errors():
+                self._epoch = await self._redis.get(EPOCH)
             self._trusted_until = asked_at + EPOCH_SECONDS
         return self._epoch
-
-
-@contextmanager
-def explaining_redis_errors() -> Iterator[None]:
-    try:
-        yield
-    except RedisError as error:
-        raise InstallationError(f"Redis broke off. Try again. {error}") from error

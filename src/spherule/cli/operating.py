@@ -88,13 +88,13 @@ def restore(
 @contextmanager
 def _opened(settings: "Settings") -> Iterator["Store"]:
     """Open a service's store. If the service is stopped, its own Redis runs for the duration."""
-    from spherule.cli.own_redis import lock_data_dir, own_redis
+    from spherule.cli.own_redis import locked, own_redis
     from spherule.service.admin.startup import open_store
     from spherule.service.storage.connection import RedisFailureError
 
     with ExitStack() as stack:
         with suppress(InUseError):
-            stack.enter_context(own_redis(settings, stack.enter_context(lock_data_dir(settings))))
+            stack.enter_context(own_redis(settings, stack.enter_context(locked(settings))))
         try:
             yield open_store(settings)
         except RedisFailureError as error:

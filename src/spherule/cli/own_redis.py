@@ -17,7 +17,7 @@ GRACE_SECONDS = 10
 
 
 @contextmanager
-def lock_data_dir(settings: Settings) -> Iterator[int]:
+def locked(settings: Settings) -> Iterator[int]:
     """Yield the lock's descriptor. Children inherit it, so it holds while any of them lives.
 
     Services that are given a Redis may share a directory. One that runs its own may not.

@@ -7,7 +7,7 @@ import sys
 import time
 
 from spherule.cli.children import Child, running
-from spherule.cli.own_redis import lock_data_dir, own_redis
+from spherule.cli.own_redis import locked, own_redis
 from spherule.errors import InstallationError
 from spherule.service.admin.keys import with_api_key
 from spherule.service.logs import log
@@ -26,11 +26,7 @@ def supervise(settings: Settings) -> int:
     received: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda number, _: received.append(number))
-    with (
-        lock_data_dir(settings) as lock,
-        _listen(settings) as port,
-        own_redis(settings, lock) as redis,
-    ):
+    with locked(settings) as lock, _listen(settings) as port, own_redis(settings, lock) as redis:
         children = _api_and_workers(with_api_key(settings), lock, port.fileno())
         # The port closes first, so that a client who comes during the drain is refused at once.
         with running(children, settings.drain_seconds + EXIT_SECONDS), port:

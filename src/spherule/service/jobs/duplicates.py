@@ -12,7 +12,6 @@ from spherule.service.records import (
     Failure,
     Job,
     Model,
-    Progress,
     StoredComparison,
     new_id,
 )
@@ -73,14 +72,13 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
         n_live=snapshot.n_live,
         name=new_id("duplicates"),
     )
-    outcome = {"status": "succeeded", "progress": Progress(stage="done", fraction=1)}
-    folder = store.model_folder(model.id)
+    folder, end = store.model_folder(model.id), jobs.succeed
     try:
         heartbeat = partial(attempt.report, "comparing", 0)
         found = comparisons.compare(snapshot, job.comparison, heartbeat=heartbeat)
     except LimitExceededError as error:  # Store the refusal, or each request would queue a job.
         stored = stored.but(refusal=str(error))
-        outcome = {"status": "failed", "error": Failure.of(error)}
+        end = partial(jobs.end, status="failed", error=Failure.of(error))
     else:
         model_files.write_comparison(store.data_dir, folder / stored.name, found)
 
@@ -92,6 +90,6 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
             if old not in kept:
                 transaction.discard(folder / old.name)
         transaction.put(latest.but(comparisons=kept))
-        return jobs.end(transaction, job, **outcome)
+        return end(transaction, job)
 
     attempt.commit(commit, folder / stored.name)

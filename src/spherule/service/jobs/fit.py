@@ -11,7 +11,6 @@ from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import centroids, encoders, membership, sizing, stored
-from spherule.service.model.centroids import Fitter, Parent
 from spherule.service.model.fitting import Clustering, fit_snapshot
 from spherule.service.model.sharding import open_workspace
 from spherule.service.records import Corpus, FeatureSet, Job, Model, Progress
@@ -34,9 +33,10 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
         key = encoders.key_in(corpus, empty)
         vectors = _embed(attempt, job, key, empty, snapshot)
         timings["embedding"] = time.perf_counter() - started
-    fitter: Fitter = centroids.from_scratch
+    fitter: centroids.Fitter = centroids.from_scratch
     if parent:
-        fitter = partial(centroids.refit, stored.load_parent(store, parent))
+        fitted, names = stored.load_fitted(store, parent), stored.load_column_names(store, parent)
+        fitter = partial(centroids.refit, fitted, names)
     sharding = None
     if sizing.is_sharded(store.settings, corpus, options):
         sharding = open_workspace(snapshot, store.corpus_folder(corpus.id), store.settings)
@@ -76,7 +76,7 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
             features.blocks,
             options,
             attempt.listener,
-            fitter=partial(centroids.update, Parent(fitted.centroids, fitted.lineage), batch),
+            fitter=partial(centroids.update, fitted, batch),
             vocabulary=features.vocabulary,
             sharding=sharding,
         )

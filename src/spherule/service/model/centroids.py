@@ -18,23 +18,18 @@ from spherule.engine.rows.sharded.shards import per_row, sample_of
 from spherule.formats import Documents
 from spherule.options import ModelOptions
 from spherule.service.model import membership
+from spherule.service.storage.model_files import Fitted
+
+ColumnNames = Sequence[str] | None
+"""The term that each column counts, for texts and bags of words."""
 
 
 class Inputs(NamedTuple):
     rows: Matrix | engine.Shards
     weights: PerRow | None
-    column_names: Sequence[str] | None
-    """The term that each column counts, for texts and bags of words."""
+    column_names: ColumnNames
     options: ModelOptions
     on_progress: Listener
-
-
-class Parent(NamedTuple):
-    """The model that an update or a refit starts from."""
-
-    centroids: engine.Centroids
-    lineage: Lineage
-    column_names: Sequence[str] | None = None
 
 
 Fitter = Callable[[Inputs], tuple[engine.Fit, Lineage]]
@@ -46,19 +41,19 @@ def from_scratch(inputs: Inputs) -> tuple[engine.Fit, Lineage]:
     return fit, Lineage.first(len(fit.centroids))
 
 
-def refit(parent: Parent, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+def refit(parent: Fitted, parent_names: ColumnNames, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
     return insights.refit(
         inputs.rows,
         inputs.options.for_engine(),
         parent.centroids,
         parent.lineage,
-        columns=_match_columns(parent, inputs),
+        columns=_match_columns(parent_names, parent.centroids.space.n_columns, inputs),
         weights=inputs.weights,
         on_progress=inputs.on_progress,
     )
 
 
-def update(parent: Parent, batch: Documents, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+def update(parent: Fitted, batch: Documents, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
     """Move the centroids towards the batch's vectors, then label all the rows."""
     assert batch.vectors is not None
     started, warnings, options = time.perf_counter(), [], inputs.options
@@ -87,11 +82,13 @@ def update(parent: Parent, batch: Documents, inputs: Inputs) -> tuple[engine.Fit
     return fit, parent.lineage._replace(kept=np.sort(ids), new=ids[:0], gone=ids[:0])
 
 
-def _match_columns(parent: Parent, inputs: Inputs) -> Integers | Literal["same"] | None:
+def _match_columns(
+    names: ColumnNames, n_columns: int, inputs: Inputs
+) -> Integers | Literal["same"] | None:
     """For each of the parent's columns, the column of the rows that has its name, or -1."""
-    if not inputs.column_names or not parent.column_names:
+    if not inputs.column_names or not names:
         return "same" if is_sparse(sample_of(inputs.rows)) else None
-    names, n_columns = inputs.column_names[: inputs.rows.shape[1]], parent.centroids.space.n_columns
-    columns = {name: column for column, name in enumerate(names) if name}
-    matched = [columns.get(name, -1) for name in parent.column_names[:n_columns]]
+    new_names = inputs.column_names[: inputs.rows.shape[1]]
+    columns = {name: column for column, name in enumerate(new_names) if name}
+    matched = [columns.get(name, -1) for name in names[:n_columns]]
     return np.pad(matched, (0, n_columns - len(matched)), constant_values=-1)

@@ -74,13 +74,7 @@ class Clustering:
         )
 
     def to_record(
-        self,
-        asked: ModelOptions,
-        *,
-        corpus: str,
-        revision: int,
-        features: str,
-        parent: str | None = None,
+        self, asked: ModelOptions, *, corpus: str, revision: int, features: str, parent: str | None
     ) -> Model:
         changes = {name: getattr(self.lineage, name).tolist() for name in Changes.model_fields}
         return Model(

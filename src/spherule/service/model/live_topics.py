@@ -111,7 +111,7 @@ class _Search:
         start, stop = 0, FIRST_MEMBERS
         while lacking := np.unique(clusters[self._rows == UNKNOWN]).tolist():
             rows = np.sort(
-                np.concatenate([members.members(at)[::-1][start:stop] for at in lacking])
+                np.concatenate([members.members[at][::-1][start:stop] for at in lacking])
             )
             if not len(rows):
                 return

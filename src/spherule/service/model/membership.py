@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,7 @@ from spherule.errors import InvalidRowsError
 from spherule.service.corpus.blocks import widened
 from spherule.text import Vocabulary
 
-Ranking: TypeAlias = tuple[
-    Annotated[NDArray[np.int32], "n_rows n_nearest"], Annotated[Floats, "n_rows n_nearest"]
-]
+Ranking = Annotated[tuple[NDArray[np.int32], Floats], "n_rows n_nearest"]
 """Each row's nearest clusters, best first, and its similarity to each. -1 means no cluster."""
 
 
@@ -94,8 +92,5 @@ class Membership:
         return insights.cohesions(self.labels, self.similarities, self.n_clusters)
 
     @cached_property
-    def _grouped(self) -> list[RowNumbers]:
+    def members(self) -> list[RowNumbers]:
         return insights.members_of(self.labels, self.n_clusters)
-
-    def members(self, cluster: int) -> RowNumbers:
-        return self._grouped[cluster]

@@ -9,7 +9,6 @@ from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.model.centroids import Parent
 from spherule.service.model.features import Features
 from spherule.service.model.fitting import Clustering
 from spherule.service.records import Corpus, FeatureSet, Job, Model
@@ -68,14 +67,12 @@ def load_fitted(store: Store, model: Model) -> Fitted:
         return model_files.read(store.model_folder(model.id), packed)
 
 
-def load_parent(store: Store, model: Model) -> Parent:
-    """A model as the start of a refit, whose corpus may order its terms differently."""
+def load_column_names(store: Store, model: Model) -> list[str] | None:
+    """The terms of a model's columns, by which a refit matches them to its own."""
 
     def column_names(corpus: Corpus) -> list[str] | None:
         if name := corpus.features.get(model.features, FeatureSet()).vocabulary:
             return feature_files.read_vocabulary(store.corpus_folder(corpus.id) / name).stems
         return load_snapshot(store, corpus, corpus.revision, None).terms
 
-    fitted = load_fitted(store, model)
-    names = catalog.read_files(store, model.corpus, column_names)
-    return Parent(fitted.centroids, fitted.lineage, names)
+    return catalog.read_files(store, model.corpus, column_names)

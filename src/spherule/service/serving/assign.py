@@ -1,9 +1,9 @@
 """Comparing new documents with a model's centroids, for `assign` and `transform`."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-from spherule.engine.arrays import Floats
+from spherule.engine.arrays import Dense
 from spherule.formats import Documents
 from spherule.service.limits import require_small_reply
 from spherule.service.model import membership
@@ -46,9 +46,7 @@ def assign(
     return [one | {"nearest": near} for one, near in zip(assignments, ranked, strict=True)]
 
 
-def transform(
-    model: LoadedModel, documents: Documents, limit: int
-) -> Annotated[Floats, "n_documents n_clusters"]:
+def transform(model: LoadedModel, documents: Documents, limit: int) -> Dense:
     centroids, features = model.fitted.centroids, model.features
     require_small_reply(len(documents) * len(centroids), limit, "Send fewer documents at a time.")
     rows, _ = membership.split_unknown(features.rows_for(documents), features.vocabulary)

@@ -31,7 +31,7 @@ def listed_rows(model: LoadedModel, cluster: int | None, dropped: RowNumbers) ->
     if cluster is None:
         rows = np.flatnonzero(model.snapshot.live)
     else:
-        rows = model.membership.members(model.position_of(cluster))
+        rows = model.membership.members[model.position_of(cluster)]
     return np.setdiff1d(rows, dropped, assume_unique=True) if len(dropped) else rows
 
 

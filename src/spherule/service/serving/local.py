@@ -13,7 +13,7 @@ from spherule.engine import insights
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import DUPLICATE_THRESHOLD, Duplicates
 from spherule.engine.monitor import Listener
-from spherule.errors import InvalidDocumentError, InvalidOptionError
+from spherule.errors import DiskFullError, InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
@@ -51,7 +51,10 @@ class LocalModel:
         if not any(map(len, batches)):
             raise InvalidDocumentError("There are no documents. Give at least one.")
         with TemporaryDirectory(prefix="spherule-") as folder:  # Mapped files outlive their names.
-            corpus = appending.from_batches(Path(folder), batches, settings=None)
+            try:
+                corpus = appending.from_batches(Path(folder), batches, settings=None)
+            except DiskFullError:
+                raise DiskFullError("The temporary folder is full. Set TMPDIR.") from None
         snapshot, options = corpus.snapshot, options.for_corpus(corpus.shape.kind)
         features = Features(FeatureSet(), corpus.shape, None, snapshot, tuple(snapshot.vectors))
         if options.features == "embedding":
@@ -63,7 +66,7 @@ class LocalModel:
         if vocabulary := clustering.vocabulary:
             tfidf, blocks = FeatureSet(vocabulary="local"), tuple(clustering.vectors)
             features = replace(features, record=tfidf, vocabulary=vocabulary, blocks=blocks)
-        record = clustering.to_record(options, corpus="local", revision=1, features="local")
+        record = clustering.to_record(options, corpus="local", revision=1, features="", parent=None)
         loaded = LoadedModel.of(record, clustering.to_fitted(snapshot), features)
         return cls(
             loaded, {"columns": asdict(snapshot.schema.columns), "warnings": corpus.warnings}

@@ -32,10 +32,7 @@ BYTES_PER_VALUE = 16  # This much included text or metadata counts as one of `ma
 HITS_PER_CHECK = 512
 
 Score = Literal["inner_product", "cosine"]
-Hits = tuple[
-    Annotated[NDArray[np.float32], "n_queries top_k"],
-    Annotated[NDArray[np.int64], "n_queries top_k"],
-]
+Hits = Annotated[tuple[NDArray[np.float32], NDArray[np.int64]], "n_queries top_k"]
 """Scores and rows, best first. A query that has fewer hits than the others ends in rows of -1."""
 Exclusions = Sequence[RowNumbers] | None
 """For each query, the rows to leave out of its hits."""
@@ -117,7 +114,7 @@ def candidates(
     require_small_reply(int(members.sizes[probed[probed >= 0]].sum()), limit, way_out)
     results, excluded = [], queries.excluded_rows(model.snapshot)
     for position, clusters in enumerate(ranked[ranked >= 0].tolist() for ranked in probed):
-        rows = np.concatenate([NO_ROWS, *map(members.members, clusters)])
+        rows = np.concatenate([NO_ROWS, *(members.members[at] for at in clusters)])
         if position in queries.filters:
             rows = rows[filters.matching(model.snapshot, queries.filters[position])[rows]]
         rows = rows[~np.isin(rows, excluded[position])] if excluded else rows
@@ -212,7 +209,7 @@ def _probe_clusters(
     [ranked], _ = model.rank(query, model.membership.n_clusters, queries=True)
     probed, n_rows = [], 0
     for cluster in ranked[ranked >= 0]:
-        members = model.membership.members(cluster)
+        members = model.membership.members[cluster]
         probed.append(members[allowed[members]])
         n_rows += len(probed[-1])
         if n_rows >= top.k and n_probes <= len(probed) < len(ranked):

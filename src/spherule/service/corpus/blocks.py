@@ -44,15 +44,19 @@ class Block:
     def is_small(self) -> bool:
         return self.index is None and not self.origin and self.rows.size < SMALL_BLOCK_VALUES
 
-    def places_of(self, numbers: RowNumbers) -> RowNumbers:
+    def positions_of(self, numbers: RowNumbers) -> RowNumbers:
         """The positions in this block of the numbered rows, skipping any that it lacks."""
-        places = np.searchsorted(self.numbers, numbers).clip(max=len(self) - 1)
-        return places[self.numbers[places] == numbers]
+        positions = np.searchsorted(self.numbers, numbers).clip(max=len(self) - 1)
+        return positions[self.numbers[positions] == numbers]
 
-    def at(self, places: RowNumbers) -> "Block":
+    def at(self, positions: RowNumbers) -> "Block":
         """The rows at ascending positions. Nothing is copied if they are the whole block."""
         require_unchanged([self])
-        return self if len(places) == len(self) else Block(self.numbers[places], self.rows[places])
+        return (
+            self
+            if len(positions) == len(self)
+            else Block(self.numbers[positions], self.rows[positions])
+        )
 
     def in_parts(self) -> Iterator["Block"]:
         """Cut the block into views that are each small enough to copy."""
@@ -102,12 +106,12 @@ def located(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[tuple[Bloc
     """Each block that holds any of the ascending row numbers, with their positions in it."""
     for block in filter(len, blocks):
         start, stop = np.searchsorted(numbers, (block.numbers[0], block.numbers[-1] + 1))
-        if len(places := block.places_of(numbers[start:stop])):
-            yield block, places
+        if len(positions := block.positions_of(numbers[start:stop])):
+            yield block, positions
 
 
 def pieces(blocks: Sequence[Block], numbers: RowNumbers) -> Iterator[Block]:
-    return (block.at(places) for block, places in located(blocks, numbers))
+    return (block.at(positions) for block, positions in located(blocks, numbers))
 
 
 def take(blocks: Sequence[Block], numbers: RowNumbers) -> Matrix:

@@ -35,9 +35,9 @@ class IdLookup:
         sought = np.unique(_hashes(wanted))
         starts = np.searchsorted(hashes, sought)
         counts = np.searchsorted(hashes, sought, "right") - starts
-        places = np.repeat(starts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+        positions = np.repeat(starts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
         is_named = pc.is_in(ids[len(rows) :], value_set=wanted).to_numpy(zero_copy_only=False)
-        found = np.concatenate([rows[places], len(rows) + np.flatnonzero(is_named)])
+        found = np.concatenate([rows[positions], len(rows) + np.flatnonzero(is_named)])
         found = found[found < len(live)]
         found = found[live[found]]
         matches = pc.index_in(wanted, value_set=ids.take(found)).fill_null(-1)

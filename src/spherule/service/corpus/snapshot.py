@@ -38,7 +38,7 @@ SAMPLE_ROWS = 500_000
 
 class Batch(NamedTuple):
     rows: RowNumbers
-    places: slice
+    positions: slice
     """The positions of the rows among the live rows."""
 
 
@@ -155,12 +155,12 @@ class Snapshot:
             if len(rows := first + np.flatnonzero(self.live[first : first + size])):
                 yield Batch(rows, slice(n_before, n_before := n_before + len(rows)))
 
-    def live_at(self, places: RowNumbers) -> RowNumbers:
+    def live_at(self, positions: RowNumbers) -> RowNumbers:
         """The row numbers at these ascending positions among the live rows."""
         found = [NO_ROWS]
-        for rows, held in self.live_batches() if len(places) else ():
-            start, stop = np.searchsorted(places, (held.start, held.stop))
-            found.append(rows[places[start:stop] - held.start])
+        for rows, held in self.live_batches() if len(positions) else ():
+            start, stop = np.searchsorted(positions, (held.start, held.stop))
+            found.append(rows[positions[start:stop] - held.start])
         return np.concatenate(found)
 
     def read_ids(self, rows: RowNumbers) -> pa.Array:

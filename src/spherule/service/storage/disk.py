@@ -148,7 +148,7 @@ def create_file(path: Path) -> BinaryIO:
     return path.open("wb")
 
 
-def read_file(path: Path, max_bytes: int = -1) -> bytes:
+def read_file(path: Path, max_bytes: int) -> bytes:
     with path.open("rb") as file:
         return file.read(max_bytes)
 

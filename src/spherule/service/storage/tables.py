@@ -26,10 +26,10 @@ def read(path: Path) -> pa.Table:
             while file.tell() < file.size():
                 yield pa.ipc.open_stream(file).read_all()
 
-    return of_one_file(list(streams()))
+    return _concatenate_streams(list(streams()))
 
 
-def of_one_file(tables: list[pa.Table]) -> pa.Table:
+def _concatenate_streams(tables: list[pa.Table]) -> pa.Table:
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)
     # As within a batch, a field of one file whose values differ in type is kept as text.

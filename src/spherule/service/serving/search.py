@@ -164,7 +164,7 @@ def _search_blocks(
 def _search_block(
     block: Block, mask: Mask | None, queries: Matrix, top: TopK, exclude: Exclusions
 ) -> Hits:
-    exclude = exclude and [block.places_of(rows) for rows in exclude]
+    exclude = exclude and [block.positions_of(rows) for rows in exclude]
     if block.index is None:
         scores, found = search_exactly(
             block.rows, queries, top.k, cosine=top.score == "cosine", mask=mask, exclude=exclude

@@ -31,7 +31,7 @@ def finish_index(folder: Path, n_parts: int) -> None:
 
 
 def count_index_parts(folder: Path) -> int:
-    return disk.read_manifest(folder)["n_parts"]
+    return disk.read_manifest(folder).get("n_parts", 1)  # Format version 1 has no count.
 
 
 def read_index_part(folder: Path, number: int, rows: Matrix) -> Index:

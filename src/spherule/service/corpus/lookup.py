@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spherule.service.corpus.blocks import NO_ROWS, Mask, RowNumbers
+from spherule.engine.arrays import Mask, RowNumbers
+from spherule.service.corpus.blocks import NO_ROWS
 
 IDS_PER_STEP = 1 << 16
 MIN_UNSORTED = 2048
@@ -13,7 +14,10 @@ MAX_UNSORTED_SHARE = 1 / 64
 
 
 class IdLookup:
-    """Sorted hashes of a corpus's earlier ids. A row keeps its number, so revisions share them."""
+    """Sorted hashes of a corpus's ids. The latest ids are scanned until there are enough to sort.
+
+    A row keeps its number, so all revisions of a corpus share one lookup.
+    """
 
     def __init__(self) -> None:
         self._sorted: tuple[NDArray[np.int64], RowNumbers] = NO_ROWS, NO_ROWS
@@ -31,9 +35,9 @@ class IdLookup:
         sought = np.unique(_hashes(wanted))
         starts = np.searchsorted(hashes, sought)
         counts = np.searchsorted(hashes, sought, "right") - starts
-        places = np.repeat(starts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+        positions = np.repeat(starts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
         is_named = pc.is_in(ids[len(rows) :], value_set=wanted).to_numpy(zero_copy_only=False)
-        found = np.concatenate([rows[places], len(rows) + np.flatnonzero(is_named)])
+        found = np.concatenate([rows[positions], len(rows) + np.flatnonzero(is_named)])
         found = found[found < len(live)]
         found = found[live[found]]
         matches = pc.index_in(wanted, value_set=ids.take(found)).fill_null(-1)

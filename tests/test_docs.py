@@ -61,6 +61,19 @@ def test_links_lead_to_headings(page):
         assert anchor in anchors_in(page.parent / target if target else page), target
 
 
+def test_the_architecture_names_files_and_functions_that_exist():
+    text = " ".join((ROOT / "docs/architecture.md").read_text().split())
+    roots = [ROOT / root for root in (".", "src/spherule", "src/spherule/service", "app", "worker")]
+    mentions = re.findall(r"(?:`(?:\w+\.)?(\w+)` in )?`([\w/]+(?:/|\.py|\.js))`", text)
+    assert len(mentions) > 50
+    for name, path in mentions:
+        [found, *_] = [root / path for root in roots if (root / path).exists()] or [None]
+        assert found, path
+        assert (
+            not name or name in (found / "__init__.py" if found.is_dir() else found).read_text()
+        ), name
+
+
 def examples_in(page, language="python"):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 

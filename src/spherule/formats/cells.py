@@ -1,8 +1,8 @@
 """Infer a column's type from cells of text: the narrowest type that every cell parses as."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from spherule.formats.diagnostics import Locator, Warnings
 
 MISSING = ["", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 ERROR_CELL = r"^#(N/A|NV|N/D|DIV/0!|[A-Z¡¿]{3,10}[!?])$"
-GROUPING = "' "
+GROUPING = "' "  # These part thousands, whichever the decimal mark is.
 N_PROBED, N_SAMPLED = 16, 256
 # Columns with these names hold codes, even if all their cells in the first file look like numbers.
 CODE_NAME = re.compile(
@@ -32,9 +32,6 @@ class CellFormat:
 
     def matches(self, cells: pa.Array) -> pa.BooleanArray:
         return pc.match_substring_regex(cells, f"^({self.pattern})$")
-
-    def fits(self, cells: pa.Array) -> bool:
-        return pc.all(self.matches(cells), min_count=0).as_py()
 
     def parse(self, cells: pa.Array) -> pa.Array:
         if self.type == pa.float64():
@@ -61,7 +58,7 @@ CELL_FORMATS = {
     "bool": [BOOLEAN],
 }
 """The formats that a cell may have, by its field's type in the corpus. Other types are text."""
-CODE_SIGNS = {
+CODE_SIGNS = {  # What `ColumnType.is_code` needs to know of a column of decimals.
     "plus": r"^\+\d[\d ]*$",
     "minus": r"^-",
     "two decimals ending in 0": r"^\d+\.\d0$",
@@ -69,20 +66,17 @@ CODE_SIGNS = {
 }
 
 
-@dataclass
 class ColumnType:
-    name: str
-    stored: str
-    """The type of the column's field in the corpus, or "null" if it has none yet."""
-    formats: list[CellFormat]
-    """The formats that every cell so far fits. With none left, the column is text."""
-    is_empty: bool = True
-    signs: set[str] = field(default_factory=set)
+    """Observe every batch of a column's cells, and then convert each batch."""
 
-    @classmethod
-    def of(cls, name: str, stored: str) -> "ColumnType":
-        is_code = stored == "null" and CODE_NAME.search(name)
-        return cls(name, stored, [] if is_code else CELL_FORMATS.get(stored, []))
+    def __init__(self, name: str, stored: Mapping[str, str]) -> None:
+        """`stored` has the type of each field in the corpus."""
+        self.name, self.stored = name, stored.get(name, "null")
+        is_code = self.stored == "null" and CODE_NAME.search(name)
+        self.formats = [] if is_code else CELL_FORMATS.get(self.stored, [])
+        """The formats that every cell so far fits. With none left, the column is text."""
+        self.is_empty = True
+        self.signs: set[str] = set()
 
     def observe(self, column: pa.Array, locator: Locator) -> None:
         if self.stored == "null":  # A few cells are enough to rule out most columns of text.
@@ -106,46 +100,14 @@ class ColumnType:
         return pa.nulls(len(column)) if self.is_empty else self.formats[0].parse(_cleaned(column))
 
     def _narrow(self, cells: pa.Array, locator: Locator) -> None:
-        fitting = [format for format in self.formats if format.fits(cells)]
+        masks = {format: format.matches(cells) for format in self.formats}
+        fitting = [format for format, mask in masks.items() if not mask.false_count]
         if not fitting and self.stored != "null":
-            masks = (format.matches(cells) for format in self.formats)
-            row = max(pc.index(mask, False).as_py() for mask in masks)
+            row = max(pc.index(mask, False).as_py() for mask in masks.values())
             kind = "true or false" if self.stored == "bool" else "numbers"
             fault = f"has {cells[row].as_py()!a:.60} in {self.name!r}, which holds {kind}."
             raise locator.error(row, f"{fault} Mend or empty the cell.")
         self.formats = fitting
-
-
-class CellTypes:
-    """Observe every batch of a file, settle, then convert each batch."""
-
-    def __init__(self, names: list[str], stored: Mapping[str, str]) -> None:
-        self._types = [ColumnType.of(name, stored.get(name, "null")) for name in names]
-
-    def observe(self, columns: list[pa.Array], locator: Locator) -> None:
-        for type_, column in zip(self._types, columns, strict=True):
-            type_.observe(column, locator)
-
-    def decimal_mark(self) -> str | None:
-        """The decimal mark, if the numbers in any column can be read with only one of the two."""
-        shown = [type_.formats for type_ in self._types if not type_.is_code]
-        return next((one.decimal_mark for one in (POINT, COMMA) if [one] in shown), None)
-
-    def settle(self, decimal_mark: str | None) -> Iterator[str]:
-        """Fix each type, and yield the columns that stay text because 1.234 is ambiguous."""
-        for type_ in self._types:
-            if type_.is_code:
-                type_.formats = []
-            elif type_.formats == [POINT, COMMA]:
-                type_.formats = [one for one in (POINT, COMMA) if one.decimal_mark == decimal_mark]
-                if not type_.formats:
-                    yield type_.name
-
-    def convert(self, columns: list[pa.Array], verbatim: Collection[str]) -> dict[str, pa.Array]:
-        return {
-            type_.name: as_text(cells) if type_.name in verbatim else type_.convert(cells)
-            for type_, cells in zip(self._types, columns, strict=True)
-        }
 
 
 def as_text(cells: pa.Array) -> pa.Array:

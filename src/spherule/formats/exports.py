@@ -74,22 +74,16 @@ def _write_csv(table: pa.Table, style: Style) -> Iterator[bytes]:
         yield codecs.BOM_UTF8  # Without this mark, Excel reads the file in a code page.
     names = _as_cells(pa.chunked_array([table.column_names], pa.string())).to_pylist()
     for number, piece in enumerate(_pieces(table)):
-        sink, columns = io.BytesIO(), list(map(_as_cells, piece.columns))
-        if has_decimal_comma:
-            columns = list(map(_with_decimal_comma, columns))
+        sink, columns = io.BytesIO(), [_as_cells(one, has_decimal_comma) for one in piece.columns]
         options = csv.WriteOptions(include_header=number == 0, delimiter=delimiter)
         csv.write_csv(pa.table(columns, names), sink, options)
         yield sink.getvalue()
 
 
-def _with_decimal_comma(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not pa.types.is_floating(column.type):
-        return column
-    return pc.replace_substring(column.cast(pa.string()), ".", ",")
-
-
-def _as_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _as_cells(column: pa.ChunkedArray, has_decimal_comma: bool = False) -> pa.ChunkedArray:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    if has_decimal_comma and pa.types.is_floating(column.type):
+        return pc.replace_substring(column.cast(pa.string()), ".", ",")
     if pa.types.is_primitive(column.type):
         return column
     if pa.types.is_nested(column.type):

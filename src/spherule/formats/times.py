@@ -5,9 +5,10 @@ which values such as 13/01/2024 reveal and values such as 02/01/2024 do not.
 """
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache, reduce
+from datetime import datetime
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -42,7 +43,6 @@ WITH_MONTH_NAME = [
     for month in ("%b", "%B")
     for date in ("%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d")
 ]
-EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 N_PROBED = 16
 
 
@@ -83,12 +83,11 @@ def column_order(texts: pa.ChunkedArray) -> DateOrder | None:
     texts = given(texts)
     if _cast(texts) is not None:
         return "any"
-    orders: set[DateOrder | None] = {"any"}
+    order: DateOrder | None = "any"
     for text in texts.drop_null().unique().to_pylist():
-        orders.add(order_of(text))
-        if None in orders:
-            return None
-    return reduce(common_order, orders)
+        if not (order := common_order(order, order_of(text))):
+            break
+    return order
 
 
 def given(texts: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -108,17 +107,13 @@ def instants(texts: pa.ChunkedArray, order: DateOrder) -> Instants:
     written = [to_iso(text, order) for text in coded.dictionary.to_pylist()]
     times = [datetime.fromisoformat(text) if text else None for text in written]
 
-    def as_array(in_utc: bool) -> NDArray[np.datetime64]:
-        counts = [time and _microseconds(time, in_utc=in_utc) for time in times]
-        distinct = pa.array(counts, pa.timestamp("us"))
-        return distinct.take(coded.indices).to_numpy(zero_copy_only=False)
+    def as_array(distinct: list[datetime | None]) -> NDArray[np.datetime64]:
+        in_utc = pa.array(distinct, pa.timestamp("us"))  # Arrow applies each time's own zone.
+        return in_utc.take(coded.indices).to_numpy(zero_copy_only=False)
 
-    has_zones, utc = any(time.tzinfo for time in times if time), as_array(in_utc=True)
-    return Instants(utc, as_array(in_utc=False) if has_zones else utc, has_zones)
-
-
-def _microseconds(time: datetime, *, in_utc: bool) -> int:
-    return ((time if in_utc and time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
+    has_zones, utc = any(time.tzinfo for time in times if time), as_array(times)
+    local = as_array([time and time.replace(tzinfo=None) for time in times]) if has_zones else utc
+    return Instants(utc, local, has_zones)
 
 
 def _cast(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
@@ -142,7 +137,7 @@ def _readings(text: str) -> tuple[str | None, str | None]:
 
 @lru_cache(1 << 15)
 def _dates(text: str) -> tuple[str | None, str | None]:
-    def first_fitting(patterns: tuple[str, ...] | list[str]) -> str | None:
+    def first_fitting(patterns: Sequence[str]) -> str | None:
         for pattern in patterns:
             with suppress(ValueError):
                 return datetime.strptime(re.sub(r"[-/., ]+", " ", text), pattern).date().isoformat()

@@ -5,7 +5,7 @@ import gzip
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
@@ -75,9 +75,8 @@ def _extract_lone_file(source: Source, is_table_name: Callable[[str], bool]) -> 
 
 def parquet_shards(names: list[str]) -> list[str]:
     """The data files, if all of them are Parquet. Markers such as `_SUCCESS` are left out."""
-    paths = {name: PurePosixPath(name) for name in names}
-    data = [name for name in names if not any(part[0] == "_" for part in paths[name].parts)]
-    return data if all(paths[name].suffix.lower() == ".parquet" for name in data) else []
+    data = [name for name in names if "/_" not in f"/{name}"]
+    return data if all(name.lower().endswith(".parquet") for name in data) else []
 
 
 def vocabulary_beside(path: Path) -> Path | None:
@@ -97,21 +96,17 @@ def list_members(source: Source) -> list[str]:
     return list(list_folder(source.path) if source.path.is_dir() else _list_zip(source))
 
 
-def open_members(
-    source: Source, names: Collection[str] | None = None
-) -> Iterator[tuple[str, IO[bytes]]]:
-    """Open the named members, or all, in order of name. Each is closed before the next opens."""
+def open_members(source: Source) -> Iterator[tuple[str, IO[bytes]]]:
+    """Open the members in order of name. Each is closed before the next opens."""
     if source.path.is_dir():
         for name, path in list_folder(source.path).items():
-            if names is None or name in names:
-                with path.open("rb") as file:
-                    yield name, file
+            with path.open("rb") as file:
+                yield name, file
         return
     with zipfile.ZipFile(source.path) as archive:
         for name, member in _list_zip(source).items():
-            if names is None or name in names:
-                with archive.open(member) as file:
-                    yield name, file
+            with archive.open(member) as file:
+                yield name, file
 
 
 def list_folder(folder: Path) -> dict[str, Path]:

@@ -12,7 +12,7 @@ from spherule.errors import LimitExceededError
 from spherule.formats.diagnostics import Locator, Warnings
 from spherule.formats.documents.batch import Column, Documents, Table, as_list
 from spherule.formats.documents.metadata import as_metadata, as_strings, nesting_of
-from spherule.formats.documents.vectors import as_vectors, dense_from_columns
+from spherule.formats.documents.vectors import as_numbers, as_vectors, dense_from_array
 from spherule.formats.schema import Columns
 
 MAX_ID_LENGTH = 1024
@@ -32,7 +32,8 @@ def assemble(
     if isinstance(columns.vector, str):
         vectors = as_vectors(column(columns.vector), locator)
     elif columns.vector:
-        vectors = dense_from_columns(list(map(column, columns.vector)), locator)
+        numbers = np.column_stack([as_numbers(column(name)) for name in columns.vector])
+        vectors = dense_from_array(numbers, locator)
     if metadata_fields is None:
         taken = set(columns.names)
         metadata_fields = [name for name in table if name not in taken]
@@ -119,8 +120,7 @@ def _ids(column: Column, locator: Locator) -> pa.StringArray:
     ids: list[str | None] = []
     for row, value in enumerate(as_list(column)):
         if type(value) is float:
-            # Tables with gaps store whole numbers as floats, which are exact only below 2**53.
-            if not (value.is_integer() and abs(value) < 2**53):
+            if not is_whole(value):
                 raise locator.error(row, f"has the id {value}, which is not exact. Quote it.")
             value = int(value)
         if type(value) in (bool, list, dict):
@@ -131,6 +131,11 @@ def _ids(column: Column, locator: Locator) -> pa.StringArray:
             raise locator.error(row, fault, LimitExceededError)
         ids.append(text or None)
     return as_strings(ids, locator, pa.string())
+
+
+def is_whole(value: object) -> bool:
+    """Tables with gaps store whole numbers as floats, which are exact only below 2**53."""
+    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
 
 
 def _weights(column: Column, locator: Locator) -> NDArray[np.float64]:

@@ -31,13 +31,12 @@ def as_metadata(columns: dict[str, Column], locator: Locator) -> pa.Table | None
 def cast_to_schema(metadata: pa.Table, stored: Mapping[str, str], locator: Locator) -> pa.Table:
     """Give each field its `stored` type, by parsing its values as if they were cells of text."""
     for position, field in enumerate(metadata.schema):
-        name, wanted = field.name, stored.get(field.name, "null")
-        kinds = {SCALARS.get(str(field.type)), SCALARS.get(wanted)}
+        kinds = {SCALARS.get(str(field.type)), SCALARS.get(stored.get(field.name, "null"))}
         if len(kinds) > 1 and None not in kinds:
             cells = metadata.column(position).combine_chunks().cast(pa.string())
-            column_type = ColumnType.of(name, wanted)
+            column_type = ColumnType(field.name, stored)
             column_type.observe(cells, locator)
-            metadata = metadata.set_column(position, name, column_type.convert(cells))
+            metadata = metadata.set_column(position, field.name, column_type.convert(cells))
     return metadata
 
 

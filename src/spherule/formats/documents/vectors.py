@@ -28,6 +28,7 @@ CUT_SHORT = (
     'has a vector that was cut short by "..." when it was printed. Export the vectors again, as '
     "Parquet or .npy, or each as a whole list."
 )
+# The type names in a printed vector such as [np.float32(0.5), np.float32(1.0)].
 PRINTED_TYPE = re.compile(r"(np\.\w+|array|tensor)\(|(,\s*dtype=[\w.]+)?\)")
 NOT_SPARSE = (
     'needs "sparse" as {"indices": [...], "values": [...]}: two lists of equal length, '
@@ -50,18 +51,12 @@ def as_vectors(column: Column, locator: Locator) -> Vectors:
     return _dense_from_lists(column, locator)
 
 
-def dense_from_columns(columns: list[Column], locator: Locator) -> NDArray[np.float32]:
-    return dense_from_array(np.column_stack([_numbers(column) for column in columns]), locator)
-
-
 def dense_from_array(values: NDArray[np.generic], locator: Locator) -> NDArray[np.float32]:
     if values.dtype.kind not in "biuf":
         raise InvalidRowsError(f"Vectors must hold real numbers, not {values.dtype}.")
     _check_width(values.shape[1], locator)
-    if values.dtype != np.float32:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
-    rows = np.ascontiguousarray(values)
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(values, np.float32)
     if not (finite := np.isfinite(rows)).all():
         raise locator.error(int(finite.all(axis=1).argmin()), NOT_A_NUMBER, InvalidRowsError)
     return rows
@@ -136,7 +131,7 @@ def _check_width(width: int, locator: Locator, row: int = 0) -> None:
         raise locator.error(row, fault, LimitExceededError)
 
 
-def _numbers(column: Column) -> NDArray[np.float64]:
+def as_numbers(column: Column) -> NDArray[np.float64]:
     """Anything that is not a number becomes NaN, so that `dense_from_array` reports its row."""
     if not isinstance(column, list):
         if pa.types.is_primitive(column.type) and not pa.types.is_temporal(column.type):
@@ -152,11 +147,6 @@ def _number(value: str | float) -> float:
         return math.nan
 
 
-def bare_numbers(printed: str) -> str:
-    """Remove the type names from a printed vector such as [np.float32(0.5), np.float32(1.0)]."""
-    return PRINTED_TYPE.sub("", printed)
-
-
 def _parse_vector(text: str, row: int, locator: Locator) -> list[float]:
     """Parse a vector that a table holds as text: a JSON list, or an array as NumPy prints it."""
     try:
@@ -165,7 +155,7 @@ def _parse_vector(text: str, row: int, locator: Locator) -> list[float]:
         if "..." in str(text):
             raise locator.error(row, CUT_SHORT, InvalidRowsError) from None
         try:
-            numbers = bare_numbers(str(text)).strip("[]{}() ").replace(",", " ").split()
+            numbers = PRINTED_TYPE.sub("", str(text)).strip("[]{}() ").replace(",", " ").split()
             return [float(number) for number in numbers]
         except ValueError:
             raise locator.error(row, NOT_A_NUMBER, InvalidRowsError) from None

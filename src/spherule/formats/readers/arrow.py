@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from spherule.formats.containers.packing import list_members, open_members, parquet_shards
+from spherule.formats.containers.packing import open_members, parquet_shards
 from spherule.formats.containers.source import Source
 from spherule.formats.documents.batch import BATCH_BYTES, BATCH_ROWS
 from spherule.formats.tables.builder import Batches, DocumentBuilder
@@ -27,20 +27,21 @@ def read_parquet(source: Source, builder: DocumentBuilder) -> Batches:
 
 
 def read_shards(source: Source, builder: DocumentBuilder) -> Batches:
+    return _read_batches(_shard_batches(source), source, builder)
+
+
+def _shard_batches(source: Source) -> Iterator[pa.RecordBatch]:
     """Parquet files as one table. A folder named like `year=2024` gives its files that column."""
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for name, file in open_members(source, set(parquet_shards(list_members(source)))):
-            path = source.path / name if source.path.is_dir() else source.copy_to_scratch(file)
-            for batch in _parquet_batches(path, source):
-                for key, value in PARTITION.findall(name):
-                    if key not in batch.schema.names:
-                        value = None if value == NULL_PARTITION else unquote(value)
-                        values = pa.repeat(pa.scalar(value, pa.string()), len(batch))
-                        batch = batch.append_column(key, values)
-                yield batch
-
-    return _read_batches(batches(), source, builder)
+    for name, file in open_members(source):
+        if not parquet_shards([name]):
+            continue
+        path = source.path / name if source.path.is_dir() else source.copy_to_scratch(file)
+        for batch in _parquet_batches(path, source):
+            for key, value in PARTITION.findall(name):
+                if key not in batch.schema.names:
+                    cell = pa.scalar(None if value == NULL_PARTITION else unquote(value), "string")
+                    batch = batch.append_column(key, pa.repeat(cell, len(batch)))
+            yield batch
 
 
 def _parquet_batches(path: Path, source: Source) -> Iterator[pa.RecordBatch]:
@@ -64,26 +65,24 @@ def _parquet_batches(path: Path, source: Source) -> Iterator[pa.RecordBatch]:
         coerce_int96_timestamp_unit="us",  # Nanoseconds end in 2262, and "never" is often 9999.
     ) as file:
         step = _rows_per_batch(footer.num_rows, n_bytes)
-        yield from _with_range_index(file.iter_batches(step, use_threads=False), footer)
+        name, ids = _range_index(footer)
+        for batch in file.iter_batches(step, use_threads=False):
+            if name is not None:
+                batch = batch.add_column(0, name, pa.array(ids[: len(batch)], pa.int64()))
+                ids = ids[len(batch) :]
+            yield batch
 
 
-def _with_range_index(
-    batches: Iterable[pa.RecordBatch], footer: parquet.FileMetaData
-) -> Iterator[pa.RecordBatch]:
+def _range_index(footer: parquet.FileMetaData) -> tuple[str | None, range]:
     """pandas writes an index such as the ids 1, 2, 3 as a range in the footer, not as a column."""
     schema = footer.schema.to_arrow_schema()
-    try:
+    with suppress(LookupError, TypeError, ValueError):
         [index] = schema.pandas_metadata["index_columns"]
         name, ids = index["name"], range(index["start"], index["stop"], index["step"])
-    except (LookupError, TypeError, ValueError):
-        name, ids = None, range(0)
-    # A tool that drops rows may leave the range as it was.
-    if not isinstance(name, str) or name in schema.names or len(ids) != footer.num_rows:
-        yield from batches
-        return
-    for batch in batches:
-        yield batch.add_column(0, name, pa.array(ids[: len(batch)], pa.int64()))
-        ids = ids[len(batch) :]
+        # A tool that drops rows may leave the range as it was.
+        if isinstance(name, str) and name not in schema.names and len(ids) == footer.num_rows:
+            return name, ids
+    return None, range(0)
 
 
 def read_arrow(source: Source, builder: DocumentBuilder) -> Batches:
@@ -136,8 +135,9 @@ def _columns(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 def _decoded(column: pa.Array) -> pa.Array:
     """Convert a column of any Arrow type to a type that JSON also has."""
     if isinstance(column, pa.ExtensionArray):
-        is_uuid = column.type.extension_name == "arrow.uuid"
-        return _printed(column) if is_uuid else _decoded(column.storage)
+        if column.type.extension_name == "arrow.uuid":
+            return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+        return _decoded(column.storage)
     if pa.types.is_dictionary(column.type):
         return _decoded(column.dictionary).take(column.indices)
     if pa.types.is_run_end_encoded(column.type):
@@ -172,10 +172,6 @@ def _from_timestamps(column: pa.Array) -> pa.Array:
         texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
     texts = pc.replace_substring(texts, " ", "T")
     return pc.binary_join_element_wise(texts, "Z", "") if column.type.tz else texts
-
-
-def _printed(column: pa.Array) -> pa.Array:
-    return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -59,6 +59,12 @@ def holds_plain_rows(path: Path) -> bool:
     return bool(is_whole and is_laid_out and rows.dtype == np.float32)
 
 
+def is_fvecs(source: Source) -> bool:
+    """fvecs has no signature, but starts with a row length that divides the file's size."""
+    width = int.from_bytes(source.head()[:4], "little")
+    return 0 < width < 1 << 16 and source.path.stat().st_size % (4 * width + 4) == 0
+
+
 def read_fvecs(source: Source, builder: DocumentBuilder) -> Batches:
     """Each row is its length as an int32, then that many float32."""
     width = int(np.fromfile(source.path, "<i4", count=1)[0])

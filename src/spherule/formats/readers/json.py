@@ -15,13 +15,13 @@ from spherule.formats.diagnostics import Locator
 from spherule.formats.documents.batch import BATCH_BYTES, Documents
 from spherule.formats.documents.metadata import TOO_DEEP
 from spherule.formats.tables.builder import Batches, DocumentBuilder
-from spherule.formats.tables.objects import strip_metadata_prefix, to_columns
+from spherule.formats.tables.objects import CONTENTS, strip_metadata_prefix, to_columns
 from spherule.formats.tables.roles import with_named_keys
 
 LIST_START = re.compile(rb'\s*(\{\s*"documents"\s*:\s*)?\[')
 BETWEEN_ITEMS = {b"[": re.compile(rb"\],\s*\["), b"{": re.compile(rb"\},\s*\{")}
-GUESSED_BYTES, COUNTED_BYTES = 1 << 17, 1 << 20
-CONTENTS = frozenset({"text", "vector", "sparse"})
+GUESSED_BYTES = 1 << 17  # How far from a chunk's end to look for a likely comma between items.
+COUNTED_BYTES = 1 << 20
 N_PROBED = 200
 ESCAPE = re.compile(rb"\\.", re.DOTALL)
 NESTING = np.zeros(256, np.int8)
@@ -47,9 +47,8 @@ def parse_json(data: bytes, first_line: int = 1) -> Any:
 
 
 def read_json_lines(source: Source, builder: DocumentBuilder) -> Batches:
-    if re.match(rb"\s*\[\s*(\n|\{)", source.head()):  # One JSON list, misnamed as JSON Lines.
-        return read_json(source, builder)
-    return _read_lines(source, builder)
+    is_misnamed_list = re.match(rb"\s*\[\s*(\n|\{)", source.head())
+    return (read_json if is_misnamed_list else _read_lines)(source, builder)
 
 
 def _read_lines(source: Source, builder: DocumentBuilder) -> Batches:

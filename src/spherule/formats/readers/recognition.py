@@ -28,8 +28,11 @@ class Format:
     """First bytes that prove a binary format, whatever the file is called."""
     opening: bytes | None = None
     """A pattern for how a text format starts, used where its name and media type say nothing."""
+    has_layout: Callable[[Source], bool] = lambda source: False
+    """Recognises a binary format with no signature, where its name and media type say nothing."""
     has_members: Callable[[list[str]], object] = lambda names: False
     """Recognises a format that is a zip or a folder, by the names of its members."""
+    needs_zip: bool = False
     table_suffixes: tuple[str, ...] = ()
     """Among the members of a folder or a zip, such a file is a table and not one more text."""
     is_text: bool = True
@@ -46,9 +49,11 @@ FORMATS = {
         has_members=lambda names: "xl/workbook.xml" in names,
         table_suffixes=(".xlsx",),
     ),
-    "SciPy .npz": Binary(sparse.read_npz),
+    "SciPy .npz": Binary(sparse.read_npz, has_members=sparse.are_arrays, needs_zip=True),
     "a folder or zip of texts": Binary(text.read_texts),
-    "fvecs": Binary(dense.read_fvecs, (".fvecs",), ("application/x-fvecs",)),
+    "fvecs": Binary(
+        dense.read_fvecs, (".fvecs",), ("application/x-fvecs",), has_layout=dense.is_fvecs
+    ),
     "JSON": Format(
         json.read_json,
         (".json",),
@@ -96,29 +101,23 @@ def recognise(source: Source, name: str, media_type: str | None) -> str:
 
     This also recodes a text file as UTF-8, since its opening can only be matched after that.
     """
-    if source.path.is_dir():
-        return _recognise_members(list_members(source))
-    if not (head := source.head()):
+    if source.path.is_dir() or (head := source.head()).startswith(ZIP):
+        return _recognise_members(source)
+    if not head:
         raise UnreadableFileError("The file is empty: it has 0 bytes. Export or download it again.")
-    if head.startswith(ZIP):
-        names = list_members(source)
-        is_npz = names and all(name.endswith(".npy") for name in names)
-        return "SciPy .npz" if is_npz else _recognise_members(names)
     _refuse_workbook(source, suffix := PurePosixPath(name).suffix.lower())
     media_type = (media_type or "").partition(";")[0].strip().lower()
     label = (
         _first(lambda format: head.startswith(format.signatures))
         or _first(lambda format: suffix in format.suffixes)
         or _first(lambda format: media_type in format.media_types)
+        or _first(lambda format: format.has_layout(source))
     )
     if label and not FORMATS[label].is_text:
         return label
-    if label is None and _is_fvecs(head, source.path.stat().st_size):
-        return "fvecs"
     if (label or VAGUE_MEDIA_TYPE.fullmatch(media_type)) and text.recode_as_utf8(source):
         head = source.head()
-        label = label or _first(lambda f: f.opening is not None and re.match(f.opening, head))
-        return str(label)
+        return label or str(_first(lambda f: f.opening is not None and re.match(f.opening, head)))
     raise UnsupportedFormatError(
         f"The file, sent as {media_type or suffix or 'bytes'}, is not in a known format. "
         f"Send one of {', '.join(FORMATS)}."
@@ -129,14 +128,9 @@ def _first(matches: Callable[[Format], object]) -> str | None:
     return next((label for label, format in FORMATS.items() if matches(format)), None)
 
 
-def _is_fvecs(head: bytes, size: int) -> bool:
-    """fvecs has no signature, but starts with a row length that divides the file's size."""
-    width = int.from_bytes(head[:4], "little")
-    return 0 < width < 1 << 16 and size % (4 * width + 4) == 0
-
-
-def _recognise_members(names: list[str]) -> str:
-    if label := _first(lambda format: format.has_members(names)):
+def _recognise_members(source: Source) -> str:
+    names, is_zip = list_members(source), source.path.is_file()
+    if label := _first(lambda f: (is_zip or not f.needs_zip) and f.has_members(names)):
         return label
     if {"[Content_Types].xml", "META-INF/manifest.xml"} & set(names):
         raise UnsupportedFormatError("Of office files only xlsx is read. Save it as that or CSV.")

@@ -1,5 +1,6 @@
 """Read files of sparse vectors."""
 
+import re
 import zipfile
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,9 +13,7 @@ from scipy import io, sparse
 from spherule.errors import LimitExceededError, UnreadableFileError
 from spherule.formats.containers.source import Source
 from spherule.formats.documents.batch import BATCH_BYTES, BATCH_ROWS
-from spherule.formats.documents.vectors import (
-    MAX_SPARSE_COLUMNS,
-)
+from spherule.formats.documents.vectors import MAX_SPARSE_COLUMNS
 from spherule.formats.tables.builder import Batches, DocumentBuilder
 
 # A matrix that is not stored row by row has to be loaded whole before its first row is known.
@@ -25,14 +24,16 @@ BYTES_PER_ENTRY = 16
 Entries = NDArray[np.int64]  # n_entries x 3: a document and a word, counted from 0, and a count.
 
 
+def are_arrays(names: list[str]) -> bool:
+    return {Path(name).suffix for name in names} == {".npy"}
+
+
 def read_npz(source: Source, builder: DocumentBuilder) -> Batches:
+    arrays = {}
     with zipfile.ZipFile(source.path) as archive:
-        arrays = {
-            name.removesuffix(".npy"): np.load(
-                source.copy_to_scratch(archive.open(name)), mmap_mode="r"
-            )
-            for name in archive.namelist()
-        }
+        for name in archive.namelist():
+            path = source.copy_to_scratch(archive.open(name))
+            arrays[name.removesuffix(".npy")] = np.load(path, mmap_mode="r")
     if not {"format", "shape", "data"} <= arrays.keys():
         raise UnreadableFileError(
             f"The .npz holds the arrays {', '.join(arrays)}. Save one array with numpy.save, or a "
@@ -140,9 +141,7 @@ def _parse_entries(lines: list[bytes], numbers: list[int], shape: tuple[int, int
         entries = np.loadtxt(lines, np.int64, comments=None).reshape(len(lines), 3) - (1, 1, 0)
         broken = ((entries[:, :2] < 0) | (entries[:, :2] >= shape)).any(axis=1)
     except ValueError:
-        broken = np.array(
-            [[word.isdigit() for word in line.split()] != [True] * 3 for line in lines]
-        )
+        broken = np.array([not re.fullmatch(rb"\d+\s+\d+\s+\d+", line) for line in lines])
         if not broken.any():
             raise
     if broken.any():

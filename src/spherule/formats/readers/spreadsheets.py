@@ -20,8 +20,8 @@ from spherule.formats.tables.grids import N_HEAD_ROWS, Line, read_grid
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
 
-HEAD_BYTES = 1 << 20
-COVER_RATIO = 8
+SAMPLED_BYTES = 1 << 20
+COVER_RATIO = 8  # A sheet with this many times fewer cells than another is a cover or notes.
 # The first wins a tie. Commas come late since they also occur in prose and in numbers.
 DIALECTS: list[dict[str, Any]] = [
     {"delimiter": "\t"},
@@ -37,7 +37,7 @@ ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # How a workbook stores a contr
 def read_delimited(source: Source, builder: DocumentBuilder) -> Batches:
     csv.field_size_limit(MAX_RECORD_BYTES)
     with source.path.open("rb") as file:
-        head = (file.read(HEAD_BYTES) + rest_of_line(file)).decode(errors="replace")
+        head = (file.read(SAMPLED_BYTES) + rest_of_line(file)).decode(errors="replace")
     dialect = max(DIALECTS, key=lambda dialect: _regularity(head, dialect))
     dialect = dialect if _regularity(head, dialect) else COMMAS
     builder.dialect = replace(builder.dialect, delimiter=dialect["delimiter"])
@@ -96,7 +96,6 @@ def _sheet_lines(source: Source) -> Iterator[Line]:
         sizes = {sheet: size for sheet in visible if (size := _count_first_cells(sheet.values))}
         if not sizes:
             raise UnreadableFileError("The workbook is empty: no visible sheet has a filled cell.")
-        # A cover or a few notes may come before the table.
         chosen = next(sheet for sheet in sizes if COVER_RATIO * sizes[sheet] > max(sizes.values()))
         others = [sheet.title for sheet in sizes if sheet is not chosen]
         source.warnings.add(f"Sheets besides {chosen.title!r} not read", others, repr)

@@ -66,13 +66,12 @@ def not_utf8(number: int) -> UnreadableFileError:
 def read_texts(source: Source, builder: DocumentBuilder) -> Batches:
     """Each file of a folder or a zip is a text. Its path is its id, and its folder is metadata."""
     builder.form = "documents"
-    names: list[str] = []
-    texts: list[str] = []
+    texts: dict[str, str] = {}
     n_bytes = 0
 
     def batch() -> Documents:
-        folders = [name.rpartition("/")[0] for name in names]
-        table = {"id": names, "text": texts, "folder": folders}
+        folders = [name.rpartition("/")[0] for name in texts]
+        table = {"id": list(texts), "text": list(texts.values()), "folder": folders}
         return builder.from_table(table, builder.locator())
 
     for name, file in open_members(source):
@@ -82,11 +81,10 @@ def read_texts(source: Source, builder: DocumentBuilder) -> Batches:
             continue
         if len(content) == MAX_RECORD_BYTES:
             raise LimitExceededError(f"{name!r} is over the limit of {MAX_RECORD_BYTES:,} bytes.")
-        names.append(name)
-        texts.append(content.decode(encoding))
+        texts[name] = content.decode(encoding)
         n_bytes += len(content)
-        if n_bytes >= BATCH_BYTES or len(names) == BATCH_ROWS:
+        if n_bytes >= BATCH_BYTES or len(texts) == BATCH_ROWS:
             yield batch()
-            names, texts, n_bytes = [], [], 0
-    if names:
+            texts, n_bytes = {}, 0
+    if texts:
         yield batch()

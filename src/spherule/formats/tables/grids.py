@@ -1,6 +1,6 @@
 """Make a table of a grid of cells as people lay it out: a title, a header, rows and gaps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from spherule.errors import UnreadableFileError
-from spherule.formats.cells import CellTypes, without_errors
+from spherule.formats.cells import COMMA, POINT, ColumnType, as_text, without_errors
 from spherule.formats.diagnostics import Locator
-from spherule.formats.documents.batch import BATCH_BYTES
+from spherule.formats.documents.batch import BATCH_BYTES, Table
 from spherule.formats.tables.builder import Batches, DocumentBuilder
 from spherule.formats.tables.guesses import id_candidates
 from spherule.formats.tables.headings import VALUE, Row, extent, find_headings
@@ -38,17 +38,15 @@ def read_grid(lines: Iterator[Line], builder: DocumentBuilder, scratch: Path) ->
     rows = _rectangular(chain(head[start:], lines), headings, len(names), builder)
 
     # A column's type depends on all of its cells, so the rows wait on disk for a second pass.
-    types, n_rows = CellTypes(names, builder.schema.fields), 0
+    types, n_rows = [ColumnType(name, builder.schema.fields) for name in names], 0
     schema = pa.schema([("", pa.int64()), *((name, pa.string()) for name in names)])
     cells_file = str(scratch / "cells")
     with pa.ipc.new_stream(cells_file, schema) as writer:
-        for numbers, cells in _batches(rows, len(names)):
+        for numbers, columns in _batches(rows, len(names)):
             locator = Locator(n_rows, np.asarray(numbers))
-            columns = [
-                without_errors(column, name, locator, builder.warnings)
-                for name, column in zip(names, cells, strict=True)
-            ]
-            types.observe(columns, locator)
+            for at, type_ in enumerate(types):
+                columns[at] = without_errors(columns[at], type_.name, locator, builder.warnings)
+                type_.observe(columns[at], locator)
             writer.write_batch(pa.record_batch([numbers, *columns], schema))
             n_rows += len(numbers)
     _settle_numbers(types, builder)
@@ -57,10 +55,17 @@ def read_grid(lines: Iterator[Line], builder: DocumentBuilder, scratch: Path) ->
             numbers, *columns = batch.columns
             locator = builder.locator(numbers.to_numpy())
             roles = builder.columns or builder.assign_roles(
-                types.convert(columns, {*id_candidates(names)}), locator
+                _converted(columns, types, {*id_candidates(names)}), locator
             )
             verbatim = {*roles.text, roles.id or ""}
-            yield builder.from_table(types.convert(columns, verbatim), locator)
+            yield builder.from_table(_converted(columns, types, verbatim), locator)
+
+
+def _converted(columns: list[pa.Array], types: list[ColumnType], verbatim: Container[str]) -> Table:
+    return {
+        type_.name: as_text(cells) if type_.name in verbatim else type_.convert(cells)
+        for type_, cells in zip(types, columns, strict=True)
+    }
 
 
 def _filled(lines: Iterable[Line], builder: DocumentBuilder) -> Iterator[Line]:
@@ -113,18 +118,16 @@ def _rectangular(
     """Give every row `width` cells, and skip repeated headers and rows of totals."""
     delimiter, warn = builder.dialect.delimiter, builder.warnings.add_lines
     headings = headings if width > 1 else []
-    suspect_starts = TOTALS.union(cells[0] for cells in headings)
     for line in lines:
         number, cells = line
-        if cells[0] in suspect_starts:
-            if cells in headings:
-                warn("Repeated headers skipped", number)
-                continue
-            if cells[0] in TOTALS and _holds_only_figures(cells[1:]):
+        if cells in headings:
+            warn("Repeated headers skipped", number)
+            continue
+        if cells[0] in TOTALS:
+            if cells[1:] and all(VALUE.fullmatch(cell) for cell in cells[1:] if cell.strip()):
                 warn("Rows of totals skipped", number)
                 continue
-            if cells[0] in TOTALS:
-                warn("Rows kept that look like totals", number)
+            warn("Rows kept that look like totals", number)
         if len(cells) == width:
             yield line
         elif extent(cells) <= width and (len(cells) > width or delimiter is None):
@@ -137,11 +140,6 @@ def _rectangular(
                 f"The row on line {number} has {len(cells)} cells, but the header has {width}. "
                 + advice
             )
-
-
-def _holds_only_figures(cells: Row) -> bool:
-    figures = [cell for cell in cells if cell.strip()]
-    return bool(cells) and all(VALUE.fullmatch(cell) for cell in figures)
 
 
 def _batches(lines: Iterable[Line], width: int) -> Iterator[tuple[list[int], list[pa.Array]]]:
@@ -164,19 +162,27 @@ def _batches(lines: Iterable[Line], width: int) -> Iterator[tuple[list[int], lis
         yield numbers, columns()
 
 
-def _settle_numbers(types: CellTypes, builder: DocumentBuilder) -> None:
+def _settle_numbers(types: list[ColumnType], builder: DocumentBuilder) -> None:
     """Read numbers like 1.234 with the file's evident decimal mark, or else with the corpus's."""
     delimiter, layout = builder.dialect.delimiter, builder.schema.layout
-    mark = types.decimal_mark() if delimiter else "."  # A sheet's numbers come with a point.
+    for type_ in types:
+        if type_.is_code:
+            type_.formats = []
+    fitting = [type_.formats for type_ in types]
+    evident = "." if [POINT] in fitting else "," if [COMMA] in fitting else None
+    mark = evident if delimiter else "."  # A sheet's numbers come with a point.
     if mark is None and layout and layout.dialect.delimiter == delimiter:
         mark = layout.dialect.decimal_mark
     builder.dialect = replace(builder.dialect, decimal_mark=mark)
-    ambiguous = list(types.settle(mark or ("." if delimiter == "," else None)))
-    for name in ambiguous:
-        if builder.schema.fields.get(name, "null") != "null":
+    for type_ in (type_ for type_ in types if type_.formats == [POINT, COMMA]):
+        if mark or delimiter == ",":
+            type_.formats = [COMMA if mark == "," else POINT]
+        elif type_.stored == "null":
+            type_.formats = []
+            kind = "Columns kept as text, since a number like 1.234 is ambiguous"
+            builder.warnings.add(kind, [type_.name], repr)
+        else:
             raise UnreadableFileError(
-                f"The numbers in {name!r} are ambiguous: the mark in 1.234 may part decimals or "
-                "thousands. Save them without thousands separators, or with two decimals."
+                f"The numbers in {type_.name!r} are ambiguous: the mark in 1.234 may part decimals "
+                "or thousands. Save them without thousands separators, or with two decimals."
             )
-    kind = "Columns kept as text, since a number like 1.234 is ambiguous"
-    builder.warnings.add(kind, ambiguous, repr)

@@ -14,8 +14,9 @@ import regex
 
 from spherule.errors import InvalidOptionError
 from spherule.formats.diagnostics import Locator, Warnings
+from spherule.formats.documents.assembly import is_whole
 from spherule.formats.documents.batch import Column, Table, as_list
-from spherule.formats.documents.vectors import bare_numbers
+from spherule.formats.documents.vectors import PRINTED_TYPE
 from spherule.formats.schema import first_named
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "uuid")
@@ -44,7 +45,7 @@ BODY = re.compile(
 )
 
 N_SAMPLED, N_SAMPLED_TEXTS = 200, 500
-EVIDENT_LEAD = 3
+EVIDENT_LEAD = 3  # A column with this many times the prose of another is clearly the text.
 PHRASE_WORDS, SENTENCE_WORDS, MAX_WORDS = 4, 10, 30
 MIN_FILLED_IDS, MAX_REPEATED_IDS = 0.9, 0.1
 MAX_CATEGORIES = 30
@@ -153,18 +154,17 @@ def guess_id(
         if not {list, dict}.isdisjoint(map(type, values)):
             continue
         ids = [value for value in values if value is not None]
-        n_distinct = len(set(ids))
+        n_repeats = len(ids) - len(set(ids))
         # A column named just "id" stays the id despite a few repeats, which are reported later.
-        if is_generic and len(ids) - n_distinct <= max(MAX_REPEATED_IDS * len(ids), 1):
+        if is_generic and n_repeats <= max(MAX_REPEATED_IDS * len(ids), 1):
             return name
         if not is_generic and not _could_be_ids(name, ids, len(values)):
             continue
-        if n_distinct == len(ids) or not (rows := _first_clash(values, table)):
+        if not n_repeats or not (rows := _first_clash(values, table)):
             return name
         both = " and ".join(map(locator.name, rows))
         notes.append(f"{name!r} is not the id, since {both} share one. Documents are numbered.")
-    for note in notes[:1]:
-        warnings.notes.append(note)
+    warnings.notes += notes[:1]
     return None
 
 
@@ -189,12 +189,8 @@ def _could_be_ids(name: str, ids: list[Hashable], n_rows: int) -> bool:
     is_counter = re.fullmatch(KEY, _bare(name)) and any(
         list(map(str, ids)) == list(map(str, range(first, first + len(ids)))) for first in (0, 1)
     )
-    is_exact = all(type(id_) in (str, int, bytes) or _is_whole(id_) for id_ in ids)
+    is_exact = all(type(id_) in (str, int, bytes) or is_whole(id_) for id_ in ids)
     return is_exact and not is_counter and len(ids) >= min(MIN_FILLED_IDS * n_rows, n_rows - 1)
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, float) and value.is_integer() and abs(value) < 2**53
 
 
 def _first_clash(ids: list[Hashable], table: Table) -> tuple[int, int] | None:
@@ -223,13 +219,13 @@ def is_vector(value: object) -> bool:
     if isinstance(value, dict):
         return {"indices", "values"} <= value.keys()
     if isinstance(value, str):
-        return bool(PRINTED_VECTOR.fullmatch(bare_numbers(value)))
+        return bool(PRINTED_VECTOR.fullmatch(PRINTED_TYPE.sub("", value)))
     return isinstance(value, list) and _all_numbers(value)
 
 
 def _length(vector: str | list[float] | dict[str, list[float]]) -> int:
     if isinstance(vector, str) and "..." not in vector:
-        return len(bare_numbers(vector).replace(",", " ").split())
+        return len(PRINTED_TYPE.sub("", vector).replace(",", " ").split())
     return len(vector) if isinstance(vector, list) else MIN_VECTOR_LENGTH
 
 

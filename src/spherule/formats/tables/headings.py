@@ -1,9 +1,9 @@
 """Tell the rows at the top of a grid apart: titles, the header, further headings, and data."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import zip_longest
+from statistics import multimode
 
 from spherule.formats.cells import ERROR_CELL, MISSING
 from spherule.formats.schema import first_named, name_key
@@ -24,7 +24,8 @@ MAX_LABEL_WORDS = 4
 
 def find_headings(rows: list[Row], role_names: Collection[str]) -> tuple[int | None, int]:
     """The index of the header row, or None, and the index of the first row of data."""
-    width = max(_mode(map(extent, rows)), min(_mode(map(len, rows)), 2))
+    usual_extent, usual_length = max(multimode(map(extent, rows))), max(multimode(map(len, rows)))
+    width = max(usual_extent, min(usual_length, 2))
     is_wide = (extent(row) >= width or first_named(role_names, row) for row in rows)
     first = next((index for index, found in enumerate(is_wide) if found), 0)
     if _is_data(rows[first]):
@@ -44,10 +45,6 @@ def find_headings(rows: list[Row], role_names: Collection[str]) -> tuple[int | N
 def extent(cells: Row) -> int:
     """How many cells there are up to the last that is filled."""
     return next(count for count in range(len(cells), 0, -1) if cells[count - 1].strip())
-
-
-def _mode(counts: Iterable[int]) -> int:
-    return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
 
 
 def _is_data(cells: Row) -> bool:

@@ -15,8 +15,8 @@ from spherule.formats.documents.metadata import check_field_count
 from spherule.formats.documents.vectors import as_vectors
 from spherule.formats.tables.roles import api_roles
 
-BARE: dict[type, str] = {str: "text", list: "vector"}
-RESERVED = frozenset({"id", "text", "vector", "sparse", "weight"})
+CONTENTS = frozenset({"text", "vector", "sparse"})
+RESERVED = CONTENTS | {"id", "weight"}
 METADATA_PREFIX = "metadata."
 """Keeps a metadata field apart from a column of the same name until the roles are assigned."""
 
@@ -28,10 +28,8 @@ def from_objects(items: list[Any]) -> Documents:
     locator, warnings = Locator(), Warnings()
     table = to_columns(items, locator)
     columns = api_roles(table, Fields(), has_weights=True)
-    if not columns.vector:
-        texts = table.get("text", [None])
-        if None in texts:
-            raise locator.error(texts.index(None), 'has no "text", "vector" or "sparse".')
+    if not columns.vector and None in (texts := table.get("text", [None])):
+        raise locator.error(texts.index(None), 'has no "text", "vector" or "sparse".')
     documents = strip_metadata_prefix(assemble(table, columns, locator))
     warn_of_empty(documents, warnings)
     return replace(documents, warnings=warnings.messages())
@@ -49,7 +47,7 @@ def to_columns(
 ) -> dict[str, Column]:
     """Make a column of each key and each key of "metadata". Drop all-null ones unless `needed`."""
     records = [
-        item if type(item) is dict else _bare(item, row, locator) for row, item in enumerate(items)
+        one if type(one) is dict else _as_object(one, row, locator) for row, one in enumerate(items)
     ]
     columns = _transpose(records, needed)
     if "vector" in columns and "sparse" in columns:
@@ -60,9 +58,8 @@ def to_columns(
             if fields is not None and type(fields) is not dict:
                 raise locator.error(row, 'has "metadata" that is not an object.')
         for name, values in _transpose([fields or {} for fields in nested]).items():
-            columns[METADATA_PREFIX + name if name in RESERVED or name in columns else name] = (
-                values
-            )
+            is_taken = name in RESERVED or name in columns
+            columns[METADATA_PREFIX + name if is_taken else name] = values
     return columns
 
 
@@ -75,10 +72,10 @@ def strip_metadata_prefix(documents: Documents) -> Documents:
     return replace(documents, metadata=documents.metadata.rename_columns(names))
 
 
-def _bare(item: object, row: int, locator: Locator) -> dict[str, object]:
-    if type(item) not in BARE:
+def _as_object(item: object, row: int, locator: Locator) -> dict[str, object]:
+    if type(item) not in (str, list):
         raise locator.error(row, f"is {item!a:.60}. Send an object, a string or a list of numbers.")
-    return {BARE[type(item)]: item}
+    return {"text" if type(item) is str else "vector": item}
 
 
 def _transpose(records: list[dict[str, Any]], needed: Container[str] = ()) -> dict[str, Column]:

@@ -55,13 +55,11 @@ def _with_content(columns: Columns, table: Table, locator: Locator) -> Columns:
 
 def api_roles(table: Table, fields: Fields, *, has_weights: bool) -> Columns:
     """The roles of the API's own keys, such as "text", which every corpus accepts."""
-    names = ["id", "text", "vector", "sparse", *["weight"] * has_weights]
-    present = {name: name for name in names if name in table}
     own = Columns(
         text=("text",) if "text" in table else (),
-        id=present.get("id"),
-        vector=present.get("vector") or present.get("sparse"),
-        weight=present.get("weight"),
+        id="id" if "id" in table else None,
+        vector=next((name for name in ("vector", "sparse") if name in table), None),
+        weight="weight" if has_weights and "weight" in table else None,
     )
     return roles_from_options(fields, list(table)).or_else(own)
 

@@ -7,18 +7,12 @@ from typing import Any, Self, Unpack
 
 import httpx
 
-from spherule.client import replies
+from spherule.client import replies, uploads
 from spherule.client.connection import Connection, path_of, raw, to_json
 from spherule.client.corpora import Corpus
 from spherule.client.jobs import Job
 from spherule.client.models import Model
-from spherule.client.uploads import (
-    DocumentsLike,
-    FieldOptions,
-    UploadOptions,
-    as_query,
-    send_documents,
-)
+from spherule.client.uploads import DocumentsLike, FieldOptions, UploadOptions, send_documents
 from spherule.errors import InputError, InvalidOptionError, SpheruleError
 
 __all__ = ["Client", "Corpus", "Job", "Model"]
@@ -95,7 +89,7 @@ class Client:
     ) -> Corpus:
         """Make a corpus of Parquet or `.npy` shards that lie under the service's import roots."""
         body = raw(to_json({"source": source}))
-        query = as_query(fields) | {"name": name}
+        query = uploads.as_query(fields) | {"name": name}
         reply = self._connection.call("POST", path_of("corpora"), body, **query)
         return self.corpus(reply["id"])
 

@@ -1,7 +1,7 @@
 """Strip boilerplate from a sample of texts, and find the phrases that recur in them."""
 
-from collections import Counter
 from collections.abc import Iterator
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -90,12 +90,10 @@ class PhraseFinder:
             )
             for at in np.argsort(-counts, kind="stable")[: 2 * len(terms)]:
                 if counts[at] >= max(MIN_TEXT_SHARE * (end - first), 2):
-                    text = self._usual_spelling(starts[firsts[at] :][: counts[at]], gap + 1)
+                    uses = starts[firsts[at] :][: counts[at], None] + np.arange(gap + 1)
+                    usual = mode(map(tuple, self.words[uses].tolist()))
+                    text = " ".join(self.spellings[word] for word in usual)
                     yield Phrase(text, divmod(int(found[at]), 1 << 32), int(counts[at]))
-
-    def _usual_spelling(self, starts: NDArray[np.int64], n_words: int) -> str:
-        uses = Counter(map(tuple, self.words[starts[:, None] + np.arange(n_words)].tolist()))
-        return " ".join(self.spellings[word] for word in uses.most_common(1)[0][0])
 
 
 def _only_columns(rows: csr_array) -> NDArray[np.int32]:

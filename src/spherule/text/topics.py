@@ -21,7 +21,7 @@ PRIOR_USES = 3  # Discounts rare terms, which weigh much in a text but name a cl
 HIRAGANA = regex.compile(r"\p{Hiragana}")
 N_SAMPLED, MIN_PER_CLUSTER, MAX_PER_CLUSTER = 20_000, 20, 100  # Texts read for phrases.
 PHRASE_SHARE = 0.4  # A phrase replaces a term in a label if it has this share of the term's uses.
-MIN_PHRASE_SHARE = 0.15
+MIN_PHRASE_SHARE = 0.15  # A phrase with a smaller share of its terms' uses is not listed at all.
 MIN_LABEL_SCORE = 0.02  # As a share of the best term's score. A weaker term would mislead.
 
 
@@ -51,9 +51,7 @@ class Topic(NamedTuple):
         )
         for term in terms:
             word, used = term.lower(), " ".join(parts).lower().split()
-            is_repeat = term in parts or any(
-                word == other or _overlap(word, other) for other in used
-            )
+            is_repeat = term in parts or word in used or _overlaps(word, used)
             if len(parts) < len(self.label_parts) and not is_repeat:
                 parts.append(term)
         return Topic(", ".join(parts), terms, phrases)
@@ -98,11 +96,8 @@ def describe_topics(
     """
     numbers, ends = _sample(labels if texts is not None else labels[:0], n_clusters)
     cleaned_texts = strip_boilerplate(as_arrow([] if texts is None else texts).take(numbers))
-    finder, sampled, cleaned = (
-        PhraseFinder(cleaned_texts, vocabulary),
-        rows[numbers],
-        vocabulary.transform(cleaned_texts),
-    )
+    finder = PhraseFinder(cleaned_texts, vocabulary)
+    sampled, cleaned = rows[numbers], vocabulary.transform(cleaned_texts)
     terms, weak = vocabulary.terms, fillers(vocabulary.language.code)
 
     topics, parts = [], []
@@ -192,7 +187,7 @@ def _label_parts(
     for column, score in zip(best.columns.tolist(), best.scores, strict=True):
         word = terms[column].lower()
         too_weak = written and score < MIN_LABEL_SCORE * best.scores[0]
-        if too_weak or column in used or any(_overlap(word, other) for other in written):
+        if too_weak or column in used or _overlaps(word, written):
             continue
         fitting = (
             phrase
@@ -207,10 +202,10 @@ def _label_parts(
         yield part.text
 
 
-def _overlap(word: str, other: str) -> bool:
-    """Whether both are forms of a word that the stemmer keeps apart, like Israel and Israeli."""
-    shorter, longer = sorted((word, other), key=len)
-    return len(shorter) > 3 and longer.startswith(shorter)
+def _overlaps(word: str, others: list[str]) -> bool:
+    """Whether `others` has a form of the word that the stemmer keeps apart: Israel and Israeli."""
+    pairs = (sorted((word, other), key=len) for other in others)
+    return any(len(shorter) > 3 and longer.startswith(shorter) for shorter, longer in pairs)
 
 
 def _is_hard_to_read(term: str) -> bool:

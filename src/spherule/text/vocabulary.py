@@ -103,9 +103,8 @@ class Vocabulary:
         for texts in batches():
             counts, spellings = count_words(as_arrow(texts))
             targets = np.array([target_of[spelling] for spelling in spellings], np.int32)
-            frequencies += np.bincount(
-                merge_columns(counts, targets, n_stems).indices, None, n_stems
-            )
+            by_stem = merge_columns(counts, targets, n_stems)
+            frequencies += np.bincount(by_stem.indices, minlength=n_stems)
         return cls._of(stemmed, frequencies, n_texts)[0]
 
     @classmethod
@@ -115,9 +114,8 @@ class Vocabulary:
         columns = np.full(len(stemmed.stems), -1, np.int32)
         columns[kept] = np.arange(len(kept))
         usual = stemmed.most_used()[kept].tolist()
-        idf = _idf(
-            frequencies[kept], n_texts, [stemmed.words[at] for at in usual], stemmed.language
-        )
+        words = [stemmed.words[at] for at in usual]
+        idf = _idf(frequencies[kept], n_texts, words, stemmed.language)
         terms = [stemmed.spellings[at] for at in usual]
         stems = [stemmed.stems[number] for number in kept.tolist()]
         weight = _unknown_weight(frequencies, n_texts)
@@ -199,11 +197,7 @@ class Vocabulary:
 
 
 def split_rows(whole: csr_array, n_terms: int) -> tuple[csr_array, NDArray[np.float64]]:
-    is_term = whole.indices < n_terms
-    n_before = np.zeros(len(is_term) + 1, whole.indptr.dtype)
-    np.cumsum(is_term, out=n_before[1:])
-    parts = whole.data[is_term], whole.indices[is_term], n_before[whole.indptr]
-    rows = csr_array(parts, (whole.shape[0], n_terms))
+    rows = whole[:, :n_terms]
     n_known = np.diff(rows.indptr)
     is_whole = (n_known == np.diff(whole.indptr)) & (n_known > 0)
     squares = np.where(is_whole, 1, _squared_lengths(rows).clip(max=1))

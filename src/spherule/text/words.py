@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -53,20 +53,17 @@ def count_words(texts: pa.LargeStringArray) -> tuple[csr_array, list[str]]:
         return csr_array((0, 0), dtype=np.float32), []
     offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset).copy()
     data = np.frombuffer(memoryview(texts.buffers()[2] or b"").toreadonly(), np.uint8)
-    classes = _character_classes()
-
-    def count_block(bounds: tuple[int, int]) -> tuple[csr_array, pa.Array]:
-        return _count_block(data, offsets[bounds[0] : bounds[1] + 1], classes)
-
+    count_block = partial(_count_block, data, _character_classes())
     if offsets[-1] - offsets[0] <= BLOCK_BYTES:
-        counts, spellings = count_block((0, len(texts)))
+        counts, spellings = count_block(offsets)
         return counts, spellings.to_pylist()
     cuts = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], BLOCK_BYTES))
+    blocks = [offsets[start : stop + 1] for start, stop in pairwise(np.union1d(cuts, len(texts)))]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return _stack(list(pool.map(count_block, pairwise(np.union1d(cuts, len(texts))))))
+        return _stack(list(pool.map(count_block, blocks)))
 
 
-def _count_block(data: Bytes, offsets: Offsets, classes: Bytes) -> tuple[csr_array, pa.Array]:
+def _count_block(data: Bytes, classes: Bytes, offsets: Offsets) -> tuple[csr_array, pa.Array]:
     n_bytes = offsets[-1] - offsets[0]
     # A character is written at most three times: alone, and in a pair with each neighbour.
     letters, ends = np.empty(3 * n_bytes, np.uint8), np.empty(n_bytes + 1, np.int64)

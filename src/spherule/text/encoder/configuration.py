@@ -3,14 +3,7 @@
 from posixpath import join
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    Field,
-    JsonValue,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, Field, JsonValue, PositiveInt, field_validator, model_validator
 
 from spherule.text.encoder.files import MODULES, ModelFiles, Module
 from spherule.text.encoder.graph import Graph
@@ -188,7 +181,7 @@ def read_recipe(files: ModelFiles, graph: Graph, *, is_cased: bool) -> Recipe:
     modules = _modules_after_transformer(files)
     pooling = PoolingConfig(pooling_mode=[architecture.pooling])
     if modules and modules[0].kind == "Pooling":
-        pooling = files.read(PoolingConfig, _config_of(files, modules[0]))
+        pooling = files.read(PoolingConfig, files.require(modules[0].config))
     elif files.modules and not is_pooled:
         found = modules[0].type if modules else "nothing"
         raise files.error(f"{MODULES} has {found} where Pooling is needed")
@@ -243,18 +236,13 @@ def _modules_after_transformer(files: ModelFiles) -> list[Module]:
 
 def _layer(files: ModelFiles, module: Module) -> Dense | Normalize:
     if module.kind == "Normalize":
-        files.read(LayerConfig, join(module.path, "config.json"))
+        files.read(LayerConfig, module.config)
         return Normalize()
     if module.kind == "Dense":
-        dense = files.read(DenseConfig, _config_of(files, module))
+        dense = files.read(DenseConfig, files.require(module.config))
         activation, has_residual = dense.activation_function, dense.use_residual
         return Dense(folder=module.path, activation=activation, has_residual=has_residual)
     raise files.error(f"{MODULES} has {module.type} where only Dense or Normalize is supported")
-
-
-def _config_of(files: ModelFiles, module: Module) -> str:
-    files.require(file := join(module.path, "config.json"))
-    return file
 
 
 def _max_tokens(

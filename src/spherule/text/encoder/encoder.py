@@ -42,7 +42,7 @@ class SentenceEncoder:
         with files.wrapping_errors(f"{TOKENIZER} does not load"):
             from tokenizers import Tokenizer, normalizers
 
-            tokenizer = Tokenizer.from_file(str(files.require(files.transformer_file(TOKENIZER))))
+            tokenizer = Tokenizer.from_file(str(files.path(files.transformer_file(TOKENIZER))))
         own = [tokenizer.normalizer] if tokenizer.normalizer else []
         is_cased = all("A" in normalizer.normalize_str("A") for normalizer in own)
         self.recipe = recipe = recipe or read_recipe(files, self._graph, is_cased=is_cased)

@@ -27,6 +27,10 @@ class Module(BaseModel):
         is_built_in = self.type.startswith("sentence_transformers.")
         return self.type.rpartition(".")[2] if is_built_in else self.type
 
+    @property
+    def config(self) -> str:
+        return join(self.path, "config.json")
+
 
 class ModelFiles:
     def __init__(self, name: str | Path) -> None:
@@ -38,35 +42,36 @@ class ModelFiles:
             with self.wrapping_errors("it is neither a folder nor within reach on the hub"):
                 self._open_hub()
 
-    def find(self, *files: str) -> Path | None:
-        """The first of these files that the model has."""
+    def find(self, *files: str) -> str | None:
+        """The first of these files that the model has. One on the hub is downloaded."""
         for file in files:
             if Path(file).is_absolute() or ".." in Path(file).parts:
                 raise self.error(f"{file} is outside its folder")
-            if not (path := self._folder / file).is_file() and file in self._on_hub:
-                path = self._download(file)
-            if path.is_file():
-                return path
+            if file in self._on_hub and not (self._folder / file).is_file():
+                self._download(file)
+            if (self._folder / file).is_file():
+                return file
         return None
 
-    def require(self, *files: str) -> Path:
-        if (path := self.find(*files)) is None:
+    def require(self, *files: str) -> str:
+        if (file := self.find(*files)) is None:
             raise self.error(f"it lacks {' or '.join(files)}")
-        return path
+        return file
+
+    def path(self, file: str) -> Path:
+        self.require(file)
+        return self._folder / file
 
     def transformer_file(self, *files: str) -> str:
         """Name a file of the transformer, which may have a folder of its own."""
-        if not self.find(*files):
-            files = tuple(join(self.transformer_folder, file) for file in files)
-        self.require(*files)
-        return next(filter(self.find, files))
+        return self.find(*files) or self.require(*(join(self.transformer_folder, f) for f in files))
 
     def read(self, schema: type[Schema], *files: str) -> Schema:
         """Parse the first of these JSON files that exists, or else return the schema's defaults."""
-        if not (file := next(filter(self.find, files), None)):
+        if not (file := self.find(*files)):
             return schema()
         with self.wrapping_errors(f"{file} cannot be read"):
-            content = self.require(file).read_bytes()
+            content = self.path(file).read_bytes()
         try:
             return schema.model_validate_json(content)
         except ValidationError as error:
@@ -123,10 +128,9 @@ class ModelFiles:
             if file == MODULES or Path(file).match("*config*.json"):
                 self._download(file)
 
-    def _download(self, file: str) -> Path:
+    def _download(self, file: str) -> None:
         from huggingface_hub import hf_hub_download
 
         with self.wrapping_errors(f"{file} could not be fetched"):
             path = Path(hf_hub_download(self.name, file))
         self._folder = path.parents[file.count("/")]
-        return path

@@ -32,11 +32,11 @@ class Graph:
         with files.wrapping_errors(f"{self._file} does not load"):
             import onnxruntime
 
-            path, options = files.require(self._file), onnxruntime.SessionOptions()
+            path, options = files.path(self._file), onnxruntime.SessionOptions()
             options.intra_op_num_threads = n_threads or 0
             # ONNX Runtime refuses links out of the graph's folder, which the hub's cache has.
             data = {
-                name: np.memmap(files.require(normpath(join(dirname(self._file), name))), mode="r")
+                name: np.memmap(files.path(normpath(join(dirname(self._file), name))), mode="r")
                 for name in _external_files(path)
             }
             if data:

@@ -71,7 +71,7 @@ class Dense(BaseModel, frozen=True):
 
             tensors = {
                 name: TENSOR_TYPES[one["dtype"]](one["data"]).astype("f4").reshape(one["shape"])
-                for name, one in deserialize(files.require(file).read_bytes())
+                for name, one in deserialize(files.path(file).read_bytes())
             }
             weight, bias = tensors["linear.weight"], tensors.get("linear.bias", 0)
         projection = tensors.get("residual.weight")

@@ -1,6 +1,6 @@
 """Duplicates among texts, returned in the same forms as the engine's duplicates among rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.engine.neighbours.pairs import MAX_PAIRS, TooManyPairsError, require_threshold
+from spherule.engine.simd.threads import Heartbeat
 from spherule.text.copies.pairs import find_copies
 
 Item = TypeVar("Item")
 Batches = Iterable[pa.LargeStringArray]  # Together they hold at least one text.
-Heartbeat = Callable[[], None]  # It is called often, and may raise to cancel.
 
 
 def text_duplicates(
@@ -35,9 +35,8 @@ def _find(texts: Batches, threshold: float, heartbeat: Heartbeat, *, every_pair:
 
     require_threshold(threshold)
     batches, n_found = [], 0
-    for batch in with_heartbeat(
-        find_copies(with_heartbeat(texts), float(threshold), every_pair=every_pair)
-    ):
+    found = find_copies(with_heartbeat(texts), float(threshold), every_pair=every_pair)
+    for batch in with_heartbeat(found):
         batches.append(batch)
         n_found += len(batch[0])
         if every_pair and n_found > MAX_PAIRS:

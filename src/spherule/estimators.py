@@ -17,14 +17,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spherule import engine
 from spherule.engine.arrays import Floats, Labels, Matrix
-from spherule.engine.fit import driver
+from spherule.engine.centroids import Centroids
+from spherule.engine.fit import driver, streaming
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.insights import Lineage, refit
 from spherule.engine.matrices import is_sparse
 from spherule.engine.monitor import Listener
-from spherule.engine.options import Algorithm, Init, Metric
+from spherule.engine.options import Algorithm, FitOptions, Init, Metric
 from spherule.engine.rows.inputs import MatrixLike
 from spherule.engine.rows.sharded.shards import RowsLike, is_sharded
 from spherule.errors import InvalidOptionError
@@ -66,7 +66,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         `on_progress` is called several times a second, and may raise to cancel.
         """
         options, start = self._options()
-        fresh = type(self)()  # A fit that fails must leave this one as it was.
+        fresh = type(self)()  # Records the columns, so that a failed fit leaves `self` as it was.
         rows = fresh._rows(X, reset=True)
         fit = driver.fit(
             rows,
@@ -77,9 +77,8 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             n_threads=self.n_threads,
         )
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(
-            {name: value for name, value in vars(fresh).items() if name.endswith("_in_")}
-        )
+        columns = {name: value for name, value in vars(fresh).items() if name.endswith("_in_")}
+        self.__dict__.update(columns)
         return self._adopt(fit, Lineage.first(len(fit.centroids)))
 
     def refit(
@@ -122,7 +121,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         if not hasattr(self, "centroids_"):
             return self.fit(X, sample_weight=sample_weight)
         rows = self._rows(X)
-        self.centroids_: engine.Centroids = engine.update(
+        self.centroids_: Centroids = streaming.update(
             self._fitted,
             rows,
             weights=sample_weight,
@@ -163,7 +162,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         return vectors.copy()
 
     @property
-    def _fitted(self) -> engine.Centroids:
+    def _fitted(self) -> Centroids:
         check_is_fitted(self)
         return self.centroids_
 
@@ -171,7 +170,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
     def _n_features_out(self) -> int:
         return len(self._fitted)
 
-    def _adopt(self, fit: engine.Fit, lineage: Lineage) -> Self:
+    def _adopt(self, fit: driver.Fit, lineage: Lineage) -> Self:
         self.lineage_, self.moved_ = lineage, fit.moved
         self.n_clusters_, self.n_clusters_scores_ = len(fit.centroids), fit.n_clusters_scores
         self.centroids_, self.options_ = fit.centroids, fit.options
@@ -183,18 +182,16 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
             warnings.warn(warning, ConvergenceWarning, stacklevel=3)
         if fit.labels.min() < 0:
             zeros = np.flatnonzero(fit.labels < 0)
-            message = (
-                f"{len(zeros)} row(s) are all zeros and get the label -1, first row {zeros[0]}."
-            )
-            warnings.warn(message, stacklevel=3)
+            text = f"{len(zeros)} row(s) are all zeros and get the label -1, first row {zeros[0]}."
+            warnings.warn(text, stacklevel=3)
         return self
 
-    def _options(self) -> tuple[engine.FitOptions, MatrixLike | None]:
-        given = {name: getattr(self, name) for name in engine.FitOptions.model_fields}
+    def _options(self) -> tuple[FitOptions, MatrixLike | None]:
+        given = {name: getattr(self, name) for name in FitOptions.model_fields}
         start = None if isinstance(self.init, str) else given.pop("init")
         if not isinstance(self.random_state, int | np.integer):
             given["random_state"] = check_random_state(self.random_state).randint(2**31)
-        options = engine.FitOptions.of(**given)
+        options = FitOptions.of(**given)
         if GEOMETRIES[options.metric].unit_rows != self._unit_rows:
             other = "BregmanKMeans" if self._unit_rows else "SphericalKMeans"
             raise InvalidOptionError(

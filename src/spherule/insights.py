@@ -16,8 +16,8 @@ from spherule.engine.arrays import Mask, Matrix
 from spherule.engine.centroids import Assignment
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, OUTLIER_RATE
 from spherule.engine.insights.members import require_one_each
-from spherule.engine.rows.inputs import tidy
-from spherule.engine.rows.sharded.shards import Shards, per_row, tidy_or_sharded
+from spherule.engine.rows.inputs import check_matrix
+from spherule.engine.rows.sharded.shards import Shards, check_rows, per_row
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, NoTermsError
 from spherule.estimators import BregmanKMeans, SphericalKMeans
@@ -57,7 +57,7 @@ class Insights:
 
     def __post_init__(self) -> None:
         check_is_fitted(self.model)
-        self.rows = tidy(self.rows)
+        self.rows = check_matrix(self.rows)
         require_one_each(self.model.labels_, self.rows.shape[0])
         if self.texts is not None:
             self.texts = texts = as_arrow(self.texts)
@@ -71,13 +71,11 @@ class Insights:
     @cached_property
     def clusters(self) -> list[Cluster]:
         """One for each centroid, in their order."""
-        model, ids = self.model, self.model.lineage_.ids
+        model, centroids, ids = self.model, self.model.centroids_, self.model.lineage_.ids
         sizes = insights.cluster_sizes(model.labels_, len(ids))
         cohesions = insights.cohesions(model.labels_, model.similarities_, len(ids))
-        exemplars = insights.exemplars(
-            model.centroids_, self.rows, model.labels_, model.similarities_
-        )
-        nearest, scores = insights.nearest_clusters(model.centroids_)
+        exemplars = insights.exemplars(centroids, self.rows, model.labels_, model.similarities_)
+        nearest, scores = insights.nearest_clusters(centroids)
         return [
             Cluster(
                 id=int(ids[at]),
@@ -128,9 +126,8 @@ class Insights:
         self, new_rows: Matrix | Shards, outlier_rate: float = OUTLIER_RATE
     ) -> insights.Drift:
         """How later rows compare with the fitted ones in similarity, outliers and shares."""
-        return insights.measure_drift(
-            self.baseline, *self._assign(new_rows), self.model.n_clusters_, outlier_rate
-        )
+        baseline, n_clusters = self.baseline, self.model.n_clusters_
+        return insights.measure_drift(baseline, *self._assign(new_rows), n_clusters, outlier_rate)
 
     def refit(
         self,
@@ -199,7 +196,7 @@ class Insights:
         if self.vectorizer is None:
             return None
         vectorizer, threads = self.vectorizer, Threads(self.model.n_threads)
-        rows = tidy_or_sharded(rows, threads)
+        rows = check_rows(rows, threads)
         [shares] = per_row(rows, lambda part: vectorizer.split(part)[1:], threads.heartbeat)
         return insights.UnknownWords(shares, vectorizer.vocabulary_.unknown_weight)
 

@@ -11,7 +11,7 @@ from tests.engine.oracles import KINDS, assert_nearest, mixture, unit
 from tests.engine.test_tile import AWKWARD
 
 from spherule.engine.geometry import COSINE, GEOMETRIES
-from spherule.engine.rows.inputs import rows_of, tidy
+from spherule.engine.rows.inputs import check_matrix, rows_of
 from spherule.engine.rows.interface import Rule
 from spherule.engine.simd import codes
 from spherule.engine.simd.threads import Threads
@@ -26,7 +26,7 @@ def kind(request):
 
 
 def rows_from(matrix, geometry=COSINE, weights=None):
-    return rows_of(tidy(matrix), geometry, Threads(), weights)
+    return rows_of(check_matrix(matrix), geometry, Threads(), weights)
 
 
 def grids(n_columns):
@@ -42,7 +42,7 @@ def test_ties_go_to_the_lowest_cluster_whatever_label_was_held(kind, data, n_col
     matrix, centroids = data.draw(grids(n_columns)), data.draw(grids(n_columns)).astype(float)
     held = data.draw(arrays(np.int32, len(matrix), elements=st.integers(-1, len(centroids) - 1)))
     rows = rows_from(kind(matrix), GEOMETRIES["squared_euclidean"])
-    nearest = rows.nearest(kind(centroids), Rule(held=held))
+    nearest = rows.nearest(kind(centroids), Rule(current=held))
     table = oracles.costs(matrix, centroids, "squared_euclidean")
     assert_array_equal(nearest.labels, table.argmin(axis=1))
     assert_array_equal(nearest.costs, table.min(axis=1))

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,6 +13,10 @@ from tests.engine.oracles import KINDS, assert_nearest, dense, documents, mixtur
 
 from spherule.engine import Centroids, FitOptions
 from spherule.engine.fit.driver import fit
+from spherule.engine.fit.refinement import REFINEMENTS
+from spherule.engine.fit.seeding import SEEDERS
+from spherule.engine.geometry import GEOMETRIES
+from spherule.engine.options import Algorithm, Init, Metric
 from spherule.engine.simd.threads import Threads
 from spherule.errors import (
     InvalidOptionError,
@@ -279,3 +284,10 @@ def test_fits_on_several_threads_at_once_do_not_disturb_each_other():
         first, *others = pool.map(lambda _: fit(matrix, FitOptions(n_clusters=50)).labels, range(4))
     for labels in others:
         assert_array_equal(labels, first)
+
+
+@pytest.mark.parametrize(
+    ("option", "table"), [(Metric, GEOMETRIES), (Init, SEEDERS), (Algorithm, REFINEMENTS)]
+)
+def test_the_options_name_every_entry_of_their_tables(option, table):
+    assert set(get_args(option)) - {"auto"} == set(table)

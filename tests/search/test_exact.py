@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy.sparse import csr_array
 from tests.search.oracles import best_rows
 
-from spherule.engine.search import Index, cells, exact, search_exactly
+from spherule.engine.search import Index, cells, dense, search_exactly
 from spherule.engine.simd.codes import multiply, multiply_scalar
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError
@@ -39,7 +39,7 @@ def test_it_agrees_with_a_stable_sort(seed, n_rows, n_columns, n_queries, top_k,
     }
     expected = best_rows(rows, queries, top_k, **filters)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact, "MAX_CODED_VALUES", 2**16)
+        patch.setattr(dense, "MAX_CODED_VALUES", 2**16)
         assert_equal(search_exactly(layout(rows), layout(queries), top_k, **filters), expected)
     assert_equal(Index.build(layout(rows)).search(layout(queries), top_k, **filters), expected)
 

@@ -1,6 +1,7 @@
 """The kinds of arrays that the engine passes around, each with its shape."""
 
-from typing import Annotated, TypeAlias
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,3 +21,4 @@ Labels: TypeAlias = Annotated[NDArray[np.int32], "n_rows"]
 """Each row's position among the centroids, or -1."""
 RowNumbers: TypeAlias = Annotated[NDArray[np.int64], "n_chosen"]
 Mask: TypeAlias = Annotated[NDArray[np.bool_], "n_rows"]
+RowArrays: TypeAlias = Sequence[NDArray[Any]]  # Arrays of any types, each with one value a row.

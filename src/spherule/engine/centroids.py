@@ -10,11 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
 
 from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow
-from spherule.engine.fit.labelling import Labelling
 from spherule.engine.matrices import densify, is_sparse
-from spherule.engine.rows.inputs import require_finite, tidy_weights
-from spherule.engine.rows.interface import UNASSIGNED, Nearest, Rows
-from spherule.engine.rows.sharded.shards import RowsLike, parts_of, tidy_like
+from spherule.engine.rows.inputs import check_weights, require_finite
+from spherule.engine.rows.interface import NEAREST, UNASSIGNED, Nearest, Rows
+from spherule.engine.rows.sharded.shards import RowsLike, check_rows_like, parts_of
 from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
@@ -34,12 +33,6 @@ class Centroids:
     support: PerCluster  # A centroid times this is the sum of its cluster's rows.
     _packed: dict[str, object] = field(default_factory=dict, init=False, repr=False)
 
-    @classmethod
-    def of(cls, space: Space, labelling: Labelling) -> Self:
-        geometry, (centroids, _, weights, costs) = space.geometry, labelling
-        support = (weights - costs).clip(min=0) if geometry.unit_rows else weights
-        return cls(space, centroids.astype(geometry.dtype, copy=False), support)
-
     def __len__(self) -> int:
         return int(self.inner.shape[0])
 
@@ -58,7 +51,7 @@ class Centroids:
         rows = self.rows(matrix, n_threads)
         if rows.kind not in self._packed:
             self._packed[rows.kind] = rows.pack(self.inner)
-        nearest = rows.scan(self._packed[rows.kind])
+        nearest = rows.scan(self._packed[rows.kind], NEAREST)
         require_finite(nearest.costs)
         return self.assignment(rows, nearest)
 
@@ -72,7 +65,7 @@ class Centroids:
 
     def summarise(self, assignment: Assignment, weights: ArrayLike | None) -> tuple[float, float]:
         """The total cost and the mean similarity of the rows that have a cluster."""
-        counts = tidy_weights(weights, len(assignment.labels)), assignment.labels != UNASSIGNED
+        counts = check_weights(weights, len(assignment.labels)), assignment.labels != UNASSIGNED
         # A sum of cosines near 1 would round away the digits in which they differ.
         similarities = self.space.geometry.similarities
         costs = np.subtract(similarities(0.0), assignment.similarities, dtype=np.float64)
@@ -105,7 +98,7 @@ class Centroids:
 
         This is the concept decomposition of Dhillon and Modha (2001). Rows keep their length.
         """
-        matrix = tidy_like(matrix, self.inner, threads := Threads())
+        matrix = check_rows_like(matrix, self.inner, threads := Threads())
         require_finite(self.space.rows(matrix, threads).lengths())
         project = partial(_products, self.vectors.astype(np.float64).T)
         products = parts_of(matrix).gather(project, heartbeat=threads.heartbeat)
@@ -116,7 +109,8 @@ class Centroids:
     ) -> Rows:
         """A caller's matrix as rows in the space of these centroids."""
         threads = Threads(n_threads)
-        return self.space.rows(tidy_like(matrix, self.inner, threads), threads, queries=queries)
+        matrix = check_rows_like(matrix, self.inner, threads)
+        return self.space.rows(matrix, threads, queries=queries)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Plain arrays, from which `from_arrays` makes the same centroids."""
@@ -131,9 +125,8 @@ class Centroids:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        metric, n_columns, scale = (
-            arrays[name].item() for name in ("metric", "n_columns", "scale")
-        )
+        scalars = "metric", "n_columns", "scale"
+        metric, n_columns, scale = (arrays[name].item() for name in scalars)
         inner = arrays["data"]
         if "indptr" in arrays:
             parts = inner, arrays["indices"], arrays["indptr"]

@@ -2,7 +2,7 @@
 
     cost(x, c)  =  base(x)  -  (<x, normal(c)> + bias(c))
 
-so one kernel, an argmax over centroids, serves them all. `GEOMETRIES` has one entry a `metric`.
+so one kernel, an argmax over centroids, serves them all. `GEOMETRIES` has one for each `metric`.
 """
 
 from abc import ABC, abstractmethod
@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from spherule.engine.arrays import Floats, Mask, Matrix, PerCluster, PerRow
-from spherule.engine.matrices import map_values, row_products, row_sums, scale_rows
-from spherule.engine.options import Metric, require_same_names
+from spherule.engine.matrices import map_values, row_products, scale_rows
 
 TINY = 1e-300
 FLOOR = 1e-12  # A zero in a centroid counts as this under a logarithm, so costs stay finite.
@@ -179,11 +178,11 @@ class Bregman(Geometry):
         return float(self.gradient(zero)[0]) if allows_zero else 0.0
 
     def bases(self, matrix: Matrix) -> PerRow:
-        return row_sums(map_values(matrix, lambda x: self.convex(x) - self._slope_at_zero * x))
+        return map_values(matrix, lambda x: self.convex(x) - self._slope_at_zero * x).sum(axis=1)
 
     def planes(self, centroids: Matrix) -> Planes:
         normals = map_values(centroids, lambda c: self.gradient(c) - self._slope_at_zero)
-        biases = row_sums(map_values(centroids, lambda c: self.convex(c) - c * self.gradient(c)))
+        biases = map_values(centroids, lambda c: self.convex(c) - c * self.gradient(c)).sum(axis=1)
         return Planes(normals, biases)
 
     def divisors(self, totals: Totals) -> PerCluster:
@@ -228,4 +227,3 @@ GEOMETRIES: dict[str, Geometry] = {
         needs_values_above_floor=True,
     ),
 }
-require_same_names(Metric, GEOMETRIES)

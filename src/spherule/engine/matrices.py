@@ -2,15 +2,12 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 from scipy import sparse
 
-from spherule.engine.arrays import Dense, Floats, Integers, PerRow
-from spherule.engine.arrays import Matrix as Matrix
-
-Array: TypeAlias = Any
+from spherule.engine.arrays import Dense, Floats, Integers, Matrix, PerRow
 
 _ONES = np.broadcast_to(1.0, 2**50)
 
@@ -35,10 +32,6 @@ def map_values(matrix: Matrix, function: Callable[[Floats], Matrix]) -> Matrix:
     return with_values(matrix, function(matrix.data)) if is_sparse(matrix) else function(matrix)
 
 
-def row_sums(matrix: Matrix) -> PerRow:
-    return matrix.sum(axis=1)
-
-
 def column_sums(matrix: Matrix) -> Matrix:
     """The sum of all rows, as a matrix of one row."""
     return of_same_kind(matrix.sum(axis=0)[None], matrix)
@@ -49,8 +42,8 @@ def row_products(left: Matrix, right: Matrix) -> PerRow:
     if isinstance(left, np.ndarray):
         return np.einsum("ij,ij->i", left, right)
     if is_sparse(left) and left is right:
-        return row_sums(map_values(left, np.square))
-    return row_sums(left * right)
+        return map_values(left, np.square).sum(axis=1)
+    return (left * right).sum(axis=1)
 
 
 def scale_rows(matrix: Matrix, factors: PerRow) -> Matrix:

@@ -1,7 +1,6 @@
 """The fit options. The estimators, the HTTP schema and the command line all derive from these."""
 
-from collections.abc import Collection
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -20,12 +19,6 @@ Metric = Literal[
 ]
 Init = Literal["auto", "random", "k-means++", "greedy", "mcmc", "partition"]
 Algorithm = Literal["auto", "lloyd", "elkan", "hartigan", "progressive", "minibatch", "coreset"]
-
-
-def require_same_names(option: object, table: Collection[str]) -> None:
-    """Fail on import if a table and its `Literal` above have drifted apart."""
-    if odd := (set(get_args(option)) - {"auto"}) ^ set(table):
-        raise TypeError(f"{sorted(odd)} must be both in its table and in engine/options.py.")
 
 
 class FitOptions(BaseModel):

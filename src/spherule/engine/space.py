@@ -9,8 +9,8 @@ from scipy import sparse
 
 from spherule.engine.arrays import Dense, Integers, Matrix, PerRow, Vector
 from spherule.engine.geometry import COSINE, FLOOR, GEOMETRIES, Geometry
-from spherule.engine.matrices import is_sparse, row_sums, scale_rows
-from spherule.engine.rows.inputs import require_domain, require_finite, rows_of, tidy
+from spherule.engine.matrices import is_sparse, scale_rows
+from spherule.engine.rows.inputs import check_matrix, require_domain, require_finite, rows_of
 from spherule.engine.rows.interface import Rows
 from spherule.engine.rows.sharded.rows import ShardedRows
 from spherule.engine.rows.sharded.shards import Shards, parts_of, sample_of
@@ -34,7 +34,7 @@ class Space:
     def around(
         cls, matrix: Matrix | Shards, metric: str, threads: Threads, *others: Matrix
     ) -> Self:
-        """The space for fitting a tidy matrix. `others` are sparse centroids that it must hold."""
+        """The space for fitting checked rows. It also holds the sparse centroids `others`."""
         scale, columns, n_columns = 0.0, None, matrix.shape[1]
         geometry, example = GEOMETRIES[metric], sample_of(matrix)
         dtype = example.dtype.name
@@ -66,7 +66,7 @@ class Space:
         *,
         queries: bool = False,
     ) -> Rows:
-        """A tidy matrix as rows in this space."""
+        """Checked input (see `check_rows`) as rows in this space."""
         if matrix.shape[1] != self.n_columns:
             raise InvalidRowsError(
                 f"The rows have {matrix.shape[1]} columns, but the centroids have {self.n_columns}."
@@ -76,14 +76,14 @@ class Space:
         require_domain(matrix, self.metric)
         if self.geometry.rows_sum_to_one:
             matrix = matrix.astype(np.float64, copy=False)
-            sums = row_sums(matrix)
+            sums = matrix.sum(axis=1)
             matrix = scale_rows(matrix, 1 / np.where(sums > 0, sums, 1))
         if self.origin is not None:
             matrix = matrix - self.origin
         if self.columns is not None:
             matrix = self._narrow(matrix)
         if self.geometry.pads_rows:
-            matrix = self._pad(tidy(matrix), threads, queries=queries)
+            matrix = self._pad(check_matrix(matrix), threads, queries=queries)
         return rows_of(matrix, self.geometry, threads, weights)
 
     def widened(

@@ -1,4 +1,4 @@
-"""Holds clusters to `max_cluster_size`. A row counts as one, whatever its weight."""
+"""Limits clusters to `max_cluster_size`. A row counts as one, whatever its weight."""
 
 import math
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def _assign(rows: Rows, centroids: Matrix, cap: int) -> Capped:
 
     The evicted rows choose again among the clusters with room, so each round fills at least one.
     """
-    labels, costs, runners_up = _nearest(rows, centroids)
+    labels, costs, runners_up = rows.nearest(centroids, Rule(runners_up=True))
     first_choices = labels.copy()
     while True:
         sizes = np.bincount(labels + 1, minlength=centroids.shape[0] + 1)[1:]
@@ -65,13 +65,9 @@ def _assign(rows: Rows, centroids: Matrix, cap: int) -> Capped:
         crowded = crowded[np.lexsort((costs[crowded] - runners_up[crowded], labels[crowded]))]
         places = np.arange(len(crowded)) - np.searchsorted(labels[crowded], labels[crowded])
         evicted, not_full = np.sort(crowded[places >= cap]), np.flatnonzero(sizes < cap)
-        found = _nearest(rows.take(evicted), centroids[not_full])
+        found = rows.take(evicted).nearest(centroids[not_full], Rule(runners_up=True))
         labels[evicted], costs[evicted], runners_up[evicted] = not_full[found[0]], *found[1:]
 
     renumbered = np.append(np.cumsum(sizes > 0) - 1, UNASSIGNED).astype(np.int32)
     filled, nearest = centroids[np.flatnonzero(sizes)], Nearest(renumbered[labels], costs)
     return Capped(Labelling.of(rows, filled, nearest), labels != first_choices)
-
-
-def _nearest(rows: Rows, centroids: Matrix) -> Nearest:
-    return rows.nearest(centroids, Rule(runners_up=True))

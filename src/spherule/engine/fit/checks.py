@@ -9,7 +9,6 @@ from spherule.engine.fit.seeding import SEEDERS
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.options import FitOptions
 from spherule.engine.rows.interface import Rows
-from spherule.engine.rows.sharded.rows import ShardedRows
 from spherule.errors import InvalidOptionError, LimitExceededError, TooFewRowsError
 
 BYTES_PER_CENTROID_VALUE = 48  # Sums, centroids before and after a pass, and their packed forms.
@@ -24,7 +23,7 @@ def check_fit(
 
 
 def check_shape(n_rows: int, n_columns: int, options: FitOptions, n_values: int | None) -> None:
-    """`n_values` counts the non-zeros of CSR rows."""
+    """Refuse bad options, too few rows or too little memory. `n_values` counts CSR non-zeros."""
     _check_combination(options)
     n_clusters = 1 if options.n_clusters == "auto" else options.n_clusters
     if n_rows < n_clusters:
@@ -79,16 +78,9 @@ def _check_combination(options: FitOptions) -> None:
 def runs_on_shards(options: FitOptions) -> bool:
     """Whether a fit with these options can do without having all the rows in memory."""
     refinement, seeder = REFINEMENTS.get(options.algorithm), SEEDERS.get(options.init)
-    if options.max_cluster_size or (refinement and not refinement.runs_on(ShardedRows)):
+    if options.max_cluster_size or (refinement and "sharded" not in refinement.kinds):
         return False
     return not refinement or refinement.uses_coreset or not seeder or seeder.runs_on_shards
-
-
-def require_refinable(rows: Rows, algorithm: str) -> None:
-    if not REFINEMENTS[algorithm].runs_on(type(rows)):
-        raise InvalidOptionError(
-            f"algorithm={algorithm!r} does not run on {rows.kind} rows. Use 'auto'."
-        )
 
 
 def require_seedable(rows: Rows, init: str) -> None:

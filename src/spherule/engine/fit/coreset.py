@@ -1,4 +1,4 @@
-"""A small weighted sample whose cost follows that of all rows, wherever the centroids are.
+"""Draws a small weighted sample whose cost follows that of all rows, wherever the centroids are.
 
 Rows are drawn by sensitivity, their largest possible share of a cost, as bounded from a rough
 solution (Bachem, Lucic and Krause, "Practical Coreset Constructions for Machine Learning", 2017).

@@ -10,8 +10,7 @@ from scipy import sparse
 
 from spherule.engine.arrays import Labels, Mask, Matrix, PerRow, RowNumbers
 from spherule.engine.centroids import Centroids
-from spherule.engine.fit.auto import make_plan
-from spherule.engine.fit.auto.missed_groups import overlooks_a_group
+from spherule.engine.fit.auto import make_plan, overlooks_a_group
 from spherule.engine.fit.auto.resolve import refine_sample
 from spherule.engine.fit.capacity import cap_sizes
 from spherule.engine.fit.checks import check_fit, check_room, check_shape, require_seedable
@@ -22,9 +21,9 @@ from spherule.engine.fit.seeding import SEEDERS
 from spherule.engine.matrices import is_sparse, of_same_kind
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
-from spherule.engine.rows.inputs import MatrixLike, counted_rows, tidy, tidy_weights
+from spherule.engine.rows.inputs import MatrixLike, check_matrix, check_weights, counted_rows
 from spherule.engine.rows.interface import Rows
-from spherule.engine.rows.sharded.shards import RowsLike, sample_of, tidy_or_sharded
+from spherule.engine.rows.sharded.shards import RowsLike, check_rows, sample_of
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError
@@ -70,12 +69,12 @@ def fit(
     """
     monitor = Monitor(on_progress)
     threads = Threads(n_threads, monitor.heartbeat)
-    matrix = tidy_or_sharded(matrix, threads)
-    starts = [] if start is None else [of_same_kind(tidy(start), sample_of(matrix))]
+    matrix = check_rows(matrix, threads)
+    starts = [] if start is None else [of_same_kind(check_matrix(start), sample_of(matrix))]
     n_rows, n_columns = matrix.shape
     check_shape(n_rows, n_columns, options, matrix.size if is_sparse(sample_of(matrix)) else None)
     space = Space.around(matrix, options.metric, threads, *starts)
-    all_rows = space.rows(matrix, threads, tidy_weights(weights, n_rows))
+    all_rows = space.rows(matrix, threads, check_weights(weights, n_rows))
     rows, left_out = counted_rows(all_rows)
     if options.max_cluster_size:
         check_room(_n_labelled(all_rows, left_out), options)
@@ -93,7 +92,7 @@ def fit(
     if cap := options.max_cluster_size:
         with monitor.stage("capping"):
             labelling, moved = cap_sizes(all_rows, labelling.centroids, attempt.n_clusters, cap)
-    centroids = Centroids.of(space, labelling)
+    centroids = labelling.as_centroids(space)
     warnings = []
     if options.n_clusters != "auto" and len(centroids) < options.n_clusters:
         warnings.append(
@@ -134,14 +133,13 @@ def choose_seeds(
     init = "mcmc" if init == "auto" else init
     samplers = {name: seeder.row_numbers for name, seeder in SEEDERS.items() if seeder.row_numbers}
     if init not in samplers:
-        raise InvalidOptionError(
-            f"init={init!r} chooses no rows. Use one of: {', '.join(samplers)}."
-        )
+        names = ", ".join(samplers)
+        raise InvalidOptionError(f"init={init!r} chooses no rows. Use one of: {names}.")
     asked = FitOptions.of(n_clusters=n_clusters, init=init, **options)
     if asked.n_clusters == "auto":
         raise InvalidOptionError("choose_seeds needs a number as n_clusters.")
-    matrix = tidy_or_sharded(matrix, threads := Threads(n_threads))
-    weights = tidy_weights(sample_weight, matrix.shape[0])
+    matrix = check_rows(matrix, threads := Threads(n_threads))
+    weights = check_weights(sample_weight, matrix.shape[0])
     space = Space.around(matrix, asked.metric, threads)
     rows, left_out = counted_rows(space.rows(matrix, threads, weights))
     check_fit(len(rows), 1, asked)
@@ -152,7 +150,7 @@ def choose_seeds(
 
 
 def _n_labelled(rows: Rows, left_out: RowNumbers) -> int:
-    """A row without weight gets a cluster, but a row without direction does not."""
+    """How many rows get a cluster. A row without weight gets one, and a row of zeros none."""
     n_zeros = np.count_nonzero(rows.take(left_out).lengths() == 0) if rows.geometry.unit_rows else 0
     return len(rows) - int(n_zeros)
 

@@ -6,12 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from spherule.engine.arrays import Mask, Matrix, PerCluster
+from spherule.engine.centroids import Centroids
 from spherule.engine.fit.partition import farthest_rows
 from spherule.engine.fit.sampling import weigh_clusters
 from spherule.engine.geometry import Geometry
 from spherule.engine.matrices import replace_rows
 from spherule.engine.merging import separations
 from spherule.engine.rows.interface import Nearest, Rows
+from spherule.engine.space import Space
 
 MAX_COMPARED = 1024  # Comparing clusters needs a table of all pairs.
 
@@ -36,6 +38,11 @@ class Labelling(NamedTuple):
     def cost(self) -> float:
         return max(float(self.costs.sum()), 0.0)
 
+    def as_centroids(self, space: Space) -> Centroids:
+        geometry = space.geometry
+        support = (self.weights - self.costs).clip(min=0) if geometry.unit_rows else self.weights
+        return Centroids(space, self.centroids.astype(geometry.dtype, copy=False), support)
+
 
 def label_rows(rows: Rows, centroids: Matrix) -> Labelling:
     """Label the rows, replacing or dropping centroids that have no weighted rows of their own."""
@@ -47,9 +54,8 @@ def label_rows(rows: Rows, centroids: Matrix) -> Labelling:
             return labelling
         farthest = farthest_rows(rows, *labelling.nearest[:2], len(spare))
         if farthest.size and labelling.cost < previous_cost:
-            centroids = replace_rows(
-                centroids, spare[: len(farthest)], rows.take(farthest).vectors()
-            )
+            replacements = rows.take(farthest).vectors()
+            centroids = replace_rows(centroids, spare[: len(farthest)], replacements)
         else:
             centroids = centroids[np.flatnonzero(~is_spare)]
         previous_cost = labelling.cost

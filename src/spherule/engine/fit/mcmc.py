@@ -6,7 +6,7 @@ k-means" (2018), with each draw also in proportion to the row's weight.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import reduce
 
 import numpy as np
 
@@ -21,6 +21,9 @@ DEFAULT_CHAIN_LENGTH = 30
 MAX_PROPOSALS = 2**25
 BATCH_PROPOSALS = 2**9  # About this many proposals are measured against the seeds in one call.
 
+# For each step of a chain: the row y that q proposes, d(y, C) / q(y), and a draw from Unif(0, 1).
+Chain = tuple[RowNumbers, list[float], list[float]]
+
 
 def sample_by_chains(
     rows: Rows, n_seeds: int, options: FitOptions, rng: np.random.Generator
@@ -31,24 +34,13 @@ def sample_by_chains(
     # 3 to 5: q draws a row half by its cost at the first seed, and half by its weight alone.
     n_proposals = (n_seeds - 1) * length
     proposals = draw_by_cost(rows, seeds.vectors, np.ones_like, n_proposals, rng, options.alpha)
-    for chain in seeds.chains(proposals, length):  # 8
-        seeds.add(chain.walk())  # 18
+    for chain, ratio, uniform in seeds.chains(proposals, length):  # 8
+        x = 0  # 9, 10
+        for y in range(1, length):  # 11 to 13
+            if ratio[y] > uniform[y] * ratio[x]:  # 14: d(y) q(x) / (d(x) q(y)) > Unif(0, 1)
+                x = y  # 15
+        seeds.add(int(chain[x]))  # 18
     return np.array(seeds.numbers)
-
-
-class Chain(NamedTuple):
-    numbers: RowNumbers  # The rows that were drawn from q.
-    ratios: Floats  # d(y, C) / q(y) for each such row y, where C is the seeds so far.
-    uniforms: Floats
-
-    def walk(self) -> int:
-        """Lines 9 to 17: the row at which the Metropolis-Hastings chain ends."""
-        ratios, uniforms = self.ratios.tolist(), self.uniforms.tolist()
-        x = 0
-        for y in range(1, len(ratios)):
-            if ratios[y] > uniforms[y] * ratios[x]:
-                x = y
-        return int(self.numbers[x])
 
 
 def chain_length(options: FitOptions, n_seeds: int) -> int:
@@ -72,7 +64,7 @@ class _Seeds:
         self.vectors = rows.take(np.array([first])).vectors()  # Updated after each batch.
 
     def add(self, number: int) -> None:
-        """Add a row, or any other row if this one is a seed already."""
+        """Add the row at which a chain ended, or a random one if that row is a seed already."""
         self.latest = number
         if number in self.chosen:
             number = int(draw_unchosen(len(self.rows), self.numbers, self.rng)[0])
@@ -95,7 +87,8 @@ class _Seeds:
         uniforms = self.rng.random(len(numbers))
 
         def chain(span: slice) -> Chain:
-            return Chain(numbers[span], distances[span] / chances[span], uniforms[span])
+            ratios = distances[span] / chances[span]
+            return numbers[span], ratios.tolist(), uniforms[span].tolist()
 
         def distances_to(ends: list[int]) -> dict[int, Floats]:
             places = (numbers == np.array(ends)[:, None]).argmax(axis=1)
@@ -105,7 +98,7 @@ class _Seeds:
         # One more seed seldom changes where a chain ends, so a dry run predicts the batch's seeds,
         # and the distances to all of them are measured in one call.
         *spans, last = (slice(at, at + length) for at in range(0, len(numbers), length))
-        predicted = distances_to([chain(span).walk() for span in spans]) if spans else {}
+        predicted = distances_to([_predict_end(*chain(span)) for span in spans]) if spans else {}
         for span in spans:
             yield chain(span)
             end = self.latest
@@ -113,3 +106,9 @@ class _Seeds:
             np.minimum(distances, measured[end], out=distances)
             distances[numbers == end] = 0
         yield chain(last)
+
+
+def _predict_end(chain: RowNumbers, ratio: list[float], uniform: list[float]) -> int:
+    """Where a chain would end now. A wrong prediction costs time, and changes no seed."""
+    steps = range(len(chain))
+    return int(chain[reduce(lambda x, y: y if ratio[y] > uniform[y] * ratio[x] else x, steps)])

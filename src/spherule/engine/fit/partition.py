@@ -55,7 +55,7 @@ class LabelledPartition(Partition):
         self.totals = rows.take(slice(0)).tally(self.labels[:0], n_clusters)
 
     def reassign(self, centroids: Matrix) -> int:
-        return self.accept(self.rows.nearest(centroids, Rule(held=self.labels)))
+        return self.accept(self.rows.nearest(centroids, Rule(current=self.labels)))
 
     def accept(self, nearest: Nearest, part: slice = EVERY_ROW) -> int:
         self.costs[part] = nearest.costs

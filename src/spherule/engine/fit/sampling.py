@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule.engine.arrays import Floats, Labels, Matrix, PerRow, RowNumbers
-from spherule.engine.rows.interface import RowArrays, Rows
+from spherule.engine.arrays import Floats, Labels, Matrix, PerRow, RowArrays, RowNumbers
+from spherule.engine.rows.interface import Rows
 
 
 class Draws(NamedTuple):

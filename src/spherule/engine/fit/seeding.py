@@ -14,7 +14,7 @@ from spherule.engine.fit.mcmc import chain_length, sample_by_chains
 from spherule.engine.fit.partition import centroids_of
 from spherule.engine.fit.sampling import draw, draw_unchosen, seeding_weights
 from spherule.engine.merging import cut_tree, merge_sums
-from spherule.engine.options import FitOptions, Init, require_same_names
+from spherule.engine.options import FitOptions
 from spherule.engine.rows.interface import MemoryRows, Rows
 from spherule.engine.rows.sparse.moves import Mover
 
@@ -123,4 +123,3 @@ SEEDERS: dict[str, Seeder] = {
     ),
     "partition": Seeder(seed_by_partition, labels=merged_partition),
 }
-require_same_names(Init, SEEDERS)

@@ -11,9 +11,9 @@ from spherule.engine.fit.partition import farthest_rows
 from spherule.engine.fit.refinement.minibatch import absorb
 from spherule.engine.matrices import stack
 from spherule.engine.options import FitOptions
-from spherule.engine.rows.inputs import counted_rows, tidy_weights
+from spherule.engine.rows.inputs import check_weights, counted_rows
 from spherule.engine.rows.interface import Rows
-from spherule.engine.rows.sharded.shards import RowsLike, tidy_like
+from spherule.engine.rows.sharded.shards import RowsLike, check_rows_like
 from spherule.engine.simd.threads import Threads
 from spherule.errors import TooFewRowsError
 
@@ -32,9 +32,9 @@ def update(
     While there are fewer than `n_clusters`, the rows farthest from their centroids start new ones.
     """
     FitOptions.of(decay=decay)
-    matrix = tidy_like(matrix, centroids.inner, threads := Threads(n_threads))
+    matrix = check_rows_like(matrix, centroids.inner, threads := Threads(n_threads))
     space, inner = centroids.space.widened(matrix, centroids.inner, threads)
-    rows = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    rows = space.rows(matrix, threads, check_weights(weights, matrix.shape[0]))
     support = centroids.support * (1.0 if decay is None else decay)
     try:
         rows = counted_rows(rows)[0]

@@ -1,7 +1,6 @@
 """Groups near-duplicates around the earliest of them."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from spherule.engine.neighbours.pairs import (
 )
 from spherule.engine.rows.interface import Rows
 from spherule.engine.simd.jit import kernel
-from spherule.engine.simd.threads import Threads
+from spherule.engine.simd.threads import Heartbeat, Threads
 from spherule.errors import LimitExceededError
 
 PAIRS_AT_ONCE, PAIRS_PER_ROW = 2**20, 4  # Whichever allows more pairs limits those in memory.
@@ -56,7 +55,7 @@ def duplicate_groups(
     mask: Mask | None = None,
     check_threshold: bool = True,
     n_threads: int | None = None,
-    heartbeat: Callable[[], None] = lambda: None,
+    heartbeat: Heartbeat = lambda: None,
 ) -> Duplicates:
     """Drop each row whose cosine to an earlier, kept row reaches the threshold.
 

@@ -18,8 +18,8 @@ from spherule.engine.matrices import of_same_kind, row_products, stack
 from spherule.engine.merging import merge_all, separations
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
-from spherule.engine.rows.inputs import tidy, tidy_weights
-from spherule.engine.rows.sharded.shards import sample_of, tidy_or_sharded
+from spherule.engine.rows.inputs import check_matrix, check_weights
+from spherule.engine.rows.sharded.shards import check_rows, sample_of
 from spherule.engine.simd.threads import Threads
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError, InvalidRowsError
@@ -75,11 +75,11 @@ def refit(
         raise InvalidOptionError(
             f"A refit keeps its metric, {previous.space.metric!r}. Fit a new model to change it."
         )
-    matrix = tidy_or_sharded(matrix, threads := Threads(n_threads, Monitor(on_progress).heartbeat))
+    matrix = check_rows(matrix, threads := Threads(n_threads, Monitor(on_progress).heartbeat))
     vectors = of_same_kind(_in_new_columns(previous, columns, matrix.shape[1]), sample_of(matrix))
     has_direction = row_products(vectors, vectors) > 0
     alive = np.flatnonzero(has_direction | (not previous.space.geometry.unit_rows))
-    vectors = tidy(vectors[alive])
+    vectors = check_matrix(vectors[alive])
     fit_rows = partial(fit, matrix, weights=weights, n_threads=n_threads, on_progress=on_progress)
 
     def run(n_clusters: int | Literal["auto"], start: Matrix | None = None) -> Fit:
@@ -150,7 +150,7 @@ def _resized(
     """Drop the centroids that are cheapest to merge, or add the fresh ones that gain most."""
     space = Space.around(matrix, fresh.options.metric, threads, vectors)
     inner, n_previous = space.rows(vectors, threads).vectors(), vectors.shape[0]
-    rows = space.rows(matrix, threads, tidy_weights(weights, matrix.shape[0]))
+    rows = space.rows(matrix, threads, check_weights(weights, matrix.shape[0]))
     nearest = rows.nearest(inner)
     if (n_clusters := len(fresh.centroids)) >= n_previous:
 

@@ -12,7 +12,7 @@ from spherule.engine.arrays import Floats, Integers, Labels, Mask, Matrix, PerRo
 from spherule.engine.centroids import Centroids
 from spherule.engine.insights.members import require_one_each, rounding_error
 from spherule.engine.matrices import row_products, with_values
-from spherule.engine.rows.inputs import tidy, tidy_weights
+from spherule.engine.rows.inputs import check_matrix, check_weights
 from spherule.errors import InvalidOptionError, TooFewRowsError
 
 OUTLIER_RATE = 0.05
@@ -83,9 +83,9 @@ def calibrate(
     then also loses the terms that the vocabulary would not have had without its fold. Those
     join its `unknown` words, which count against it as a new text's do.
     """
-    matrix = tidy(matrix)
+    matrix = check_matrix(matrix)
     require_one_each(labels, matrix.shape[0])
-    rows = replace(centroids.rows(matrix, n_threads), weights=tidy_weights(weights, len(labels)))
+    rows = replace(centroids.rows(matrix, n_threads), weights=check_weights(weights, len(labels)))
     counted = (labels >= 0) & (rows.weights > 0)
     if not (numbers := np.flatnonzero(counted)).size:
         raise TooFewRowsError("No row has a cluster, so there is nothing to calibrate on.")

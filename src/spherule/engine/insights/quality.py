@@ -49,7 +49,7 @@ def silhouette(
     totals = rows.tally(own, int(present.sum()))
     means, sizes = scale_rows(totals.sums, 1 / totals.sizes), totals.sizes[own]
     # Dense rows obey `must_leave`. Sparse rows ignore it, but their runner-up is exact.
-    found = rows.nearest(means, Rule(held=own, must_leave=True, runners_up=True))
+    found = rows.nearest(means, Rule(current=own, must_leave=True, runners_up=True))
     outside = np.maximum(np.where(found.labels == own, found.runners_up, found.costs), 0)
     inside = found.costs.copy()
     for cluster, members in enumerate(members_of(np.where(found.labels == own, -1, own))):

@@ -10,11 +10,11 @@ from scipy import sparse
 
 from spherule.engine.arrays import Integers, Mask, Matrix, RowNumbers, Vector
 from spherule.engine.neighbours.cells import BLOCK_ROWS, overlapping_cells, read_float32
-from spherule.engine.rows.inputs import require_finite, tidy
+from spherule.engine.rows.inputs import check_matrix, require_finite
 from spherule.engine.rows.interface import Rows
 from spherule.engine.rows.sparse.table import Csr
 from spherule.engine.simd.jit import kernel
-from spherule.engine.simd.threads import Threads, one_blas_thread
+from spherule.engine.simd.threads import Heartbeat, Threads, one_blas_thread
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError, LimitExceededError
 
@@ -60,11 +60,11 @@ def similar_pairs(
     mask: Mask | None = None,
     max_pairs: int = MAX_PAIRS,
     n_threads: int | None = None,
-    heartbeat: Callable[[], None] = lambda: None,
+    heartbeat: Heartbeat = lambda: None,
 ) -> Pairs:
     """The pairs with at least this cosine: all of them for sparse rows, and 99% for dense ones.
 
-    Only rows where `mask` is true take part. `heartbeat` is called often, and may raise to cancel.
+    Only rows where `mask` is true take part.
     """
     require_threshold(threshold)
     rows, numbers = comparable_rows(matrix, mask, Threads(n_threads, heartbeat))
@@ -74,7 +74,7 @@ def similar_pairs(
 
 def unit_rows(matrix: Matrix, threads: Threads) -> tuple[Rows, Mask]:
     """The rows under the cosine, whatever metric they were fitted by, and which are not zero."""
-    matrix = tidy(matrix)
+    matrix = check_matrix(matrix)
     rows = Space.around(matrix, "cosine", threads).rows(matrix, threads)
     require_finite(lengths := rows.lengths())
     return rows, lengths > 0

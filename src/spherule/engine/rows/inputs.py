@@ -9,10 +9,10 @@ from scipy import sparse
 
 from spherule.engine.arrays import Matrix, PerRow, RowNumbers
 from spherule.engine.geometry import GEOMETRIES, Geometry
-from spherule.engine.matrices import densify, is_sparse, map_values, ones, row_sums, stack
+from spherule.engine.matrices import densify, is_sparse, map_values, ones, stack
 from spherule.engine.rows.dense.rows import DenseRows
 from spherule.engine.rows.interface import MemoryRows, Rows
-from spherule.engine.rows.sparse.rows import SparseRows
+from spherule.engine.rows.sparse.rows import SparseRows, read_matrix
 from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidRowsError, TooFewRowsError
@@ -21,20 +21,19 @@ MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 
 MAX_LENGTH = 1e150  # The square of a longer row leaves float64's range.
 MAX_COLUMNS = 2**31 - 2
-SORTING = 4096  # Sorting one value takes as long as this many multiply-adds.
+SORT_WORK = 4096  # Sorting one value takes as long as this many multiply-adds.
 ONE_THREAD = Threads(1)
 
 
-def tidy(given: MatrixLike, threads: Threads = ONE_THREAD) -> Matrix:
-    """A "tidy" matrix: C-ordered or canonical CSR, of floats. Tidy input is not copied."""
+def check_matrix(given: MatrixLike, threads: Threads = ONE_THREAD) -> Matrix:
+    """The input as floats, in C order or as canonical CSR. It is copied only if it must be."""
     try:
         matrix: Matrix = given if is_sparse(given) else np.asarray(given)
     except ValueError as error:
         raise InvalidRowsError("The rows differ in length. Give each the same columns.") from error
     if matrix.ndim == 0:
-        raise InvalidRowsError(
-            f"This needs an array or a sparse matrix, not {type(given).__name__}."
-        )
+        kind = type(given).__name__
+        raise InvalidRowsError(f"This needs an array or a sparse matrix, not {kind}.")
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_COLUMNS:
         raise InvalidRowsError(
             f"Rows must form a 2-d array with 1 to {MAX_COLUMNS:,} columns, not one of shape "
@@ -60,11 +59,11 @@ def tidy(given: MatrixLike, threads: Threads = ONE_THREAD) -> Matrix:
         copied.sum_duplicates()
         return copied
 
-    n_rows = matrix.shape[0]
-    return stack(threads.map(put_in_order, threads.blocks(n_rows, SORTING * matrix.nnz / n_rows)))
+    blocks = threads.blocks(matrix.shape[0], SORT_WORK * matrix.nnz / matrix.shape[0])
+    return stack(threads.map(put_in_order, blocks))
 
 
-def tidy_weights(given: ArrayLike | None, n_rows: int) -> PerRow:
+def check_weights(given: ArrayLike | None, n_rows: int) -> PerRow:
     if given is None:
         return ones(n_rows)
     weights = np.asarray(given, np.float64)
@@ -82,7 +81,7 @@ def tidy_weights(given: ArrayLike | None, n_rows: int) -> PerRow:
 def rows_of(
     matrix: Matrix, geometry: Geometry, threads: Threads, weights: PerRow | None = None
 ) -> MemoryRows:
-    """Rows over a tidy matrix."""
+    """Rows over a matrix from `check_matrix`."""
     n_rows = matrix.shape[0]
     weights = ones(n_rows) if weights is None else weights
     if geometry.unit_rows:
@@ -93,12 +92,13 @@ def rows_of(
             parts = threads.map(lambda part: geometry.bases(matrix[part].astype(float)), blocks)
         bases = np.concatenate(parts)
     if is_sparse(matrix):
-        return SparseRows.of(matrix, geometry, threads, weights, bases)
+        matrix, lengths = read_matrix(matrix, geometry, threads)
+        return SparseRows(geometry, threads, weights, bases, matrix, lengths)
     return DenseRows(geometry, threads, weights, bases, frozen(matrix), range(n_rows))
 
 
 def counted_rows(rows: Rows) -> tuple[Rows, RowNumbers]:
-    """The rows that a fit counts, and the others' numbers: those without weight or direction."""
+    """The rows that a fit counts, and the numbers of the rows that lack a weight or direction."""
     firsts = [span.start for span in rows.spans]
     by_shard = rows.parts.gather(_uncounted, firsts, heartbeat=rows.threads.heartbeat)
     left_out = np.concatenate(by_shard)
@@ -130,7 +130,7 @@ def require_finite(measures: PerRow, first: int = 0) -> None:
 def require_domain(matrix: Matrix, metric: str) -> None:
     if not (domain := GEOMETRIES[metric].domain):
         return
-    n_inside = row_sums(map_values(matrix, domain.contains))
+    n_inside = map_values(matrix, domain.contains).sum(axis=1)
     n_needed = matrix.shape[1]
     if is_sparse(matrix) and domain.contains(np.zeros(1))[0]:
         n_needed = np.diff(matrix.indptr)

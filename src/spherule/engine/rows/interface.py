@@ -1,23 +1,23 @@
-"""What an algorithm may ask of its rows: `Rows` for every kind, and `MemoryRows` for two."""
+"""What an algorithm may ask of its rows: `Rows` of any kind, and `MemoryRows` for more."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
+from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow, RowArrays, RowNumbers
 from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.rows.parts import LocalParts, Parts
+from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.threads import Threads
 
 if TYPE_CHECKING:
     from spherule.engine.rows.sparse.table import Csr
 
-Selection: TypeAlias = RowNumbers | slice
-RowArrays: TypeAlias = Sequence[NDArray[Any]]  # Arrays of any types, each with one value a row.
+Selection = RowNumbers | slice
+Kind = Literal["dense", "sparse", "sharded"]
 UNASSIGNED = -1
 
 
@@ -33,11 +33,17 @@ class Nearest(NamedTuple):
 class Rule(NamedTuple):
     """How rows choose a centroid. By default each takes its nearest, and the lowest on a tie."""
 
-    held: Labels | None = None  # The rows' current labels. They speed the search up.
+    current: Labels | None = None  # The labels that the rows have now, which speed the search up.
     masses: PerCluster | None = None  # If given, a row leaves its cluster by Hartigan's rule.
     approximate: bool = False  # Allows a rare miss among centroids that are almost equally near.
     must_leave: bool = False  # Each row takes the nearest centroid other than its current one.
     runners_up: bool = False
+
+    def blank_result(self, n_rows: int) -> Nearest:
+        """Arrays for a kernel to fill. The labels start as the current ones."""
+        current = self.current
+        labels = np.full(n_rows, UNASSIGNED, np.int32) if current is None else current.copy()
+        return Nearest(labels, np.empty(n_rows), np.empty(n_rows if self.runners_up else 0))
 
 
 NEAREST = Rule()
@@ -45,14 +51,14 @@ NEAREST = Rule()
 
 @dataclass(frozen=True, eq=False)
 class Rows(ABC):
-    """Weighted rows under a geometry. Their centroids are CSR if they are, and otherwise dense."""
+    """Weighted rows under a geometry. Sparse rows have CSR centroids, dense rows dense ones."""
 
     geometry: Geometry
     threads: Threads
     weights: PerRow
     bases: PerRow  # The term of a row's cost that no centroid affects. See `geometry.py`.
 
-    kind: ClassVar[Literal["dense", "sparse", "sharded"]]
+    kind: ClassVar[Kind]
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -91,7 +97,7 @@ class Rows(ABC):
         """Lay centroids out for `scan`. The result serves any rows of this kind."""
 
     @abstractmethod
-    def scan(self, packed: Any, rule: Rule = NEAREST) -> Nearest: ...
+    def scan(self, packed: Any, rule: Rule) -> Nearest: ...
 
     def nearest(self, centroids: Matrix, rule: Rule = NEAREST) -> Nearest:
         return self.scan(self.pack(centroids), rule)
@@ -144,6 +150,11 @@ class MemoryRows(Rows):
     @abstractmethod
     def csr(self) -> "Csr":
         """The rows as the sparse kernels take them."""
+
+    def weights_and_bases(self, part: slice) -> tuple[PerRow, PerRow]:
+        """As contiguous, read-only float64 arrays, which is what the kernels compile for."""
+        weights = np.ascontiguousarray(self.weights[part], np.float64)
+        return frozen(weights), frozen(np.ascontiguousarray(self.bases[part], np.float64))
 
     def retally(self, totals: Totals, labels: Labels, part: slice, before: Labels) -> Totals:
         """The totals of `labels`, given the totals from when `labels[part]` was `before`."""

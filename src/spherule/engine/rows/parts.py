@@ -8,10 +8,10 @@ from functools import partial, reduce
 from typing import TypeAlias, TypeVar
 
 from spherule.engine.geometry import Totals
+from spherule.engine.simd.threads import Heartbeat
 
 T = TypeVar("T")
 Task: TypeAlias = Callable[..., T]
-Heartbeat = Callable[[], None]
 
 
 class Parts(ABC):

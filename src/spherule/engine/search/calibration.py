@@ -24,7 +24,7 @@ from spherule.engine.simd.threads import Threads
 
 DEPTHS = (1, 3, 10, 30, 100)  # Values of top_k.
 RECALLS = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.925, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995)
-N_HELD_OUT, N_SYNTHETIC = 1500, 400
+N_SYNTHETIC = 400
 ENOUGH_SAMPLES, MAX_SAMPLES = 200, 2000
 STANDARD_ERRORS = 2.0  # The measured recall must exceed the stated one by this margin.
 MAX_EXCLUDED = 2000  # Rows of a query's own cell. Only a cell of duplicates holds many more.

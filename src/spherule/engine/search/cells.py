@@ -96,7 +96,7 @@ class CodedCells(NamedTuple):
 
 
 class Router(NamedTuple):
-    """Picks the cells to probe. Cell c's rows score `<query, means[c]>`, give or take spreads."""
+    """Picks the cells to probe. A cell's rows score about as its mean, give or take its spread."""
 
     means: CodedRows
     spreads: NDArray[np.float32]  # The root mean square distance of a cell's rows from their mean.

@@ -1,6 +1,6 @@
 """The index of dense rows: how it is built, and how it chooses a scan for each request."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -8,29 +8,25 @@ from spherule.engine.arrays import Dense, PerRow
 from spherule.engine.monitor import Monitor
 from spherule.engine.neighbours.cells import label_rows
 from spherule.engine.options import Metric
-from spherule.engine.search.calibration import (
-    DEPTHS,
-    N_HELD_OUT,
-    RECALLS,
-    Calibration,
-    Tuning,
-    first_probes,
-    query_sets_for,
-)
+from spherule.engine.search.calibration import Calibration, Tuning, first_probes, query_sets_for
 from spherule.engine.search.cells import CodedCells, Router, router_for
-from spherule.engine.search.exact import scan_rows
 from spherule.engine.search.request import Request
 from spherule.engine.search.scan import scan_everything, scan_nearby
-from spherule.engine.search.top_k import Heaps
+from spherule.engine.search.top_k import Heaps, score_all
+from spherule.engine.simd.codes import MAX_COLUMNS
 from spherule.engine.simd.threads import Threads
 
-SCORES = ("inner_product", "cosine")
+N_HELD_OUT = 1500  # Rows that serve as queries in the calibration.
 MAX_FLAT_ROWS = 10_000  # Up to here, an exact scan of all codes is nearly as fast as probing.
 FLOAT_COST = 3  # Reading a row's floats takes about this many times as long as its codes.
+# Coding the rows for the tile pays off with enough queries, and enough rows for bounds to rule out.
+MANY_QUERIES, ROWS_PER_HIT = 16, 20
+MAX_CODED_VALUES = 2**26  # Bounds the memory that the codes take at once.
+FLOAT_WORK = 16  # The cost of a float64 multiply-add, in multiply-adds of the tile.
 
 
 class DenseIndex(NamedTuple):
-    cells: CodedCells | None = None  # Rows that are too wide to code have none.
+    cells: CodedCells | None = None  # None if the rows are too wide to code, or not worth coding.
     inner_product: Tuning | None = None
     cosine: Tuning | None = None
 
@@ -78,21 +74,6 @@ class DenseIndex(NamedTuple):
         cells = self.cells and self.cells._replace(coded=self.cells.coded.for_this_processor())
         return type(self)(cells, *(tuning and adapted(tuning) for tuning in self[1:]))
 
-    def curve(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "score": score,
-                "top_k": top_k,
-                "asked": asked,
-                "recall": round(tuning.recalls.item(row, column), 4),
-                "scanned": round(tuning.scanned.item(row, column), 5),
-            }
-            for score in SCORES
-            if (tuning := getattr(self, score))
-            for row, top_k in enumerate(DEPTHS)
-            for column, asked in enumerate(RECALLS)
-        ]
-
     def search(
         self, rows: Dense, request: Request, recall: float, threads: Threads, out_heaps: Heaps
     ) -> None:
@@ -101,7 +82,7 @@ class DenseIndex(NamedTuple):
         depth = request.top_k * n_rows / request.n_matches
         radius, share = tuning.radius(recall, request.top_k, depth) if tuning else (np.inf, 1.0)
         if not self.cells or FLOAT_COST * request.n_matches < share * n_rows:
-            scan_rows(rows, request, threads, out_heaps)
+            _scan_rows(rows, request, threads, out_heaps)
         elif not tuning or share == 1:
             scan_everything(rows, self.cells, request, threads, out_heaps)
         else:
@@ -116,3 +97,18 @@ class DenseIndex(NamedTuple):
                     probing[query, 1] = tuning.radius(recall, request.top_k, deepest)[0]
             settings = tuning.router, tuning.error_scale, probing
             scan_nearby(rows, self.cells, *settings, request, threads, out_heaps)
+
+
+def _scan_rows(rows: Dense, request: Request, threads: Threads, out_heaps: Heaps) -> None:
+    """Search dense rows exactly, reading only those that pass the mask."""
+    mask, n_columns = request.filter.mask, rows.shape[1]
+    numbers = np.flatnonzero(mask) if len(mask) else np.arange(len(rows))
+    many = len(out_heaps) >= MANY_QUERIES and len(numbers) >= ROWS_PER_HIT * request.top_k
+    if many and n_columns <= MAX_COLUMNS:
+        for part in np.array_split(numbers, 1 + len(numbers) * n_columns // MAX_CODED_VALUES):
+            scan_everything(rows, CodedCells.flat(rows, part, threads), request, threads, out_heaps)
+    else:
+        threads.map(
+            lambda block: score_all(rows, numbers, request.part(block), out_heaps[block]),
+            threads.blocks(len(out_heaps), FLOAT_WORK * len(numbers) * n_columns),
+        )

@@ -14,19 +14,20 @@ from spherule.engine.arrays import Dense, Mask, Matrix
 from spherule.engine.geometry import GEOMETRIES
 from spherule.engine.monitor import Listener, Monitor
 from spherule.engine.options import FitOptions
-from spherule.engine.rows.inputs import require_finite, rows_of, tidy
+from spherule.engine.rows.inputs import MatrixLike, check_matrix, require_finite, rows_of
 from spherule.engine.search import folder
+from spherule.engine.search.calibration import DEPTHS, RECALLS
 from spherule.engine.search.cells import CodedCells
-from spherule.engine.search.dense import MAX_FLAT_ROWS, SCORES, DenseIndex
-from spherule.engine.search.exact import search_exactly
+from spherule.engine.search.dense import MAX_FLAT_ROWS, DenseIndex
 from spherule.engine.search.folder import Saved, SparseRows
 from spherule.engine.search.postings import Postings
-from spherule.engine.search.request import Exclude, MatrixLike, request_for
+from spherule.engine.search.request import Exclude, Request, request_for
 from spherule.engine.search.top_k import Hits, empty_heaps, hits_of
 from spherule.engine.simd.codes import LAYOUT, MAX_COLUMNS
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 
+SCORES = ("inner_product", "cosine")
 MAX_ROWS = 2**31 - 1
 
 
@@ -56,7 +57,7 @@ class Index:
         """
         FitOptions.of(random_state=random_state or 0)  # Refuses a bad seed as a fit would.
         monitor = Monitor(on_progress)
-        threads, rows = Threads(n_threads, monitor.heartbeat), tidy(rows)
+        threads, rows = Threads(n_threads, monitor.heartbeat), check_matrix(rows)
         if rows.shape[0] > MAX_ROWS:
             raise LimitExceededError(f"An index holds at most {MAX_ROWS:,} rows. Split them.")
         lengths = rows_of(rows, GEOMETRIES["cosine"], threads).lengths()
@@ -95,18 +96,25 @@ class Index:
         if score not in SCORES:
             raise InvalidOptionError(f"score must be one of {', '.join(SCORES)}, not {score!r}.")
         request = request_for(self.rows, queries, top_k, score == "cosine", mask, exclude)
-        threads, heaps = Threads(n_threads), empty_heaps(len(request.lengths), request.top_k)
-        if heaps.size and isinstance(self.structure, DenseIndex):
-            self.structure.search(self.rows, request, recall, threads, heaps)
-        elif heaps.size and isinstance(self.structure, Postings):
-            self.structure.search(request, threads, heaps)
-        return hits_of(heaps)
+        return self._answer(request, recall, Threads(n_threads))
 
     @property
     def curve(self) -> list[dict[str, Any]]:
         """For each `score`, `top_k` and `asked` recall: the `recall` that was measured, and the
         share of the rows `scanned`. It is empty where every search is exact."""
-        return self.structure.curve() if isinstance(self.structure, DenseIndex) else []
+        return [
+            {
+                "score": score,
+                "top_k": top_k,
+                "asked": asked,
+                "recall": round(tuning.recalls.item(row, column), 4),
+                "scanned": round(tuning.scanned.item(row, column), 5),
+            }
+            for score in SCORES
+            if (tuning := getattr(self.structure, score, None))
+            for row, top_k in enumerate(DEPTHS)
+            for column, asked in enumerate(RECALLS)
+        ]
 
     @property
     def nbytes(self) -> int:
@@ -130,7 +138,7 @@ class Index:
             raise InvalidRowsError(f"The index in {path} was saved without its rows. Give `rows`.")
         if rows is None and isinstance(rows := saved.rows, SparseRows):
             rows = sparse.csr_array(tuple(rows), shape=tuple(saved.shape))
-        rows, structure = tidy(rows), saved.structure
+        rows, structure = check_matrix(rows), saved.structure
         if list(rows.shape) != saved.shape or _checksum(rows) != saved.checksum:
             raise InvalidRowsError(
                 f"These are not the {saved.shape[0]} x {saved.shape[1]} rows that the index in "
@@ -142,6 +150,33 @@ class Index:
 
     def __repr__(self) -> str:
         return f"<Index of {self.rows.shape[0]:,} x {self.rows.shape[1]:,} rows>"
+
+    def _answer(self, request: Request, recall: float, threads: Threads) -> Hits:
+        heaps = empty_heaps(len(request.lengths), request.top_k)
+        if heaps.size and isinstance(self.structure, DenseIndex):
+            self.structure.search(self.rows, request, recall, threads, heaps)
+        elif heaps.size and isinstance(self.structure, Postings):
+            self.structure.search(request, threads, heaps)
+        return hits_of(heaps)
+
+
+def search_exactly(
+    rows: Matrix,
+    queries: MatrixLike,
+    top_k: int,
+    *,
+    cosine: bool = False,
+    mask: Mask | None = None,
+    exclude: Exclude | None = None,
+    n_threads: int | None = None,
+) -> Hits:
+    """Search rows that have no index. The hits are those of `Index.search` at a recall of 1."""
+    rows, threads = check_matrix(rows), Threads(n_threads)
+    request = request_for(rows, queries, top_k, cosine, mask, exclude)
+    if isinstance(rows, np.ndarray):
+        return Index(rows, DenseIndex())._answer(request, 1, threads)
+    wanted: sparse.csr_array = request.queries
+    return Index(rows, Postings.of(rows, wanted.indices))._answer(request, 1, threads)
 
 
 def _check_samples(rows: Matrix, sample_queries: MatrixLike) -> Dense:
@@ -167,4 +202,4 @@ def warm_up() -> None:
         Index.build(matrix, n_threads=1).search(rows[:1], n_threads=1)
         search_exactly(matrix, rows[:1], 1, n_threads=1)
     rng, lengths = np.random.default_rng(0), np.linalg.norm(rows.astype(np.float64), axis=1)
-    DenseIndex.calibrated(tidy(rows), lengths, None, rng, Threads(1), Monitor())
+    DenseIndex.calibrated(check_matrix(rows), lengths, None, rng, Threads(1), Monitor())

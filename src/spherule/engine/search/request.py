@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,11 +10,10 @@ from scipy import sparse
 
 from spherule.engine.arrays import Integers, Mask, Matrix, PerRow, RowNumbers
 from spherule.engine.matrices import densify
-from spherule.engine.rows.inputs import tidy
+from spherule.engine.rows.inputs import MatrixLike, check_matrix
 from spherule.engine.simd.jit import frozen, step
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
-MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 Exclude = Sequence[ArrayLike | set[int]] | Integers  # For each query, some row numbers.
 
 NO_MASK, NO_NUMBERS = frozen(np.empty(0, bool)), frozen(np.empty(0, np.int64))
@@ -76,9 +75,9 @@ def request_for(
 def _check_queries(given: MatrixLike, rows: Matrix, cosine: bool) -> tuple[Matrix, PerRow]:
     """The queries as float64, dense or sparse as the rows are, and their lengths."""
     if isinstance(rows, np.ndarray):
-        # For one query, `tidy` would take a tenth of the whole search.
+        # For one query, `check_matrix` would take a tenth of the whole search.
         if type(given) is not np.ndarray or given.ndim != 2 or given.dtype.kind != "f":
-            given = densify(tidy(given))
+            given = densify(check_matrix(given))
         queries = np.array(given, np.float64, order="C")
         if queries.shape[1] != rows.shape[1]:
             raise InvalidRowsError(
@@ -86,7 +85,7 @@ def _check_queries(given: MatrixLike, rows: Matrix, cosine: bool) -> tuple[Matri
             )
         lengths = np.sqrt(np.vecdot(queries, queries))
     else:  # A column that no sparse row has adds nothing to a score, so any width will do.
-        queries = sparse.csr_array(tidy(given), dtype=np.float64)
+        queries = sparse.csr_array(check_matrix(given), dtype=np.float64)
         lengths = sparse_lengths(queries)
     if not math.isfinite(sum(listed := lengths.tolist())):
         broken = np.argmin(np.isfinite(lengths))

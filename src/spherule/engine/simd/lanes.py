@@ -20,7 +20,8 @@ from numba.core.typing.templates import Signature
 from numba.extending import models, overload, register_model
 from numpy.typing import DTypeLike, NDArray
 
-from spherule.engine.simd.jit import intrinsic
+from spherule.engine.arrays import Floats
+from spherule.engine.simd.jit import intrinsic, step
 
 LANES = 16
 _I32 = ir.IntType(32)
@@ -169,6 +170,17 @@ def prefetch(_typer: Context, array: types.Array, position: types.Integer) -> De
     return types.void(array, types.intp), emit
 
 
+@intrinsic
+def fetch_add(_typer: Context, array: types.Array, amount: types.Integer) -> Definition:
+    """Atomically add `amount` to `array[0]`, and return the value that it had."""
+
+    def emit(ctx: BaseContext, builder: Builder, _sig: Signature, args: Values) -> ir.Value:
+        counter = ctx.make_array(array)(ctx, builder, args[0]).data
+        return builder.atomic_rmw("add", counter, args[1], "monotonic")
+
+    return types.int64(array, types.int64), emit
+
+
 Combine = Callable[[Builder, ir.Value, ir.Value], ir.Value]
 
 
@@ -217,3 +229,22 @@ maximum = _pairwise(_larger)
 total, peak = _across_lanes(_arithmetic("fadd")), _across_lanes(_larger)
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _overload(getattr(operator, _name), _instruction)
+
+
+@step
+def highest(scores: Floats) -> float:
+    best = load(scores, 0)
+    for at in range(LANES, len(scores), LANES):
+        best = maximum(best, load(scores, at))
+    return peak(best)
+
+
+@step
+def first_highest(scores: Floats) -> int:
+    """The position of the highest score, and the lowest on a tie."""
+    best = highest(scores)
+    for at in range(0, len(scores), LANES):
+        found = at_least(load(scores, at), best)
+        if found:
+            return at + lowest_bit(found)
+    return 0

@@ -11,16 +11,11 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core.base import BaseContext
-from numba.core.typing.context import Context
-from numba.core.typing.templates import Signature
 from numpy.typing import NDArray
 from threadpoolctl import LibController, ThreadpoolController
 
-from spherule.engine.simd.jit import intrinsic, step
-from spherule.engine.simd.lanes import Builder, Definition, Values
+from spherule.engine.simd.jit import step
+from spherule.engine.simd.lanes import fetch_add
 from spherule.errors import InvalidOptionError
 
 Item = TypeVar("Item")
@@ -32,6 +27,7 @@ MOST_WORK = 2**33  # A longer block would delay progress reports and cancellatio
 MAX_CHUNK_ITEMS = 2**21  # Bounds the arrays that are made for one chunk of items.
 BLOCKS_PER_THREAD = 4
 
+Heartbeat = Callable[[], None]  # Long work calls this often, and it may raise to cancel.
 Queue = NDArray[np.int64]  # Two counters: the next unclaimed item, and the number of items.
 
 
@@ -57,7 +53,7 @@ class _BlasLimit:
         self._counts: list[tuple[LibController, int]] = []
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def apply(self) -> Iterator[None]:
         """Keep BLAS on one thread. The last call to leave puts the counts back."""
         libraries, holder = ThreadpoolController().select(user_api="blas").lib_controllers, object()
         try:
@@ -87,7 +83,7 @@ class _BlasLimit:
 
 
 _blas_limit = _BlasLimit()
-one_blas_thread = _blas_limit.held
+one_blas_thread = _blas_limit.apply
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
 os.register_at_fork(after_in_child=_blas_limit.after_fork)
@@ -98,7 +94,7 @@ class Threads:
     """Up to `limit` threads, including the caller's, which calls `heartbeat` between blocks."""
 
     limit: int | None = None
-    heartbeat: Callable[[], None] = lambda: None
+    heartbeat: Heartbeat = lambda: None
 
     def __post_init__(self) -> None:
         if self.limit is not None and not (hasattr(self.limit, "__index__") and self.limit >= 1):
@@ -146,7 +142,7 @@ class Threads:
         pending = iter(range(len(items)))
         results: dict[int, Result] = {}
 
-        def work(between: Callable[[], None]) -> None:
+        def work(between: Heartbeat) -> None:
             try:
                 for number in pending:
                     results[number] = function(items[number])
@@ -169,17 +165,8 @@ class Threads:
         return [results[number] for number in range(len(items))]
 
 
-@intrinsic
-def _fetch_add(_typer: Context, queue: types.Array, amount: types.Integer) -> Definition:
-    def emit(context: BaseContext, builder: Builder, _: Signature, args: Values) -> ir.Value:
-        counter = context.make_array(queue)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", counter, args[1], "monotonic")
-
-    return types.int64(queue, types.int64), emit
-
-
 @step
 def claim(queue: Queue, amount: int) -> tuple[int, int]:
     """The start and end of this thread's next `amount` items. They are equal if none are left."""
-    first = min(_fetch_add(queue, amount), queue[1])
+    first = min(fetch_add(queue, amount), queue[1])
     return first, min(first + amount, queue[1])

@@ -1,12 +1,13 @@
 """Chooses the algorithm, and fills the other open options from that algorithm's defaults."""
 
 from spherule.engine.arrays import Matrix
-from spherule.engine.fit.checks import require_refinable, require_seedable
+from spherule.engine.fit.checks import require_seedable
 from spherule.engine.fit.refinement import REFINEMENTS
 from spherule.engine.fit.refinement.attempt import Attempt
 from spherule.engine.fit.seeding import SEEDERS
 from spherule.engine.options import FitOptions
 from spherule.engine.rows.interface import Rows
+from spherule.errors import InvalidOptionError
 
 # The algorithms that reach a given cost soonest on each kind of rows, best first.
 FASTEST = {"dense": ["progressive"], "sparse": ["hartigan", "lloyd"], "sharded": ["coreset"]}
@@ -21,17 +22,19 @@ def resolve(options: FitOptions, rows: Rows, *, has_start: bool) -> FitOptions:
     algorithm: str = "coreset" if options.coreset_size else options.algorithm
     if is_auto := algorithm == "auto":
         algorithm = _fastest(rows, n_clusters, options)
-    require_refinable(rows, algorithm)
-    options = options.model_copy(update={"n_clusters": n_clusters, "algorithm": algorithm})
     refinement = REFINEMENTS[algorithm]
+    if rows.kind not in refinement.kinds:
+        raise InvalidOptionError(
+            f"algorithm={algorithm!r} does not run on {rows.kind} rows. Use 'auto'."
+        )
+    options = options.model_copy(update={"n_clusters": n_clusters, "algorithm": algorithm})
     defaults = refinement.defaults(rows, options)
 
     init, chain_length = options.init, options.chain_length
     if init == "auto" and not has_start:
         epsilon_sets_chains = options.epsilon and not refinement.uses_coreset
-        init = (
-            "mcmc" if chain_length or options.alpha != 1 or epsilon_sets_chains else defaults.init
-        )
+        implies_mcmc = chain_length or options.alpha != 1 or epsilon_sets_chains
+        init = "mcmc" if implies_mcmc else defaults.init
     if (seeder := SEEDERS.get(init)) and seeder.chain_length:
         chain_length = seeder.chain_length(options, n_clusters)
     if not (has_start or refinement.uses_coreset):
@@ -67,5 +70,5 @@ def _fastest(rows: Rows, n_clusters: int, options: FitOptions) -> str:
     return next(
         name
         for name in (["hartigan"] if is_tiny else []) + FASTEST[rows.kind]
-        if REFINEMENTS[name].runs_on(type(rows)) and REFINEMENTS[name].suits(rows.geometry)
+        if rows.kind in REFINEMENTS[name].kinds and REFINEMENTS[name].suits(rows.geometry)
     )

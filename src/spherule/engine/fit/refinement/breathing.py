@@ -27,11 +27,9 @@ def split(partition: LabelledPartition, n_labelled: int, n_clusters: int) -> Mat
     by_cost = np.argsort(-rows.geometry.costs(totals), stable=True)
     costliest = by_cost[np.arange(n_extra) % len(by_cost)]
     costs = partition.costs[:n_labelled].clip(min=0)
-    by_cluster_and_cost = np.argsort(
-        partition.labels[:n_labelled] + costs / (2 * costs.max() + 1e-30)
-    )
+    keys = partition.labels[:n_labelled] + costs / (2 * costs.max() + 1e-30)  # Cluster, then cost.
     last_members = np.cumsum(totals.sizes, dtype=np.int64) - 1
-    farthest = rows.take(by_cluster_and_cost[last_members[costliest]]).vectors()
+    farthest = rows.take(np.argsort(keys)[last_members[costliest]]).vectors()
     twins = rows.geometry.project(centroids[costliest] * (1 - NUDGE) + farthest * NUDGE)
     blank = 0 * totals.tallies[costliest]
     partition.totals = Totals(stack([totals.sums, 0 * twins]), stack([totals.tallies, blank]))
@@ -47,7 +45,7 @@ def merge(partition: LabelledPartition, rows: DenseRows, n_clusters: int) -> Non
     while (n_spare := partition.n_clusters - n_clusters) > 0:
         totals, centroids = partition.totals, partition.centroids()
         own = np.arange(partition.n_clusters, dtype=np.int32)
-        rule = Rule(held=own, approximate=True, must_leave=True)
+        rule = Rule(current=own, approximate=True, must_leave=True)
         neighbours = rows.from_centroids(centroids).nearest(centroids, rule)
         partners, masses = neighbours.labels, rows.geometry.masses(totals) + 1e-30
         prices = merge_prices(neighbours.costs, masses, masses[partners])

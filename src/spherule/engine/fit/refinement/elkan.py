@@ -34,9 +34,8 @@ class BoundedPartition(LabelledPartition):
         super().__init__(rows, n_clusters)
         n_groups = min(math.ceil(n_clusters / GROUP_SIZE), max(BOUNDS_BYTES // (8 * len(rows)), 1))
         self.group_size = math.ceil(n_clusters / n_groups)
-        self.groups = [
-            slice(at, at + self.group_size) for at in range(0, n_clusters, self.group_size)
-        ]
+        firsts = range(0, n_clusters, self.group_size)
+        self.groups = [slice(first, first + self.group_size) for first in firsts]
         self.upper = self.costs + math.inf
         self.lower = np.stack([self.costs] * len(self.groups))
         self.assigned_to: Matrix | None = None
@@ -63,9 +62,8 @@ class BoundedPartition(LabelledPartition):
             runners_up[candidates[nearer]] = found.runners_up[nearer]
 
         self.upper[unsettled] = self._distance(costs, rows.bases, +1)
-        self.lower[labels // self.group_size, unsettled] = self._distance(
-            runners_up, rows.bases, -1
-        )
+        nearest_group = labels // self.group_size
+        self.lower[nearest_group, unsettled] = self._distance(runners_up, rows.bases, -1)
         every_label = self.labels.copy()
         every_label[unsettled] = labels
         return self.accept(Nearest(every_label, self.costs))

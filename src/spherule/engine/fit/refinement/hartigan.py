@@ -11,7 +11,7 @@ from spherule.engine.rows.sparse.moves import Mover
 
 
 def refine(rows: MemoryRows, attempt: Attempt) -> Matrix:
-    """Stops when a pass gains under `tol` of the total cosine, or in float64 of the cost too."""
+    """Stops when a pass gains less than `tol` of the total cosine and, in float64, of the cost."""
     mover = Mover(rows, attempt.first_labels(rows), attempt.n_clusters, attempt.tol)
     cost, weight = mover.cost, rows.weights.sum()
     while attempt.n_passes_left:

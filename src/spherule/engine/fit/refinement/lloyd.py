@@ -7,12 +7,10 @@ from spherule.engine.rows.interface import MemoryRows
 from spherule.engine.rows.sharded.rows import ShardedRows
 
 
-def refine(rows: MemoryRows, attempt: Attempt) -> Matrix:
+def refine(rows: MemoryRows | ShardedRows, attempt: Attempt) -> Matrix:
+    if isinstance(rows, ShardedRows):
+        return iterate(ShardedPartition(rows, attempt.n_clusters), attempt)
     return iterate(LabelledPartition(rows, attempt.n_clusters), attempt)
-
-
-def refine_shards(rows: ShardedRows, attempt: Attempt) -> Matrix:
-    return iterate(ShardedPartition(rows, attempt.n_clusters), attempt)
 
 
 def iterate(partition: Partition, attempt: Attempt) -> Matrix:

@@ -14,7 +14,7 @@ from spherule.engine.options import FitOptions
 from spherule.engine.rows.interface import Nearest, Rows
 
 MAX_BATCHES = 16  # In one iteration.
-FORGETTING = 12  # Lower powers hold on to rough centroids, and higher ones gain no more.
+FORGETTING = 12  # See `decay` below. Lower powers keep rough centroids, and higher gain no more.
 PATIENCE = 3  # Iterations without a gain of `tol` before the fit stops.
 STARVED_AFTER = 16  # A cluster is starved if it got no row while the average one got this many.
 
@@ -34,7 +34,7 @@ def absorb(batch: Rows, centroids: Matrix, support: PerCluster) -> Absorbed:
     """
     nearest = batch.nearest(centroids)
     fresh = batch.tally(nearest.labels, centroids.shape[0])
-    support = support.clip(min=1e-9 * float(batch.weights.max()))  # Or an idle centroid is lost.
+    support = support.clip(min=1e-9 * float(batch.weights.max()))  # Keeps an idle centroid.
     tallies = fresh.tallies.copy()
     tallies[:, 1] += support
     totals = Totals(fresh.sums + scale_rows(centroids, support), tallies)

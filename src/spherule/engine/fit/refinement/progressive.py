@@ -40,9 +40,8 @@ def refine(rows: DenseRows, attempt: Attempt) -> Matrix:
     sample = rows.take(_spread_out(rows, stages[-1].n_rows, attempt.rng))
     n_extra = min(math.ceil(EXTRA_SHARE * n_clusters), stages[0].n_rows - n_clusters)
 
-    seeds = attempt.first_centroids(
-        sample.take(slice(stages[0].n_rows)), n_extra * stages[0].breathes
-    )
+    first_sample = sample.take(slice(stages[0].n_rows))
+    seeds = attempt.first_centroids(first_sample, n_extra * stages[0].breathes)
     descent = Descent(sample, seeds, attempt, float(rows.weights.sum()), in_order=False)
     for stage in stages:
         for number in range(stage.n_passes):
@@ -58,9 +57,8 @@ def refine(rows: DenseRows, attempt: Attempt) -> Matrix:
 
     if len(sample) < len(rows):
         descent.converge(n_reserved=1)
-        descent = Descent(
-            rows, descent.partition.centroids(), attempt, descent.weight, in_order=True
-        )
+        centroids = descent.partition.centroids()
+        descent = Descent(rows, centroids, attempt, descent.weight, in_order=True)
         descent.sweep(len(rows))
         # The sample's centroids were off by about 1 / sqrt(sampled rows per cluster), and about
         # that share of the rows would change in the next pass.
@@ -85,7 +83,7 @@ class Descent:
     ) -> None:
         self.partition = LabelledPartition(rows, centroids.shape[0])
         self.attempt, self.weight, self.n_labelled = attempt, weight, 0
-        self.max_batches = 1 if in_order else MAX_BATCHES  # A batch must be a fair sample.
+        self.max_batches = 1 if in_order else MAX_BATCHES  # Only shuffled batches are fair.
         self.restart(centroids)
 
     def restart(self, centroids: Matrix) -> None:
@@ -106,9 +104,8 @@ class Descent:
         # A row's first label is not a change. Rows that change lie near a border, so the gain of
         # a pass is proportional to the square of their share.
         n_changed, sampled = n_moved - (n_rows - self.n_labelled), partition.totals.weights.sum()
-        self.converged = (
-            bool(self.n_labelled) and (n_changed / self.n_labelled) ** 2 <= 3 * attempt.tol
-        )
+        gain = (n_changed / self.n_labelled) ** 2 if self.n_labelled else math.inf
+        self.converged = gain <= 3 * attempt.tol
         self.n_labelled, share = n_rows, float(sampled) / self.weight
         attempt.record(partition.cost / share, 0.8 * share)
 
@@ -120,17 +117,15 @@ class Descent:
     def _step(self, part: slice, n_batches: int) -> int:
         partition, geometry = self.partition, self.partition.rows.geometry
         masses = None
-        if (
-            self.lagging_means is not None
-        ):  # A cluster's last row stays, and an empty one takes any.
+        if self.lagging_means is not None:
+            # An infinite mass lets a cluster keep its last row, and an empty cluster take any row.
             masses = np.where(partition.totals.sizes > 1, geometry.masses(partition.totals), np.inf)
-        rule = Rule(held=partition.labels[part], masses=masses, approximate=True)
+        rule = Rule(current=partition.labels[part], masses=masses, approximate=True)
         n_moved = partition.accept(partition.rows.take(part).nearest(self.centroids, rule), part)
 
         self.centroids = means = partition.centroids().astype(geometry.dtype, copy=False)
-        if (
-            self.lagging_means is None or geometry.distance is None
-        ):  # Overshooting could leave the domain.
+        # Under a divergence that is no true distance, overshooting could leave the domain.
+        if self.lagging_means is None or geometry.distance is None:
             self.lagging_means = means
         else:
             lead = means - self.lagging_means

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from spherule.engine.arrays import Dense, Floats, Labels, PerCluster, PerRow, RowNumbers, Vector
 from spherule.engine.rows.hartigan_rule import cost_of_joining, saving_by_leaving
 from spherule.engine.rows.interface import UNASSIGNED, Nearest
-from spherule.engine.simd.argmax import first_highest, highest
 from spherule.engine.simd.codes import Panels, encode_row, multiply
 from spherule.engine.simd.jit import kernel, step
 from spherule.engine.simd.lanes import (
@@ -17,6 +16,8 @@ from spherule.engine.simd.lanes import (
     at_least,
     convert,
     fill,
+    first_highest,
+    highest,
     load,
     load_tail,
     lowest_bit,
@@ -151,8 +152,8 @@ def choose(
     """Label a strip of rows, scoring in floats each centroid that its bound does not rule out.
 
     Invariant: with infinite `masses` the label is the float argmax, the lowest on a tie, whatever
-    label the row held. With finite masses a row leaves only by Hartigan's rule, and it always
-    leaves a cluster whose mass is zero. `out.labels` has the held labels on entry.
+    label the row had. With finite masses a row leaves only by Hartigan's rule, and it always
+    leaves a cluster whose mass is zero. `out.labels` has the current labels on entry.
     """
     labels, costs, runners_up = out
     for row in range(first, first + n_rows):
@@ -164,14 +165,14 @@ def choose(
         offset = dot(vector, targets.normal_centre) + targets.offset + targets.rounding
         offset += targets.rounding_by_length * (1.0 if block.unit_rows else length)
 
-        held = labels[row] if labels[row] != UNASSIGNED else first_highest(bounds)
-        held = min(held, len(masses) - 1)
-        held_score = _score(vector, targets, held)
-        share = block.weights[row] / masses[held]
-        leaving = saving_by_leaving(base - held_score, block.weights[row], masses[held])
-        best, best_score = held, held_score if share == 0 else base - leaving * (1 + share)
+        own = labels[row] if labels[row] != UNASSIGNED else first_highest(bounds)
+        own = min(own, len(masses) - 1)
+        own_score = _score(vector, targets, own)
+        share = block.weights[row] / masses[own]
+        leaving = saving_by_leaving(base - own_score, block.weights[row], masses[own])
+        best, best_score = own, own_score if share == 0 else base - leaving * (1 + share)
 
-        bounds[held] = -np.inf
+        bounds[own] = -np.inf
         runner_up = -np.inf
         threshold = np.float32(best_score - offset)
         for at in range(0, len(bounds), LANES):
@@ -179,7 +180,7 @@ def choose(
             while candidates:
                 other = at + lowest_bit(candidates)
                 candidates &= candidates - 1
-                if other == held or other >= len(masses):
+                if other == own or other >= len(masses):
                     continue
                 score, bounds[other] = _score(vector, targets, other), -np.inf
                 runner_up = max(runner_up, min(score, best_score))
@@ -187,8 +188,8 @@ def choose(
                     best, best_score, threshold = other, score, np.float32(score - offset)
 
         joining = cost_of_joining(base - best_score, block.weights[row], masses[best])
-        if best == held or (share > 0 and joining >= leaving):
-            best, best_score = held, held_score
+        if best == own or (share > 0 and joining >= leaving):
+            best, best_score = own, own_score
         labels[row], costs[row] = best, base - best_score
         if len(runners_up):
             runners_up[row] = base - max(runner_up, highest(bounds) + offset)

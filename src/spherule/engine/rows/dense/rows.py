@@ -9,22 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from spherule.engine.arrays import Dense, Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
+from spherule.engine.arrays import Dense, Floats, Labels, PerCluster, PerRow, RowNumbers
 from spherule.engine.geometry import Totals
 from spherule.engine.rows.dense import kernels
 from spherule.engine.rows.dense.kernels import Block, Strip, Targets
 from spherule.engine.rows.dense.packing import Packed, pack_dense
-from spherule.engine.rows.interface import (
-    NEAREST,
-    UNASSIGNED,
-    MemoryRows,
-    Nearest,
-    Rule,
-    Selection,
-    select,
-)
+from spherule.engine.rows.interface import UNASSIGNED, MemoryRows, Nearest, Rule, Selection, select
 from spherule.engine.rows.sparse.table import Csr
-from spherule.engine.simd.argmax import blank_nearest, row_terms
 from spherule.engine.simd.jit import frozen
 from spherule.engine.simd.lanes import aligned_zeros, padded
 from spherule.engine.simd.threads import Queue, Threads, one_blas_thread
@@ -74,13 +65,13 @@ class DenseRows(MemoryRows):
         )
         return lengths
 
-    def vectors(self) -> Matrix:
+    def vectors(self) -> Dense:
         return self._read().astype(np.float64)
 
-    def pack(self, centroids: Matrix) -> Packed:
+    def pack(self, centroids: Dense) -> Packed:
         return pack_dense(centroids, self.geometry)
 
-    def costs_at(self, vectors: Matrix) -> Floats:
+    def costs_at(self, vectors: Dense) -> Floats:
         normals, biases = self.geometry.planes(vectors)
         padded_normals = np.zeros((len(vectors), padded(self.n_columns)), self.geometry.dtype)
         padded_normals[:, : self.n_columns] = normals
@@ -101,7 +92,7 @@ class DenseRows(MemoryRows):
         columns = np.tile(np.arange(self.n_columns, dtype=np.uint32), len(self))
         return Csr(frozen(starts), frozen(columns), frozen(self._read().ravel()))
 
-    def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
+    def scan(self, packed: Packed, rule: Rule) -> Nearest:
         targets, panels, _ = packed
         n_clusters = len(targets.biases)
         masses = rule.masses
@@ -110,12 +101,12 @@ class DenseRows(MemoryRows):
         # Rounding errors add up like a random walk, to 1 / sqrt(2 * n_columns) of their bound.
         likely_error = APPROXIMATE_DEVIATIONS / math.sqrt(2 * self.n_columns)
         error_scale = min(likely_error, 1.0) if rule.approximate else 1.0
-        nearest = blank_nearest(len(self), rule)
+        nearest = rule.blank_result(len(self))
 
-        def prepare(stretch: slice) -> Callable[[Queue], None]:
+        def prepare(chunk: slice) -> Callable[[Queue], None]:
             assert panels
-            block = self._block(stretch)
-            rest = targets, panels, error_scale, masses, nearest.view(stretch)
+            block = self._block(chunk)
+            rest = targets, panels, error_scale, masses, nearest.view(chunk)
             strip = partial(_strip, len(block.numbers), len(panels.units), targets)
             return lambda queue: kernels.scan_by_tiles(queue, block, strip(), *rest)
 
@@ -131,9 +122,8 @@ class DenseRows(MemoryRows):
         return nearest
 
     def tally(self, labels: Labels, n_clusters: int) -> Totals:
-        totals = Totals(
-            aligned_zeros((n_clusters, self.n_columns), float), np.zeros((n_clusters, 3))
-        )
+        sums = aligned_zeros((n_clusters, self.n_columns), float)
+        totals = Totals(sums, np.zeros((n_clusters, 3)))
         return self.retally(totals, labels, slice(None), np.full_like(labels, UNASSIGNED))
 
     def retally(self, totals: Totals, labels: Labels, part: slice, before: Labels) -> Totals:
@@ -145,14 +135,14 @@ class DenseRows(MemoryRows):
         loads = np.cumsum(totals.sizes + 1)
         edges = np.searchsorted(loads, loads[-1] * np.arange(n_owners + 1) / n_owners, "right")
 
-        def move(stretch: slice, block: Block, owner: int) -> None:
+        def move(chunk: slice, block: Block, owner: int) -> None:
             row = np.empty(padded(self.n_columns), self.geometry.dtype)
             scratch = row, np.empty(1024, np.int64)
             low, high = edges[owner : owner + 2]
-            kernels.move_rows(block, before[stretch], after[stretch], low, high, *scratch, out)
+            kernels.move_rows(block, before[chunk], after[chunk], low, high, *scratch, out)
 
-        for stretch in Threads(1).blocks(len(rows), work / n_owners):
-            self.threads.map(partial(move, stretch, rows._block(stretch)), range(n_owners))
+        for chunk in Threads(1).blocks(len(rows), work / n_owners):
+            self.threads.map(partial(move, chunk, rows._block(chunk)), range(n_owners))
         return Totals(*out)
 
     def _read(self) -> Dense:
@@ -165,7 +155,7 @@ class DenseRows(MemoryRows):
         if isinstance(numbers, range):
             numbers = np.arange(numbers.start, numbers.stop, numbers.step)
         numbers = frozen(np.ascontiguousarray(numbers))
-        return Block(self.matrix, numbers, self.geometry.unit_rows, *row_terms(self, part))
+        return Block(self.matrix, numbers, self.geometry.unit_rows, *self.weights_and_bases(part))
 
 
 def _strip(n_rows: int, width: int, targets: Targets, n_bytes: int = STRIP_BYTES) -> Strip:

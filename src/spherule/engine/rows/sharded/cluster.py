@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from distributed import Client, Future, wait
 
 from spherule.engine.geometry import Totals
 from spherule.engine.matrices import is_sparse
-from spherule.engine.rows.parts import Heartbeat, Parts, T, Task, add_up, identity
+from spherule.engine.rows.parts import Parts, T, Task, add_up, identity
+from spherule.engine.simd.threads import Heartbeat
 
 FETCHED_AT_ONCE = 8
 
@@ -58,10 +59,11 @@ class ClusterParts(Parts):
                 yield from self.client.gather(group)
 
     def _wait(self, futures: list[Future[Any]], heartbeat: Heartbeat) -> None:
-        heartbeat()
-        with self.client.as_current():
-            while not _finished_soon(futures):
-                heartbeat()
+        while True:
+            heartbeat()
+            with self.client.as_current(), suppress(TimeoutError):
+                wait(futures, timeout=0.25)
+                return
 
     @contextmanager
     def _canceling(self, futures: list[Future[Any]]) -> Iterator[None]:
@@ -104,11 +106,3 @@ class CompensatedSum:
 
 def _compensated(task: Task[Totals], *arguments: object) -> CompensatedSum:
     return CompensatedSum.of(task(*arguments))
-
-
-def _finished_soon(futures: list[Future[Any]]) -> bool:
-    try:
-        wait(futures, timeout=0.25)
-    except TimeoutError:
-        return False
-    return True

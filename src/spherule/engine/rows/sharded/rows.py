@@ -1,6 +1,6 @@
 """Rows in shards. Centroids go out to them, and sums and samples come back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -10,20 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from spherule.engine.arrays import Labels, Matrix, PerRow, RowNumbers
+from spherule.engine.arrays import Labels, Matrix, PerRow, RowArrays, RowNumbers
 from spherule.engine.geometry import Totals
 from spherule.engine.matrices import ones, stack
 from spherule.engine.rows.inputs import rows_of
-from spherule.engine.rows.interface import (
-    NEAREST,
-    MemoryRows,
-    Nearest,
-    RowArrays,
-    Rows,
-    Rule,
-    Selection,
-    select,
-)
+from spherule.engine.rows.interface import MemoryRows, Nearest, Rows, Rule, Selection, select
 from spherule.engine.rows.parts import LocalParts, Parts
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import spool
@@ -92,9 +83,8 @@ class ShardedRows(Rows):
         if not touched:
             return self.blank
         local = [by_shard[shard] for shard in touched]
-        matrix = stack(
-            self.shards.only(touched).gather(_vectors, local, heartbeat=self.threads.heartbeat)
-        )
+        pieces = self.shards.only(touched).stream(_vectors, local, heartbeat=self.threads.heartbeat)
+        matrix = stack(list(pieces))
         if not np.array_equal(distinct, wanted):
             matrix = matrix[places]
         return rows_of(matrix, self.geometry, self.threads, select(self.weights, wanted))
@@ -112,9 +102,8 @@ class ShardedRows(Rows):
         edges = self.edges - np.searchsorted(numbers, self.edges)
         weights = ones(edges[-1]) if _all_ones(self.weights) else np.delete(self.weights, numbers)
         shards = self.shards.derive(MemoryRows.without, self._by_shard(numbers))
-        return replace(
-            self, shards=shards, edges=edges, weights=weights, bases=self.bases[: edges[-1]]
-        )
+        bases = self.bases[: edges[-1]]
+        return replace(self, shards=shards, edges=edges, weights=weights, bases=bases)
 
     def lengths(self) -> PerRow:
         task = methodcaller("lengths")
@@ -126,19 +115,18 @@ class ShardedRows(Rows):
     def pack(self, centroids: Matrix) -> Matrix:
         return centroids  # Each shard's processor packs them for itself.
 
-    def scan(self, packed: Matrix, rule: Rule = NEAREST) -> Nearest:
+    def scan(self, packed: Matrix, rule: Rule) -> Nearest:
         task = methodcaller("nearest", packed, Rule(runners_up=rule.runners_up))
         return Nearest(*self.join(self.shards.stream(task, heartbeat=self.threads.heartbeat)))
 
     def tally(self, labels: Labels, n_clusters: int) -> Totals:
-        return self._total(partial(_tally, n_clusters), [labels[span] for span in self.spans])
+        task, by_shard = partial(_tally, n_clusters), [labels[span] for span in self.spans]
+        return self.shards.total(task, by_shard, heartbeat=self.threads.heartbeat)
 
     def tally_nearest(self, centroids: Matrix) -> Totals:
         """One pass of Lloyd's, in which no label leaves its shard."""
-        return self._total(partial(_tally_nearest, centroids))
-
-    def _total(self, task: Callable[..., Totals], *arguments: Sequence[Labels]) -> Totals:
-        return self.shards.total(task, *arguments, heartbeat=self.threads.heartbeat)
+        task = partial(_tally_nearest, centroids)
+        return self.shards.total(task, heartbeat=self.threads.heartbeat)
 
     def _by_shard(self, numbers: RowNumbers) -> list[RowNumbers]:
         """Split ascending row numbers by shard, and count each from its shard's first row."""

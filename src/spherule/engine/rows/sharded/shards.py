@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from spherule.engine.arrays import Matrix
+from spherule.engine.arrays import Matrix, RowArrays
 from spherule.engine.matrices import is_sparse, of_same_kind
-from spherule.engine.rows.inputs import MatrixLike, tidy
-from spherule.engine.rows.interface import RowArrays
-from spherule.engine.rows.parts import Heartbeat, LocalParts, Parts
+from spherule.engine.rows.inputs import MatrixLike, check_matrix
+from spherule.engine.rows.parts import LocalParts, Parts
 from spherule.engine.rows.sharded.spool import spool
-from spherule.engine.simd.threads import Threads
+from spherule.engine.simd.threads import Heartbeat, Threads
 from spherule.errors import InvalidRowsError
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 Block: TypeAlias = MatrixLike | Callable[[], MatrixLike]
 
-MEMORY_BUDGET = 2**30  # Bytes. A sample that is gathered takes up to half, and a block an eighth.
+MEMORY_BUDGET = 2**30  # Bytes. A gathered sample takes up to half, and a block up to an eighth.
 BYTES_PER_ROW = 64  # What a fit in memory keeps beside the values.
 
 
@@ -30,9 +29,9 @@ BYTES_PER_ROW = 64  # What a fit in memory keeps beside the values.
 class Shards:
     """Use `Shards.of`. A fit shards a Dask array or a large mapped file by itself."""
 
-    parts: Parts  # Of tidy matrices.
+    parts: Parts  # Each is a matrix from `check_matrix`.
     sizes: tuple[int, ...]
-    blank: Matrix  # A matrix of the identity kind and columns, and the widest type, with no rows.
+    blank: Matrix  # Has the shards' kind and columns, and their widest type, but no rows.
     size: int  # The values stored, as NumPy and SciPy count them.
     budget: int  # The bytes that a fit may fill with rows.
     scratch: Path | None = None  # The folder for labels, if not the system's temporary one.
@@ -52,9 +51,8 @@ class Shards:
         if client is not None:
             from spherule.engine.rows.sharded.cluster import ClusterParts
 
-            return cls.over(
-                ClusterParts(client, client.map(_read, list(blocks), pure=False)), heartbeat
-            )
+            futures = client.map(_read, list(blocks), pure=False)
+            return cls.over(ClusterParts(client, futures), heartbeat)
         pieces = [piece for block in blocks for piece in _pieces(block)]
         return cls.over(LocalParts([partial(_read, piece) for piece in pieces]), heartbeat)
 
@@ -77,9 +75,6 @@ class Shards:
     def shape(self) -> tuple[int, int]:
         return sum(self.sizes), self.blank.shape[1]
 
-    def map(self, function: Callable[[Matrix], Matrix]) -> Self:
-        return replace(self, parts=self.parts.derive(function), blank=function(self.blank))
-
 
 RowsLike: TypeAlias = MatrixLike | Shards  # A Dask array counts as array-like.
 
@@ -89,29 +84,30 @@ def is_sharded(given: RowsLike) -> bool:
     if isinstance(given, np.memmap) and given.ndim == 2:
         usable = given.dtype in (np.float32, np.float64) and given.flags.c_contiguous
         return BYTES_PER_ROW * len(given) + (0 if usable else 8 * given.size) > MEMORY_BUDGET
-    return isinstance(given, Shards) or (
-        hasattr(given, "__dask_graph__") and hasattr(given, "chunks")
-    )
+    is_dask_array = hasattr(given, "__dask_graph__") and hasattr(given, "chunks")
+    return isinstance(given, Shards) or is_dask_array
 
 
-def tidy_or_sharded(given: RowsLike, threads: Threads) -> Matrix | Shards:
+def check_rows(given: RowsLike, threads: Threads) -> Matrix | Shards:
+    """As `check_matrix`, except that input which `is_sharded` becomes `Shards`."""
     if isinstance(given, Shards):
         return given
     if not is_sharded(given):
-        return tidy(given, threads)
+        return check_matrix(given, threads)
     if isinstance(given, np.ndarray):
         return Shards.of([given], None, threads.heartbeat)
     return _of_dask(given, threads.heartbeat)
 
 
-def tidy_like(given: RowsLike, like: Matrix, threads: Threads) -> Matrix | Shards:
-    """As `tidy_or_sharded`, and CSR only if `like` is."""
-    matrix = tidy_or_sharded(given, threads)
+def check_rows_like(given: RowsLike, like: Matrix, threads: Threads) -> Matrix | Shards:
+    """As `check_rows`, with the rows converted to CSR or dense to match `like`."""
+    matrix = check_rows(given, threads)
     if not isinstance(matrix, Shards):
         return of_same_kind(matrix, like)
     if is_sparse(matrix.blank) == is_sparse(like):
         return matrix
-    return matrix.map(partial(of_same_kind, like=like[:0]))
+    convert = partial(of_same_kind, like=like[:0])
+    return replace(matrix, parts=matrix.parts.derive(convert), blank=convert(matrix.blank))
 
 
 def per_row(
@@ -145,7 +141,7 @@ def _of_dask(array: Any, heartbeat: Heartbeat) -> Shards:
         client = Client.current()
     except ValueError:  # There is no cluster, so the blocks are computed here, one at a time.
         return Shards.of([block.compute for block in blocks], None, heartbeat)
-    futures = client.compute([delayed(tidy)(block) for block in blocks])
+    futures = client.compute([delayed(check_matrix)(block) for block in blocks])
     return Shards.over(ClusterParts(client, futures), heartbeat)
 
 
@@ -153,7 +149,7 @@ def _pieces(block: Block) -> list[Block]:
     """Cut a block into pieces that each take at most an eighth of the budget."""
     if callable(block):
         return [block]
-    matrix: Matrix = block if hasattr(block, "shape") else tidy(block)
+    matrix: Matrix = block if hasattr(block, "shape") else check_matrix(block)
     n_rows = matrix.shape[0]
     n_pieces = 1 + 8 * (4 * matrix.size + BYTES_PER_ROW * n_rows) // MEMORY_BUDGET
     if n_pieces == 1:
@@ -163,7 +159,7 @@ def _pieces(block: Block) -> list[Block]:
 
 
 def _read(block: Block) -> Matrix:
-    return tidy(block() if callable(block) else block)
+    return check_matrix(block() if callable(block) else block)
 
 
 def _describe(matrix: Matrix) -> tuple[int, Matrix, int]:

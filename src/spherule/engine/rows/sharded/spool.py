@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from spherule.engine.rows.interface import RowArrays
+from spherule.engine.arrays import RowArrays
 
 SPOOLED_BYTES_PER_ROW = 20  # The most at once: a label, a weight and a cost.
 

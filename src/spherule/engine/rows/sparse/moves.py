@@ -17,9 +17,16 @@ from spherule.engine.rows.hartigan_rule import growth, growths
 from spherule.engine.rows.interface import MemoryRows
 from spherule.engine.rows.sparse.rows import work_per_row
 from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
-from spherule.engine.simd.argmax import first_highest
-from spherule.engine.simd.jit import frozen, kernel, step
-from spherule.engine.simd.lanes import LANES, aligned_zeros, fill, load, padded, store
+from spherule.engine.simd.jit import frozen, kernel
+from spherule.engine.simd.lanes import (
+    LANES,
+    aligned_zeros,
+    fill,
+    first_highest,
+    load,
+    padded,
+    store,
+)
 from spherule.engine.simd.threads import LEAST_WORK, MOST_WORK, Queue, claim
 
 N_BATCHES = 16  # A pass in this many batches is as good as one row at a time, on tf-idf rows.
@@ -97,8 +104,8 @@ class Mover:
         lengths[:n_clusters] = np.sqrt(self.squares)
         state = self.entries, self.weights, COSINE.for_dtype(table.runs.dtype).resolution
 
-        def prepare(stretch: slice) -> Callable[[Queue], None]:
-            start, out = first + stretch.start, proposals[stretch]
+        def prepare(chunk: slice) -> Callable[[Queue], None]:
+            start, out = first + chunk.start, proposals[chunk]
             return lambda queue: _propose(
                 queue, *state, table, np.empty_like(lengths), start, lengths, n_clusters, out
             )
@@ -107,31 +114,6 @@ class Mover:
         return _commit(
             *state, self.sums, first, proposals, self.sizes, self.squares, self.table.runs
         )
-
-
-@step
-def _best_move(
-    rows: Csr,
-    row: int,
-    weight: float,
-    min_gain: float,
-    table: Table,
-    lengths: PerCluster,
-    n_clusters: int,
-    scratch_gains: PerCluster,
-) -> int:
-    """The cluster that the row should move to, or else its own."""
-    zero, held = fill(scratch_gains, 0), table.owners[row]
-    for at in range(0, len(scratch_gains), LANES):
-        store(scratch_gains, at, zero)
-    add_products(rows, row, table, scratch_gains)
-    loss = growth(np.float64(lengths[held]) ** 2, scratch_gains[held], -weight)
-    growths(lengths, weight, scratch_gains)
-    scratch_gains[held] = -np.inf
-    for padding in range(n_clusters, len(scratch_gains)):
-        scratch_gains[padding] = -np.inf
-    best = min(first_highest(scratch_gains), n_clusters - 1)
-    return best if scratch_gains[best] > loss + min_gain else int(held)
 
 
 @kernel
@@ -147,14 +129,24 @@ def _propose(
     n_clusters: int,
     out_proposals: Labels,
 ) -> None:
+    """For each row from `first` on, propose the best cluster to move to, or else its own."""
+    gains, zero = scratch_gains, fill(scratch_gains, 0)
     while True:
         start, end = claim(queue, 32)
         if start == end:
             return
         for row in range(first + start, first + end):
-            out_proposals[row - first] = _best_move(
-                rows, row, weights[row], min_gain, table, lengths, n_clusters, scratch_gains
-            )
+            own, weight = table.owners[row], weights[row]
+            for at in range(0, len(gains), LANES):
+                store(gains, at, zero)
+            add_products(rows, row, table, gains)
+            loss = growth(np.float64(lengths[own]) ** 2, gains[own], -weight)
+            growths(lengths, weight, gains)
+            gains[own] = -np.inf
+            for padding in range(n_clusters, len(gains)):
+                gains[padding] = -np.inf
+            best = min(first_highest(gains), n_clusters - 1)
+            out_proposals[row - first] = best if gains[best] > loss + min_gain else own
 
 
 @kernel

@@ -10,27 +10,17 @@ from scipy import sparse
 from spherule.engine.arrays import Floats, Integers, Labels, Matrix, PerCluster, PerRow, Vector
 from spherule.engine.geometry import Geometry, Totals
 from spherule.engine.matrices import densify, with_values
-from spherule.engine.rows.interface import (
-    NEAREST,
-    UNASSIGNED,
-    MemoryRows,
-    Nearest,
-    Rows,
-    Rule,
-    Selection,
-    select,
-)
+from spherule.engine.rows.interface import UNASSIGNED, MemoryRows, Nearest, Rule, Selection, select
 from spherule.engine.rows.sparse.table import Csr, Table, add_products, build_table
-from spherule.engine.simd.argmax import blank_nearest, first_highest, highest, row_terms
 from spherule.engine.simd.jit import kernel
-from spherule.engine.simd.lanes import padded
+from spherule.engine.simd.lanes import first_highest, highest, padded
 from spherule.engine.simd.threads import Threads
 
 LOOKUP_WORK = 512  # Looking a column up takes as long as this many dense multiply-adds.
 CsrParts = tuple[Integers, Integers, Floats]  # Values in each row, their columns, the values.
 
 
-def work_per_row(rows: Rows, n_clusters: int) -> float:
+def work_per_row(rows: MemoryRows, n_clusters: int) -> float:
     return (4 + rows.n_values / max(len(rows), 1)) * (LOOKUP_WORK + 8 * n_clusters)
 
 
@@ -45,23 +35,6 @@ class SparseRows(MemoryRows):
     given_lengths: PerRow
 
     kind = "sparse"
-
-    @classmethod
-    def of(
-        cls,
-        matrix: sparse.csr_array,
-        geometry: Geometry,
-        threads: Threads,
-        weights: PerRow,
-        bases: PerRow,
-    ) -> Self:
-        given = Csr.of(matrix, matrix.dtype)
-        values, lengths = np.empty(matrix.nnz, geometry.dtype), np.empty(matrix.shape[0])
-        threads.map(
-            lambda block: _read(given, block.start, geometry.unit_rows, values, lengths[block]),
-            threads.blocks(len(lengths), LOOKUP_WORK / 4 * matrix.nnz / max(len(lengths), 1)),
-        )
-        return cls(geometry, threads, weights, bases, with_values(matrix, values), lengths)
 
     @cached_property
     def csr(self) -> Csr:
@@ -107,22 +80,21 @@ class SparseRows(MemoryRows):
         biases[:n_clusters] = planes.biases
         return Packed(table, biases)
 
-    def scan(self, packed: Packed, rule: Rule = NEAREST) -> Nearest:
+    def scan(self, packed: Packed, rule: Rule) -> Nearest:
         """Always exact, and ignores `rule.masses`: `moves.py` has Hartigan's rule for CSR."""
-        nearest, csr = blank_nearest(len(self), rule), self.csr
+        nearest, csr = rule.blank_result(len(self)), self.csr
 
         def scan_block(block: slice) -> None:
-            terms = self.given_lengths[block], row_terms(self, block)[1], self.geometry.unit_rows
-            _scan(
-                csr, block.start, *terms, *packed, np.empty_like(packed.biases), nearest.view(block)
-            )
+            lengths, bases = self.given_lengths[block], self.weights_and_bases(block)[1]
+            scratch, out = np.empty_like(packed.biases), nearest.view(block)
+            _scan(csr, block.start, lengths, bases, self.geometry.unit_rows, *packed, scratch, out)
 
         work = work_per_row(self, len(packed.biases))
         self.threads.map(scan_block, self.threads.blocks(len(self), work))
         return nearest
 
     def tally(self, labels: Labels, n_clusters: int) -> Totals:
-        csr, (weights, bases) = self.csr, row_terms(self, slice(None))
+        csr, (weights, bases) = self.csr, self.weights_and_bases(slice(None))
         terms = (None, weights, weights * bases)
         tallies = np.stack([np.bincount(labels, t, n_clusters) for t in terms], 1, dtype=float)
         members = np.argsort(labels.astype(np.min_scalar_type(n_clusters)), kind="stable")
@@ -132,21 +104,31 @@ class SparseRows(MemoryRows):
 
         def sum_clusters(block: slice) -> CsrParts:
             room, scratch = n_values[block].sum() + 1, np.zeros(self.n_columns)
-            out = (
-                np.empty(block.stop - block.start, np.int64),
-                np.empty(room, np.int32),
-                np.empty(room),
-            )
-            n_used = _sum(csr, weights, members, ends[block.start : block.stop + 1], scratch, out)
-            return out[0], out[1][:n_used], out[2][:n_used]
+            counts = np.empty(block.stop - block.start, np.int64)
+            columns, values = np.empty(room, np.int32), np.empty(room)
+            own_ends = ends[block.start : block.stop + 1]
+            n_used = _sum(csr, weights, members, own_ends, scratch, (counts, columns, values))
+            return counts, columns[:n_used], values[:n_used]
 
         blocks = self.threads.blocks(n_clusters, LOOKUP_WORK / 2 * self.n_values / n_clusters)
         parts = self.threads.map(sum_clusters, blocks)
         counts, columns, values = (np.concatenate(part) for part in zip(*parts, strict=True))
         starts = np.concatenate([[0], np.cumsum(counts)]).astype(self.matrix.indptr.dtype)
-        return Totals(
-            sparse.csr_array((values, columns, starts), (n_clusters, self.n_columns)), tallies
-        )
+        sums = sparse.csr_array((values, columns, starts), (n_clusters, self.n_columns))
+        return Totals(sums, tallies)
+
+
+def read_matrix(
+    matrix: sparse.csr_array, geometry: Geometry, threads: Threads
+) -> tuple[sparse.csr_array, PerRow]:
+    """The `matrix` and the `given_lengths` of `SparseRows`."""
+    given = Csr.of(matrix, matrix.dtype)
+    values, lengths = np.empty(matrix.nnz, geometry.dtype), np.empty(matrix.shape[0])
+    threads.map(
+        lambda block: _read(given, block.start, geometry.unit_rows, values, lengths[block]),
+        threads.blocks(len(lengths), LOOKUP_WORK / 4 * matrix.nnz / max(len(lengths), 1)),
+    )
+    return with_values(matrix, values), lengths
 
 
 @kernel

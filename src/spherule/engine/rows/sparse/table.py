@@ -84,10 +84,8 @@ def _fill_table(sources: Csr, weights: PerRow, scratch_cursors: Integers, out: T
             if place >= 0:
                 out.runs[place, out.owners[source]] += value
             else:
-                (
-                    out.list_sources[scratch_cursors[~place]],
-                    out.list_values[scratch_cursors[~place]],
-                ) = source, value
+                entry = scratch_cursors[~place]
+                out.list_sources[entry], out.list_values[entry] = source, value
                 scratch_cursors[~place] += 1
 
 

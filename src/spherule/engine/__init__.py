@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from spherule.lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from spherule.engine.arrays import Matrix as Matrix
     from spherule.engine.centroids import Assignment as Assignment
     from spherule.engine.centroids import Centroids as Centroids
     from spherule.engine.fit.checks import check_fit as check_fit
@@ -23,7 +22,6 @@ _HOMES = {
     "Centroids": "centroids",
     "Fit": "fit.driver",
     "FitOptions": "options",
-    "Matrix": "arrays",
     "Progress": "monitor",
     "Shards": "rows.sharded.shards",
     "check_fit": "fit.checks",

@@ -102,7 +102,7 @@ def find_pairs(rows: Rows, threshold: float, max_pairs: int) -> Pairs:
                 raise refusal
         return batches
 
-    join = _join_sparse if sparse.issparse(rows.take(slice(0, 1)).vectors()) else _join_dense
+    join = _join_sparse if rows.kind == "sparse" else _join_dense
     with one_blas_thread():
         tasks = join(rows, min(threshold, MAX_THRESHOLD)) if len(rows) else []
         # The two cosines of a pair that is found twice may differ, so the tasks' order is kept.

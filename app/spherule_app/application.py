@@ -15,9 +15,8 @@ from spherule_app.access import Access
 from spherule_app.bodies import body_schemas
 from spherule_app.observation import Observation
 from spherule_app.routes import aliases, corpora, health, insights, jobs, models, page, queries
-from spherule_app.shortcut import Shortcut
+from spherule_app.shortcut import Shortcut, Turns
 from spherule_app.state import Service
-from spherule_app.turns import Turns
 
 
 def create_app(service: Service) -> ASGIApp:

@@ -118,7 +118,7 @@ async def read_upload(
     """Save a file sent as the body or in a form, for the block. `known` is its corpus's schema."""
     settings, media_type = request.app.state.service.settings, _media_type(request)
     schema, name = type(options), None
-    stream = _checking_disk_room(_stream(request, "max_upload_bytes"), settings.data_dir)
+    stream = _stream(request, "max_upload_bytes", settings.data_dir)
     with disk.staging(settings.data_dir) as folder:
         with disk.create_file(path := folder / "upload") as file:
             if media_type == FORM:
@@ -157,11 +157,8 @@ def named_source(upload: Upload[U]) -> SourceRequest | None:
     except UnreadableFileError:
         return None
     # A lone document, or an object around a list of them, may have a field of that name too.
-    if (
-        not isinstance(parsed, dict)
-        or "source" not in parsed
-        or parsed.keys() - SourceRequest.model_fields.keys()
-    ):
+    keys = parsed.keys() if isinstance(parsed, dict) else set()
+    if "source" not in keys or keys - SourceRequest.model_fields.keys():
         return None
     return _validate(upload.options.model_dump() | parsed, SourceRequest)
 
@@ -194,7 +191,10 @@ def _validate(content: dict[str, Any], schema: type[S]) -> S:
         raise invalid(error.errors(include_input=False)) from None
 
 
-async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]:
+async def _stream(
+    request: Request, setting: str, folder: Path | None = None
+) -> AsyncGenerator[bytes, None]:
+    """A body that the `setting` limits, as does the room in the `folder` that it is saved to."""
     limit, n_bytes = getattr(request.app.state.service.settings, setting), 0
     declared = int(request.headers.get("content-length", 0))
     async for chunk in request.stream():
@@ -203,14 +203,8 @@ async def _stream(request: Request, setting: str) -> AsyncGenerator[bytes, None]
             raise BodyTooLargeError(
                 f"The body is larger than {setting}, which is {limit:,}. Send it in parts."
             )
-        yield chunk
-
-
-async def _checking_disk_room(
-    stream: AsyncIterator[bytes], folder: Path
-) -> AsyncGenerator[bytes, None]:
-    async for chunk in stream:
-        disk.require_room(folder, len(chunk))
+        if folder:
+            disk.require_room(folder, len(chunk))
         yield chunk
 
 

@@ -9,7 +9,7 @@ from http import HTTPMethod
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spherule.service import logs, metrics
-from spherule_app.turns import QUERY_ENDINGS
+from spherule_app.shortcut import QUERY_ENDINGS
 
 GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
 METHODS = frozenset(HTTPMethod)

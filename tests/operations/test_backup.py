@@ -8,8 +8,8 @@ from bench.service import SPHERULE, Service
 from tests.service.support import NPY, TICKETS, corpus_of, npy, random_rows
 
 from spherule.errors import InUseError, UnknownVersionError, UnreadableFileError
-from spherule.service.admin import backup
 from spherule.service.settings import Settings
+from spherule.service.storage import backups
 from spherule.service.storage.store import Store
 
 
@@ -72,13 +72,13 @@ def test_keys_and_folders_of_any_kind_are_carried(empty, tmp_path):
     redis.hset("spherule:h", mapping={"a": b"\xff", "b": ""})
     redis.rpush("spherule:l", b"\x00", b"\x01")
     redis.set("spherule:s", "soon gone", ex=1000)
-    backup.back_up(store, tmp_path / "backup.zip")
+    backups.back_up(store, tmp_path / "backup.zip")
     with pytest.raises(InUseError, match="exists"):
-        backup.back_up(store, tmp_path / "backup.zip")
+        backups.back_up(store, tmp_path / "backup.zip")
 
     file.unlink()
     redis.delete(*(f"spherule:{name}" for name in "zhls"))
-    backup.restore(store, tmp_path / "backup.zip")
+    backups.restore(store, tmp_path / "backup.zip")
     assert file.read_bytes() == b"\xff\x00"
     assert redis.zrange("spherule:z", 0, -1, withscores=True) == [(b"b", -1), (b"a", 2.5)]
     assert redis.hgetall("spherule:h") == {b"a": b"\xff", b"b": b""}
@@ -115,5 +115,5 @@ def test_a_damaged_or_foreign_backup_changes_nothing(empty, tmp_path, members, e
         file.write_bytes(file.read_bytes()[:-30])
     before = sorted(empty.data_dir.parent.rglob("*"))
     with pytest.raises(error):
-        backup.restore(store_of(empty), file)
+        backups.restore(store_of(empty), file)
     assert sorted(empty.data_dir.parent.rglob("*")) == before

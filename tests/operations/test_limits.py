@@ -12,7 +12,7 @@ from tests.service.support import NPY, TICKETS, assert_problem
 
 from spherule import formats
 from spherule.errors import LimitExceededError
-from spherule_app.turns import Turns
+from spherule_app.shortcut import Turns
 
 NDJSON = "application/x-ndjson"
 

@@ -4,8 +4,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from spherule.service.corpus.corpora import Added
 from spherule.service.corpus.importing import register
-from spherule.service.corpus.reading import read_document
+from spherule.service.corpus.reading import no_document
 from spherule.service.records import Corpus
 from spherule.service.storage import catalog
 from spherule.service.storage.receipts import Receipt
@@ -23,7 +24,7 @@ from spherule_app.schemas.requests import (
     SourceRequest,
     UploadOptions,
 )
-from spherule_app.schemas.responses import Added, Deleted, Page, Patched, Purging
+from spherule_app.schemas.responses import Deleted, Page, Patched, Purging
 from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
@@ -45,7 +46,7 @@ async def create_corpus(
         async with read_upload(request, query) as upload:
             if named := named_source(upload):
                 source = named.paths, named.to_fields(), named.name
-                create = partial(register, service.store, service.corpora, *source)
+                create = partial(register, service.corpora, *source)
             else:
                 create = partial(service.corpora.create, upload.batches, upload.options.name)
             return NEW_CORPUS.reply(await run_in_threadpool(create, receipt))
@@ -99,12 +100,14 @@ async def change_metadata(corpus: CorpusName, request: Request, service: Service
 
 @router.get("/{corpus}/documents/{document:path}", response_model=Document)
 def get_document(corpus: CorpusName, document: str, service: ServiceDep) -> Json:
-    return Json(read_document(service.store, service.snapshots, corpus, document))
+    return Json(service.snapshots.document(corpus, document))
 
 
 @router.delete("/{corpus}/documents/{document:path}", status_code=204)
 def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> None:
-    service.corpora.remove_one(corpus, document)
+    n_deleted, _ = service.corpora.remove(corpus, [document])
+    if not n_deleted:
+        raise no_document(corpus, document)
 
 
 @router.post(
@@ -119,10 +122,10 @@ async def delete_documents(corpus: CorpusName, request: Request, service: Servic
     async def work(request: Request, receipt: Receipt | None) -> Json:
         body = await read_json(request, DeleteRequest)
         which = body.filter or body.ids or []
-        if not body.purge:
-            n_deleted = await run_in_threadpool(service.corpora.remove, corpus, which, receipt)
+        remove = partial(service.corpora.remove, corpus, which, receipt, purge=body.purge)
+        n_deleted, job = await run_in_threadpool(remove)
+        if job is None:
             return Json({"n_deleted": n_deleted})
-        n_deleted, job = await run_in_threadpool(service.corpora.purge, corpus, which, receipt)
         location = {"Location": f"/v1/jobs/{job.id}"}
         return Json(job.public() | {"n_deleted": n_deleted}, 202, location)
 

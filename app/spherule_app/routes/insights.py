@@ -1,5 +1,7 @@
 """What a model says about its corpus: who is where, what is alike, and what has changed."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,8 +15,8 @@ from spherule.service.records import Comparison, Job
 from spherule.service.serving import clusters, exports, model_cache
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule_app.bodies import read_json, takes
+from spherule_app.idempotency import NEW_JOB
 from spherule_app.replies import PARQUET, Json, also_as, model_file, page, preferred
-from spherule_app.routes.jobs import accepted
 from spherule_app.schemas import insights as schemas
 from spherule_app.schemas.requests import PositionQuery
 from spherule_app.schemas.responses import Cluster, Member, ModelPage, OneCluster
@@ -60,9 +62,8 @@ def list_assignments(
     service: ServiceDep,
 ) -> Response:
     """Each document's cluster: a page of JSON or, by `Accept`, the whole table as a file."""
-    if isinstance(dropped := _dropped(service, loaded, query), Job):
-        return accepted(dropped)
-    return _members(loaded, exports.listed_rows(loaded, query.cluster, dropped), query, request)
+    choose = partial(exports.listed_rows, loaded, query.cluster)
+    return _members(service, loaded, query, request, choose)
 
 
 @router.get("/sample", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
@@ -73,26 +74,26 @@ def draw_sample(
     service: ServiceDep,
 ) -> Response:
     """A seeded sample across the clusters, in the form of `assignments`."""
-    if isinstance(dropped := _dropped(service, loaded, query), Job):
-        return accepted(dropped)
-    rows = exports.sampled_rows(loaded, query.n, query.balance, query.random_state, dropped)
-    return _members(loaded, rows, query, request)
-
-
-def _dropped(
-    service: Service, loaded: LoadedModel, query: schemas.MembersQuery
-) -> RowNumbers | Job:
-    """The rows that `dedup` leaves out, or the job that will find them."""
-    if query.dedup is None:
-        return NO_ROWS
-    asked = Comparison(threshold=query.dedup)
-    found = duplicates.result_or_job(service.store, loaded, asked, query.revision)
-    return found if isinstance(found, Job) else Duplicates(*found).dropped
+    choose = partial(exports.sampled_rows, loaded, query.n, query.balance, query.random_state)
+    return _members(service, loaded, query, request, choose)
 
 
 def _members(
-    loaded: LoadedModel, rows: RowNumbers, query: schemas.MembersQuery, request: Request
+    service: Service,
+    loaded: LoadedModel,
+    query: schemas.MembersQuery,
+    request: Request,
+    choose: Callable[[RowNumbers], RowNumbers],
 ) -> Response:
+    """`choose` picks the rows to list, given the duplicates that `dedup` leaves out."""
+    dropped = NO_ROWS
+    if query.dedup is not None:
+        asked = Comparison(threshold=query.dedup)
+        found = duplicates.result_or_job(service.store, loaded, asked, query.revision)
+        if isinstance(found, Job):
+            return NEW_JOB.reply(found)
+        dropped = Duplicates(*found).dropped
+    rows = choose(dropped)
     if (media_type := preferred(request, TABLES)) in TABLES:
         table = exports.table(loaded, rows, query.include)
         return model_file(loaded.id, table, media_type, exports.style(loaded))
@@ -108,7 +109,7 @@ def list_duplicates(
     asked = Comparison(threshold=query.threshold, pairs=query.pairs)
     found = duplicates.result_or_job(service.store, loaded, asked, query.revision)
     if isinstance(found, Job):
-        return accepted(found)
+        return NEW_JOB.reply(found)
     listed = exports.duplicates_page(loaded, found, query.include, query.cursor, query.limit)
     return page(*listed, model=loaded.id)
 

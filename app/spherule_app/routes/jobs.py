@@ -22,10 +22,6 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 POLL_SECONDS = 0.025
 
 
-def accepted(job: Job) -> Json:
-    return NEW_JOB.reply(job)
-
-
 @router.post("", status_code=202, response_model=Job, openapi_extra=takes(FitRequest) | IDEMPOTENT)
 async def submit_job(request: Request, service: ServiceDep) -> Response:
     """Queue a fit. The job names the new model once it succeeds."""
@@ -34,11 +30,11 @@ async def submit_job(request: Request, service: ServiceDep) -> Response:
         if body.documents is None:
             return submit_fit(service.store, body.corpus, body.to_options(), receipt)
         documents, options = formats.from_objects(body.documents), body.to_options()
-        return submit_documents(service.store, service.corpora, documents, options, receipt)
+        return submit_documents(service.corpora, documents, options, receipt)
 
     async def work(request: Request, receipt: Receipt | None) -> Json:
         body = await read_json(request, FitRequest)
-        return accepted(await run_in_threadpool(submit, body, receipt))
+        return NEW_JOB.reply(await run_in_threadpool(submit, body, receipt))
 
     return await run_once(request, NEW_JOB, work)
 

@@ -15,13 +15,7 @@ from spherule.service.storage.receipts import Receipt
 from spherule_app.bodies import FILES, holds_file, read_batch, read_query, read_upload, takes
 from spherule_app.idempotency import IDEMPOTENT, NEW_JOB, run_once
 from spherule_app.replies import NPY, PARQUET, Json, also_as, model_file, page, preferred
-from spherule_app.routes.jobs import accepted
-from spherule_app.schemas.requests import (
-    CascadeQuery,
-    ListQuery,
-    UpdateOptions,
-    UpdateRequest,
-)
+from spherule_app.schemas.requests import CascadeQuery, ListQuery, UpdateOptions, UpdateRequest
 from spherule_app.schemas.responses import Centroids, ModelColumns, ModelState, Page
 from spherule_app.state import ModelDep, ModelName, ServiceDep
 
@@ -61,7 +55,7 @@ async def submit_update(model: ModelName, request: Request, service: ServiceDep)
 
     async def work(request: Request, receipt: Receipt | None) -> Json:
         loaded = await service.models.get(model)
-        submit = partial(submitting.submit_update, service.store, service.corpora, loaded)
+        submit = partial(submitting.submit_update, service.corpora, loaded)
         if holds_file(request):
             options = read_query(request, UpdateOptions)
             async with read_upload(request, options, loaded.snapshot.schema) as upload:
@@ -71,7 +65,7 @@ async def submit_update(model: ModelName, request: Request, service: ServiceDep)
                 request, UpdateRequest, "documents", formats.from_objects
             )
             job = await run_in_threadpool(submit, [batch], body.decay, receipt)
-        return accepted(job)
+        return NEW_JOB.reply(job)
 
     return await run_once(request, NEW_JOB, work)
 

@@ -20,13 +20,6 @@ class ModelPage(Page[T], Generic[T]):
     """Ask this id for the next page, since an alias may move."""
 
 
-class Added(Described):
-    ids: list[str]
-    n_added: int
-    n_replaced: int
-    warnings: list[str]
-
-
 class Patched(Described):
     n_changed: int
 

@@ -27,6 +27,7 @@ RedisUrl = Annotated[str | None, _option("The Redis to use.", "one that serve ru
 
 
 def serve(
+    context: typer.Context,
     host: Annotated[str | None, _option("The address to listen on.", "127.0.0.1")] = None,
     port: Annotated[int | None, _option("The port to listen on.", "8000")] = None,
     data_dir: DataDir = None,
@@ -37,15 +38,7 @@ def serve(
     """Run the API, its workers and Redis, until Ctrl-C."""
     from spherule.cli.supervisor import supervise
 
-    settings = _settings(
-        host=host,
-        port=port,
-        data_dir=data_dir,
-        workers=workers,
-        api_processes=api_processes,
-        redis_url=redis_url,
-    )
-    raise typer.Exit(supervise(settings))
+    raise typer.Exit(supervise(_settings(**context.params)))
 
 
 def worker(data_dir: DataDir = None, redis_url: RedisUrl = None) -> None:
@@ -62,7 +55,7 @@ def backup(
     redis_url: RedisUrl = None,
 ) -> None:
     """Copy every corpus, job, model and alias into one file. The service may be running."""
-    from spherule.service.admin.backup import back_up
+    from spherule.service.storage.backups import back_up
 
     settings = _settings(data_dir=data_dir, redis_url=redis_url)
     if not (settings.data_dir / "installation").is_dir():
@@ -78,10 +71,12 @@ def restore(
     redis_url: RedisUrl = None,
 ) -> None:
     """Fill an empty installation from a backup. The service may be running."""
-    from spherule.service.admin import backup
+    from spherule.service.admin.migration import migrate
+    from spherule.service.storage import backups
 
     with _opened(_settings(data_dir=data_dir, redis_url=redis_url)) as store:
-        backup.restore(store, file)
+        backups.restore(store, file)
+        migrate(store)  # An earlier release may have made the backup.
     print(f"Restored {file} into {store.data_dir}.")
 
 

@@ -1,1 +1,1 @@
-"""Running an installation: start-up, migration, keys, metrics and backups."""
+"""Running an installation: start-up, migration, keys and metrics."""

@@ -17,7 +17,7 @@ from spherule.service.storage.store import Store, Transaction
 def migrate(store: Store) -> None:
     """Any number of processes may migrate at once, and killing one loses nothing."""
     for model_id in store.ids_at_version(Model, 1):
-        store.transact(partial(_forget_duplicates, store, model_id))
+        store.transact(partial(_forget_duplicates, model_id))
     for corpus_id in store.ids_at_version(Corpus, 1):
         try:
             with catalog.locked_for_writing(store, corpus_id) as corpus:
@@ -28,11 +28,11 @@ def migrate(store: Store) -> None:
             log.warning("%s was not migrated. The next start tries again. %s", corpus_id, error)
 
 
-def _forget_duplicates(store: Store, model_id: str, transaction: Transaction) -> None:
+def _forget_duplicates(model_id: str, transaction: Transaction) -> None:
     """Version 1 found duplicates by topic features. The next request finds them afresh."""
     if model := transaction.find(Model, model_id):
         for comparison in model.comparisons:
-            transaction.discard(store.model_folder(model_id) / comparison.name)
+            transaction.discard(transaction.store.model_folder(model_id) / comparison.name)
         transaction.put(model.but(comparisons=[]))
 
 

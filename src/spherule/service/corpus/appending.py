@@ -3,7 +3,7 @@
 The service and the command line's local fit both build their corpora with these functions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,13 +14,10 @@ from scipy import sparse
 
 from spherule.engine.arrays import RowNumbers
 from spherule.errors import InvalidDocumentError
-from spherule.formats import Documents
 from spherule.service.corpus import segments
-from spherule.service.corpus.blocks import NO_ROWS
-from spherule.service.corpus.segments import NO_IDS, Provenance, Segment, Shape, Upload
+from spherule.service.corpus.segments import Provenance, Segment, Upload
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.records import new_id
-from spherule.service.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -29,19 +26,10 @@ class Appended:
 
     snapshot: Snapshot
     """The corpus after the upload. Its last segment maps the files in the staging folder."""
-    shape: Shape
     next_id: int
     """The first number to try for the next document that comes without an id."""
     n_replaced: int
     warnings: list[str]
-
-
-def from_batches(folder: Path, batches: Iterable[Documents], settings: Settings | None) -> Appended:
-    """Stage documents in an empty folder, and append them to an empty corpus.
-
-    The limits in `settings` apply to the documents. With None, there are no limits.
-    """
-    return append(Snapshot(), segments.stage(folder, batches, settings), next_id=0)
 
 
 def append(before: Snapshot, upload: Upload, next_id: int) -> Appended:
@@ -64,25 +52,19 @@ def append(before: Snapshot, upload: Upload, next_id: int) -> Appended:
             "Put it in a corpus of its own."
         )
     warnings = [*upload.warnings, *after.schema.warnings(segments.fields_of(segment.table))]
-    return Appended(after, upload.shape, next_id, len(replaced), warnings)
+    return Appended(after, next_id, len(replaced), warnings)
 
 
-def from_shards(shards: Sequence[Upload]) -> Snapshot:
-    """A new corpus with a segment for each staged shard. A row's number is its id."""
-    start = 0
-    for shard in shards:
-        stop = start + len(shard.given_ids)
-        shard.seal(pa.array(np.arange(start, stop)).cast(NO_IDS.type), start, NO_ROWS)
-        start = stop
-    return with_staged(Snapshot(), [shard.folder for shard in shards])
+def with_staged(before: Snapshot, folders: Sequence[Path], provenance: Provenance) -> Snapshot:
+    """Extend a snapshot by staged segments, whose values must suit its schema.
 
-
-def with_staged(
-    before: Snapshot, folders: Sequence[Path], provenance: Provenance | None = None
-) -> Snapshot:
-    """Extend a snapshot by staged segments, each under the name that it will be published as."""
+    Each segment gets the name that it will be published under.
+    """
     staged = [replace(Segment.load(folder), name=new_id("segment")) for folder in folders]
-    return before.written(staged, provenance or Provenance())
+    after = before.extended(staged)
+    added = segments.fields_of(after.table.slice(len(before.table)))
+    schema = before.schema.with_input(provenance.schema.columns, provenance.schema.layout)
+    return replace(after, schema=schema.with_fields(added, provenance.refuse))
 
 
 def _extends(terms: list[str], known: list[str]) -> bool:

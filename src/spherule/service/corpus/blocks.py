@@ -52,11 +52,8 @@ class Block:
     def at(self, positions: RowNumbers) -> "Block":
         """The rows at ascending positions. Nothing is copied if they are the whole block."""
         require_unchanged([self])
-        return (
-            self
-            if len(positions) == len(self)
-            else Block(self.numbers[positions], self.rows[positions])
-        )
+        is_whole = len(positions) == len(self)
+        return self if is_whole else Block(self.numbers[positions], self.rows[positions])
 
     def in_parts(self) -> Iterator["Block"]:
         """Cut the block into views that are each small enough to copy."""

@@ -2,9 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,13 +20,6 @@ GROWTH = 4
 COUNTER_DIGITS = 19
 MAX_MERGED_BYTES = 1 << 30
 ENTRIES_PER_BATCH = 1 << 16
-
-
-class Purge(NamedTuple):
-    """Asks a compaction to also erase the ids and terms that only deleted documents had."""
-
-    terms: list[str] | None
-    """The column names of a bag of words, blank where no live document uses the term."""
 
 
 def tiers(sizes: Sequence[int], apart: Container[int] = ()) -> list[slice]:
@@ -55,9 +46,13 @@ def segment_tiers(stored: Sequence[StoredSegment]) -> list[slice]:
 
 
 def compact(
-    store: Store, corpus: Corpus, snapshot: Snapshot, *, erase: bool, purge: Purge | None
+    store: Store, corpus: Corpus, snapshot: Snapshot, *, erase: bool, purge: bool
 ) -> Iterator[StoredSegment]:
-    """Yield the segments that replace the snapshot's. With `erase`, none holds stale data."""
+    """Yield the segments that replace the snapshot's. With `erase`, none holds stale data.
+
+    A `purge` also erases the ids and terms that only deleted documents had.
+    """
+    terms_in_use = snapshot.terms_in_use() if purge else None
     stored = corpus.segments[: len(snapshot.segments)]
     is_current = np.zeros(len(snapshot.table), bool)
     for batch in snapshot.live_batches():
@@ -75,7 +70,7 @@ def compact(
             ids=snapshot.stored_ids[rows],
             is_live=snapshot.live[rows],
             max_digits=max_digits,
-            terms=purge.terms if purge and terms else terms,
+            terms=terms_in_use if purge and terms else terms,
             table=snapshot.table[entries],
             is_current=is_current[entries],
             live=snapshot.live,
@@ -110,9 +105,7 @@ class Merger:
     def drops_something(self) -> bool:
         [part] = self.parts
         has_dead_vector = part.vectors is not None and not self.live[part.vectors.numbers].all()
-        has_same_names = self.terms == part.terms and all(
-            starmap(pa.ChunkedArray.equals, self._ids())
-        )
+        has_same_names = self.terms == part.terms and all(a.equals(b) for a, b in self._ids())
         return has_dead_vector or not self.is_current.all() or not has_same_names
 
     def write(self, folder: Path) -> None:
@@ -124,15 +117,11 @@ class Merger:
             disk.append_array(folder / "described.npy", entries[batch].to_numpy()[is_current])
         for _, kept_ids in self._ids():
             tables.append(folder / "ids.arrows", pa.table({"id": kept_ids}))
-        disk.save_array(
-            folder / "retired.npy", np.concatenate([part.retired for part in self.parts])
-        )
+        retired = np.concatenate([part.retired for part in self.parts])
+        disk.save_array(folder / "retired.npy", retired)
         vectors = [part.vectors for part in self.parts if part.vectors is not None]
-        disk.write_manifest(
-            folder,
-            n_columns=blocks.write_live(folder, vectors, self.live) if vectors else None,
-            terms=self.terms,
-        )
+        n_columns = blocks.write_live(folder, vectors, self.live) if vectors else None
+        disk.write_manifest(folder, n_columns=n_columns, terms=self.terms)
 
     def _ids(self) -> Iterator[tuple[pa.ChunkedArray, pa.ChunkedArray]]:
         """Batches of ids, each before and after the ids of dead rows are blanked.

@@ -17,7 +17,7 @@ from spherule.formats import Documents
 from spherule.service.corpus import appending, filters, segments
 from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.corpus.reading import SnapshotCache, no_document
-from spherule.service.corpus.segments import CONTENT, NO_DOCUMENTS, Segment, Shape, Upload
+from spherule.service.corpus.segments import CONTENT, NO_DOCUMENTS, Provenance, Segment, Shape
 from spherule.service.corpus.snapshot import Snapshot, as_details
 from spherule.service.limits import require_few_fields, require_storable
 from spherule.service.records import Corpus, Job, Model, StoredSegment, new_id
@@ -55,30 +55,12 @@ class Corpora:
     def __init__(
         self, store: Store, snapshots: SnapshotCache, prepare: Callable[[Snapshot], None]
     ) -> None:
-        self._store, self._snapshots, self._prepare = store, snapshots, prepare
+        self.store, self._snapshots, self._prepare = store, snapshots, prepare
 
     def create(
         self, batches: Iterable[Documents], name: str | None, receipt: Receipt | None
     ) -> Corpus:
         with self.creating(batches, name) as write:
-            self.commit(write, receipt)
-        return write.after
-
-    def create_in_place(
-        self, shards: Sequence[Upload], name: str | None, receipt: Receipt | None
-    ) -> Corpus:
-        """Make a corpus with a segment for each shard. A row's number is its id."""
-        snapshot = appending.from_shards(shards)
-        corpus = Corpus(
-            id=new_id("corpus"),
-            name=name,
-            kind="dense",
-            n_columns=shards[0].shape.n_columns,
-            warnings=[warning for shard in shards for warning in shard.warnings],
-            next_id=snapshot.n_rows,
-        )
-        with catalog.creating_corpus(self._store, corpus.id):
-            write = _plan(corpus, snapshot, [shard.folder for shard in shards])
             self.commit(write, receipt)
         return write.after
 
@@ -103,7 +85,7 @@ class Corpora:
             stored = as_details(snapshot.entries_at(rows, ["metadata"]), len(rows), ["metadata"])
             pairs = zip(stored, merged.values(), strict=True)
             documents = [{"text": "", "metadata": old["metadata"] | new} for old, new in pairs]
-            require_storable(changed := formats.from_objects(documents), self._store.settings)
+            require_storable(changed := formats.from_objects(documents), self.store.settings)
             table = segments.to_table(changed)
             # A copy, since Arrow would write a slice with some of the next document's bytes.
             unchanged = snapshot.entries_at(rows, CONTENT).take(np.arange(len(rows)))
@@ -113,61 +95,58 @@ class Corpora:
                 self.commit(write)
         return len(rows)
 
-    def remove(self, name: str, which: Selection, receipt: Receipt | None = None) -> int:
-        """Delete documents, and count those that were there."""
-        with self._locked(name) as corpus:
-            rows = self._select(corpus, which)
-            if len(rows) or receipt:  # A retry must not delete documents that came in between.
-                with self._changing(corpus, NO_DOCUMENTS, NO_ROWS, retired=rows) as write:
-                    self.commit(write, receipt)
-        return len(rows)
+    def remove(
+        self, name: str, which: Selection, receipt: Receipt | None = None, *, purge: bool = False
+    ) -> tuple[int, Job | None]:
+        """Delete documents, and count those that were there.
 
-    def remove_one(self, name: str, document_id: str) -> None:
-        if not self.remove(name, [document_id]):
-            raise no_document(name, document_id)
-
-    def purge(self, name: str, which: Selection, receipt: Receipt | None) -> tuple[int, Job]:
-        """Delete documents, and queue the job that erases every trace of all deleted ones."""
-        jobs.require_room(self._store)
+        With `purge`, also queue and return the job that erases every trace of all deleted ones.
+        """
+        if purge:
+            jobs.require_room(self.store)
         with self._locked(name) as corpus:
-            rows = self._select(corpus, which)
+            snapshot = self._snapshots.snapshot(corpus)
+            if isinstance(which, list):
+                rows = snapshot.rows_of(which)
+            else:
+                rows = np.flatnonzero(filters.matching(snapshot, which))
+            # A receipt is stored even for no rows, or a retry could delete later documents.
+            if not (len(rows) or receipt or purge):
+                return 0, None
             with self._changing(corpus, NO_DOCUMENTS, NO_ROWS, retired=rows) as write:
-                job = Job.on(write.after, kind="purge")
+                job = Job.on(write.after, kind="purge") if purge else None
                 self.commit(write, receipt, job)
         return len(rows), job
 
-    def delete(self, name: str, *, cascade: bool = False) -> list[Model]:
+    def delete(self, name: str, *, cascade: bool) -> list[Model]:
         """Delete a corpus. With `cascade`, cancel its jobs, and delete and return its models."""
-        corpus, models = catalog.delete_corpus(self._store, name, cascade=cascade)
+        corpus, models = catalog.delete_corpus(self.store, name, cascade=cascade)
         self._snapshots.drop(corpus.id)
-        self._store.sweep()
+        self.store.sweep()
         return models
 
     @contextmanager
     def creating(self, batches: Iterable[Documents], name: str | None = None) -> Iterator[Write]:
         """Stage a new corpus. Unless the block commits the write, nothing is stored."""
-        with disk.staging(self._store.data_dir) as folder:
-            appended = appending.from_batches(folder, batches, self._store.settings)
-            corpus = Corpus(
-                id=new_id("corpus"), name=name, kind=appended.shape.kind, warnings=appended.warnings
-            )
-            with catalog.creating_corpus(self._store, corpus.id):
-                yield _plan_upload(corpus, appended, folder)
+        with disk.staging(self.store.data_dir) as folder:
+            upload = segments.stage(folder, batches, self.store.settings)
+            corpus = Corpus(id=new_id("corpus"), name=name, kind=upload.shape.kind)
+            with catalog.creating_corpus(self.store, corpus.id):
+                yield _plan_upload(corpus, Snapshot(), upload)
 
     @contextmanager
     def adding(self, name: str, batches: Iterable[Documents]) -> Iterator[Write]:
         """Stage more documents. Unless the block commits the write, nothing is stored."""
-        corpus = catalog.find_corpus(self._store, name)
+        corpus = catalog.find_corpus(self.store, name)
         shape = Shape(corpus.kind, corpus.n_columns)
-        with disk.staging(self._store.data_dir) as folder:
-            upload = segments.stage(folder, batches, self._store.settings, shape)
-            with catalog.locked_for_writing(self._store, corpus.id) as corpus:
-                before = self._snapshots.snapshot(corpus)
-                yield _plan_upload(corpus, appending.append(before, upload, corpus.next_id), folder)
+        with disk.staging(self.store.data_dir) as folder:
+            upload = segments.stage(folder, batches, self.store.settings, shape)
+            with catalog.locked_for_writing(self.store, corpus.id) as corpus:
+                yield _plan_upload(corpus, self._snapshots.snapshot(corpus), upload)
 
     def commit(self, write: Write, receipt: Receipt | None = None, job: Job | None = None) -> None:
         """Publish a write's segments. One transaction then shows them and queues the job."""
-        store, before = self._store, write.before
+        store, before = self.store, write.before
 
         def change(transaction: Transaction) -> None:
             latest = transaction.find(Corpus, before.id) or before
@@ -176,10 +155,10 @@ class Corpora:
                 raise UnavailableError("Another write overtook this one. Send it again.")
             receipts.claim(transaction, receipt, write.after, job)
             if job:
-                jobs.enqueue(store, transaction, job)
+                jobs.enqueue(transaction, job)
             # Jobs may have changed these two fields since the write began.
             after = write.after.but(features=latest.features, warnings=latest.warnings)
-            catalog.put_corpus(store, transaction, latest, after)
+            catalog.put_corpus(transaction, latest, after)
 
         home = store.corpus_folder(before.id)
         targets = [home / segment.name for segment in write.after.segments[len(before.segments) :]]
@@ -191,26 +170,20 @@ class Corpora:
         self._snapshots.update(before.id, lambda known: write.snapshot)
 
     def _locked(self, name: str) -> AbstractContextManager[Corpus]:
-        return catalog.locked_for_writing(self._store, catalog.find_corpus(self._store, name).id)
-
-    def _select(self, corpus: Corpus, which: Selection) -> RowNumbers:
-        snapshot = self._snapshots.snapshot(corpus)
-        if isinstance(which, list):
-            return snapshot.rows_of(which)
-        return np.flatnonzero(filters.matching(snapshot, which))
+        return catalog.locked_for_writing(self.store, catalog.find_corpus(self.store, name).id)
 
     @contextmanager
     def _changing(
         self, corpus: Corpus, entries: pa.Table, rows: RowNumbers, retired: RowNumbers
     ) -> Iterator[Write]:
         """Stage a segment that gives `rows` new entries and deletes the `retired` rows."""
-        with disk.staging(self._store.data_dir) as folder:
+        with disk.staging(self.store.data_dir) as folder:
             segments.write_change(folder, entries, rows, retired)
-            snapshot = appending.with_staged(self._snapshots.snapshot(corpus), [folder])
-            yield _plan(corpus, snapshot, [folder])
+            before = self._snapshots.snapshot(corpus)
+            yield plan(corpus, appending.with_staged(before, [folder], Provenance()), [folder])
 
 
-def _plan(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
+def plan(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
     """The write that leads to `snapshot`, whose last segments are staged in `folders`."""
     if snapshot.schema.fields.keys() - corpus.fields.keys():
         require_few_fields(len(snapshot.schema.fields))
@@ -225,8 +198,11 @@ def _plan(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
     return Write(corpus, after, snapshot, folders)
 
 
-def _plan_upload(corpus: Corpus, appended: appending.Appended, folder: Path) -> Write:
-    write, n_columns = _plan(corpus, appended.snapshot, [folder]), appended.shape.n_columns
+def _plan_upload(corpus: Corpus, before: Snapshot, upload: segments.Upload) -> Write:
+    appended = appending.append(before, upload, corpus.next_id)
+    if not corpus.revision:  # The record keeps the warnings of its first upload.
+        corpus = corpus.but(warnings=appended.warnings)
+    write, n_columns = plan(corpus, appended.snapshot, [upload.folder]), upload.shape.n_columns
     if corpus.kind == "sparse":  # Another writer may have widened the corpus during the staging.
         n_columns = max(corpus.n_columns or 0, n_columns or 0)
     after = write.after.but(next_id=appended.next_id, n_columns=n_columns)

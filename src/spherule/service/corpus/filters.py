@@ -173,9 +173,8 @@ class Period(NamedTuple):
                 "as 2024-01-31T09:30:00Z."
             )
         time = datetime.fromisoformat(written)
-        start = np.datetime64(time.replace(tzinfo=None)) - np.timedelta64(
-            time.utcoffset() or 0, "us"
-        )
+        offset = np.timedelta64(time.utcoffset() or 0, "us")
+        start = np.datetime64(time.replace(tzinfo=None)) - offset
         return cls(start, start + TICK, has_zone=time.tzinfo is not None)
 
 

@@ -38,21 +38,19 @@ class SnapshotCache(Cache[Snapshot]):
             if not corpus or not set(snapshot.names) <= corpus.folders:
                 self.drop(corpus_id)
 
-
-def read_document(
-    store: Store, snapshots: SnapshotCache, name: str, document_id: str
-) -> dict[str, Any]:
-    snapshot = catalog.read_files(store, catalog.find_corpus(store, name).id, snapshots.snapshot)
-    if not len(rows := snapshot.rows_of([document_id])):
-        raise no_document(name, document_id)
-    [details] = snapshot.details_at(rows, ("text", "weight", "metadata"))
-    document = {"id": document_id} | {k: v for k, v in details.items() if v is not None}
-    if not snapshot.vectors:
-        return document
-    vector = blocks.take(snapshot.vectors, rows)
-    if isinstance(vector, np.ndarray):
-        return document | {"vector": vector[0]}
-    return document | {"sparse": {"indices": vector.indices, "values": vector.data}}
+    def document(self, name: str, document_id: str) -> dict[str, Any]:
+        corpus = catalog.find_corpus(self._store, name)
+        snapshot = catalog.read_files(self._store, corpus.id, self.snapshot)
+        if not len(rows := snapshot.rows_of([document_id])):
+            raise no_document(name, document_id)
+        [details] = snapshot.details_at(rows, ("text", "weight", "metadata"))
+        document = {"id": document_id} | {k: v for k, v in details.items() if v is not None}
+        if not snapshot.vectors:
+            return document
+        vector = blocks.take(snapshot.vectors, rows)
+        if isinstance(vector, np.ndarray):
+            return document | {"vector": vector[0]}
+        return document | {"sparse": {"indices": vector.indices, "values": vector.data}}
 
 
 def no_document(name: str, document_id: str) -> NotFoundError:

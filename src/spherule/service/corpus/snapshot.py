@@ -4,7 +4,7 @@ Rows are numbered across its segments in order. A deleted or replaced document k
 only stops being `live`, so a row number means the same at every later revision.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,16 +21,9 @@ from spherule.service.corpus import blocks, input_columns
 from spherule.service.corpus.blocks import NO_ROWS, Block
 from spherule.service.corpus.input_columns import COLUMNS
 from spherule.service.corpus.lookup import IdLookup
-from spherule.service.corpus.segments import (
-    CONTENT,
-    METADATA,
-    NO_DOCUMENTS,
-    NO_IDS,
-    Provenance,
-    Segment,
-    fields_of,
-)
+from spherule.service.corpus.segments import CONTENT, METADATA, NO_DOCUMENTS, NO_IDS, Segment
 from spherule.service.storage.tables import concatenate
+from spherule.text.words import count_words
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
 SAMPLE_ROWS = 500_000
@@ -124,13 +117,6 @@ class Snapshot:
         segments = (*self.segments, *segments)
         return replace(self, segments=segments, table=table, entries=entries, live=live)
 
-    def written(self, segments: Sequence[Segment], provenance: Provenance) -> "Snapshot":
-        """The snapshot after an uncommitted write, whose values must suit the schema."""
-        after, schema = self.extended(segments), self.schema
-        added = after.table.slice(len(self.table))
-        schema = schema.with_input(provenance.schema.columns, provenance.schema.layout)
-        return replace(after, schema=schema.with_fields(fields_of(added), provenance.refuse))
-
     def instants(self, name: str, order: times.DateOrder) -> times.Instants:
         """A field's time in each entry of the table."""
         utc, local, zones = zip(*(one.instants(name, order) for one in self.segments), strict=True)
@@ -221,9 +207,24 @@ class Snapshot:
         n_fitting = BATCH_BYTES * len(self.table) // (1 + self.table["text"].nbytes)
         return min(1 + n_fitting, BATCH_ROWS)
 
-    def live_texts(self) -> Iterator[pa.Array]:
-        """The texts of the live rows, in batches of bounded size."""
-        return (self.texts_at(rows) for rows, _ in self.live_batches(self.texts_per_batch))
+    def terms_in_use(self) -> list[str] | None:
+        """The column names of a bag of words, blank where no live document uses the term."""
+        if not self.terms:
+            return None
+        used: set[int] = set()
+        for block in (part for whole in self.vectors for part in whole.in_parts()):
+            assert not isinstance(block.rows, np.ndarray)
+            is_live = np.repeat(self.live[block.numbers], np.diff(block.rows.indptr))
+            used.update(np.unique(block.rows.indices[is_live]).tolist())
+        return [term if column in used else "" for column, term in enumerate(self.terms)]
+
+    def spellings_in_use(self, heartbeat: Callable[[], None] = lambda: None) -> list[str]:
+        """Every word of the live texts."""
+        spellings: dict[str, None] = {}
+        for rows, _ in self.live_batches(self.texts_per_batch):
+            heartbeat()
+            spellings |= dict.fromkeys(count_words(self.texts_at(rows))[1])
+        return list(spellings)
 
     def weights_at(self, rows: RowNumbers) -> NDArray[np.float64]:
         return self.table_at(rows, ["weight"])["weight"].fill_null(1.0).to_numpy()
@@ -236,9 +237,6 @@ class Snapshot:
             return np.arange(self.n_live)
         rng = np.random.default_rng(0)
         return np.sort(rng.choice(self.n_live, n_wanted, replace=False, shuffle=False))
-
-    def live_documents(self, vectors: Sequence[Block]) -> Documents:
-        return self.documents_at(self.live_from(0), vectors)
 
     def documents_at(self, rows: RowNumbers, vectors: Sequence[Block]) -> Documents:
         """Ascending rows as a fit's input, with their vectors if any blocks are given."""

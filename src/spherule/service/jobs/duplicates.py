@@ -6,15 +6,7 @@ from spherule.engine.insights import Duplicates, Pairs
 from spherule.errors import LimitExceededError
 from spherule.service.model import comparisons
 from spherule.service.model.stored import pinned_snapshot
-from spherule.service.records import (
-    Comparison,
-    Corpus,
-    Failure,
-    Job,
-    Model,
-    StoredComparison,
-    new_id,
-)
+from spherule.service.records import Comparison, Corpus, Job, Model, StoredComparison, new_id
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.storage import jobs, model_files
 from spherule.service.storage.store import Store, Transaction
@@ -54,8 +46,8 @@ def _queue(store: Store, model: Model, asked: Comparison) -> Job:
                 return job
         jobs.require_room(store)
         corpus = transaction.get(Corpus, model.corpus)
-        details = {"kind": "duplicates", "parent": model.id, "comparison": asked}
-        return jobs.submit(store, transaction, corpus, **details)
+        job = Job.on(corpus, kind="duplicates", parent=model.id, comparison=asked)
+        return jobs.enqueue(transaction, job)
 
     return store.transact(change)
 
@@ -78,7 +70,7 @@ def compare(attempt: jobs.Attempt, job: Job) -> None:
         found = comparisons.compare(snapshot, job.comparison, heartbeat=heartbeat)
     except LimitExceededError as error:  # Store the refusal, or each request would queue a job.
         stored = stored.but(refusal=str(error))
-        end = partial(jobs.end, status="failed", error=Failure.of(error))
+        end = partial(jobs.fail, error=error)
     else:
         model_files.write_comparison(store.data_dir, folder / stored.name, found)
 

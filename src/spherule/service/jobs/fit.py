@@ -106,7 +106,7 @@ def _embed(
         if written and record.n_stored == n_stored:
             record = record.but(blocks=[*record.blocks, *written], n_stored=snapshot.n_rows)
         changed = corpus.but(features=corpus.features | {key: record})
-        catalog.put_corpus(store, transaction, corpus, changed, written)
+        catalog.put_corpus(transaction, corpus, changed, written)
         return job
 
     attempt.commit(commit, *(folder / name for name in written))
@@ -144,7 +144,7 @@ def _commit(
                 sample_queries=job.sample_queries, indexes={}, n_tended=0, curve=None
             )
         changed = corpus.but(features=corpus.features | {key: record})
-        catalog.put_corpus(store, transaction, corpus, changed, features.folders)
+        catalog.put_corpus(transaction, corpus, changed, features.folders)
         transaction.put_blob(catalog.centroids_key(model.id), packed)
         transaction.put(_inherit(model, parent, job) if parent else model)
         return jobs.end(transaction, job, status="succeeded", model=model.id, progress=done)

@@ -10,8 +10,6 @@ from functools import partial
 import numpy as np
 
 from spherule.errors import NotFoundError
-from spherule.service.corpus import terms
-from spherule.service.corpus.compaction import Purge
 from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.jobs import upkeep
@@ -20,7 +18,7 @@ from spherule.service.model.live_topics import LiveTopics
 from spherule.service.model.membership import Membership
 from spherule.service.model.stored import load_fitted, write_vocabulary
 from spherule.service.records import Corpus, FeatureSet, Job, Model
-from spherule.service.storage import catalog, feature_files, garbage, jobs, model_files, receipts
+from spherule.service.storage import catalog, garbage, jobs, model_files, receipts
 from spherule.service.storage.store import Store, Transaction
 
 
@@ -29,9 +27,7 @@ def run(attempt: jobs.Attempt, job: Job) -> None:
     job = attempt.step(_move_jobs_to_latest)
     before = store.get(Corpus, job.corpus)
     snapshot = load_snapshot(store, before, job.revision, None)
-    after = upkeep.rewrite(
-        attempt, before, snapshot, job.revision, purge=Purge(terms.names_in_use(snapshot))
-    )
+    after = upkeep.rewrite(attempt, before, snapshot, job.revision, purge=True)
     snapshot = load_snapshot(store, after, job.revision, snapshot)
     after = after.but(features=_with_words_in_use(attempt, after, snapshot))
     for model in catalog.models_of(store, job.corpus):
@@ -41,7 +37,7 @@ def run(attempt: jobs.Attempt, job: Job) -> None:
 
     def commit(transaction: Transaction, job: Job) -> Job:
         models = catalog.models_of(transaction, job.corpus)
-        changed = upkeep.put_rewritten(store, transaction, before, after)
+        changed = upkeep.put_rewritten(transaction, before, after)
         transaction.put(changed.but(warnings=[]))
         for model in models:
             warnings = list(map(fitting.without_ids, model.warnings))
@@ -73,9 +69,9 @@ def _with_words_in_use(
     store, features = attempt.store, dict(corpus.features)
     names = {key: record.vocabulary for key, record in features.items() if record.vocabulary}
     heartbeat = partial(attempt.report, "features", 1)
-    spellings = terms.spellings_in_use(snapshot, heartbeat) if names else []
+    spellings = snapshot.spellings_in_use(heartbeat) if names else []
     for key, name in names.items():
-        stored = feature_files.read_vocabulary(store.corpus_folder(corpus.id) / name)
+        stored = model_files.read_vocabulary(store.corpus_folder(corpus.id) / name)
         kept = stored.limited_to(spellings)
         features[key] = features[key].but(vocabulary=write_vocabulary(store, corpus.id, kept))
     return features
@@ -83,7 +79,7 @@ def _with_words_in_use(
 
 def _store_live_topics(store: Store, snapshot: Snapshot, model: Model) -> None:
     """Keep only the terms, phrases and labels that replies still give."""
-    with suppress(NotFoundError), store.reading(model):  # It may be deleted meanwhile.
+    with suppress(NotFoundError), store.reading(Model, model.id):  # It may be deleted meanwhile.
         fitted = load_fitted(store, model)
         labels = np.where(snapshot.live[: len(fitted.labels)], fitted.labels, -1)
         members = Membership(labels, fitted.similarities, model.n_clusters)

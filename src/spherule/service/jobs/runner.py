@@ -1,6 +1,5 @@
 """What a worker runs: one function for each kind of job, and its chores between jobs."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from spherule.engine import search
 from spherule.engine.simd.threads import available_threads
 from spherule.errors import InternalError, OutOfMemoryError, SpheruleError, UnavailableError
 from spherule.service.jobs import duplicates, fit, purge, upkeep
+from spherule.service.logs import log
 from spherule.service.records import Job
 from spherule.service.settings import Settings
 from spherule.service.storage import catalog, jobs
@@ -34,8 +34,6 @@ KINDS = {
     "upkeep": Kind(upkeep.run),
     "purge": Kind(purge.run, is_exclusive=True),
 }
-
-log = logging.getLogger(__name__)
 
 
 def prepare_to_fork() -> None:

@@ -29,7 +29,7 @@ def submit_fit(
     """Queue a fit. A refit that names no corpus takes the corpus of its `from_model`."""
     parent = _parent(store, options)
     corpus = catalog.find_corpus(store, corpus_name or (parent.corpus if parent else ""))
-    with store.reading(corpus):
+    with store.reading(Corpus, corpus.id):
         job = _plan_fit(store, corpus, options, parent)
 
     def queue(transaction: Transaction) -> Job:
@@ -37,7 +37,7 @@ def submit_fit(
             transaction.get(Model, parent.id)  # It may have been deleted since the checks.
         revision = transaction.get(Corpus, corpus.id).revision
         receipts.claim(transaction, receipt, job)
-        return jobs.enqueue(store, transaction, job.but(revision=revision))
+        return jobs.enqueue(transaction, job.but(revision=revision))
 
     samples = [store.corpus_folder(corpus.id) / job.sample_queries] if job.sample_queries else []
     with store.removing_on_failure(*samples):
@@ -45,23 +45,18 @@ def submit_fit(
 
 
 def submit_documents(
-    store: Store,
-    corpora: Corpora,
-    documents: Documents,
-    options: ModelOptions,
-    receipt: Receipt | None,
+    corpora: Corpora, documents: Documents, options: ModelOptions, receipt: Receipt | None
 ) -> Job:
     """Make a corpus and queue its fit in one transaction, so that a refusal leaves no corpus."""
-    jobs.require_room(store)
-    parent = _parent(store, options)
+    jobs.require_room(corpora.store)
+    parent = _parent(corpora.store, options)
     with corpora.creating([documents]) as write:
-        job = _plan_fit(store, write.after, options, parent)
+        job = _plan_fit(corpora.store, write.after, options, parent)
         corpora.commit(write, receipt, job)
     return job
 
 
 def submit_update(
-    store: Store,
     corpora: Corpora,
     model: LoadedModel,
     batches: Iterable[Documents],
@@ -69,8 +64,8 @@ def submit_update(
     receipt: Receipt | None,
 ) -> Job:
     """Add documents to a model's corpus and queue its successor, in one transaction."""
+    store, parent = corpora.store, model.record
     jobs.require_room(store)
-    parent = model.record
     options = parent.options.model_copy(update={"from_model": None})
     if options.max_cluster_size:
         raise InvalidOptionError("An update cannot keep to max_cluster_size. Refit the corpus.")
@@ -123,9 +118,7 @@ def _check_refit(store: Store, corpus: Corpus, options: ModelOptions, parent: Mo
     encoder = earlier.features.get(parent.features, FeatureSet()).encoder
     both = {
         "kind of documents": (earlier.kind, corpus.kind),
-        "length of vectors": tuple(
-            one.kind == "dense" and one.n_columns for one in (earlier, corpus)
-        ),
+        "length of vectors": [one.kind == "dense" and one.n_columns for one in (earlier, corpus)],
         "metric": (parent.options.metric, options.metric),
         "features": (parent.options.features, options.for_corpus(corpus.kind).features),
         "encoder": (encoder, encoder and store.settings.encoder),

@@ -1,4 +1,4 @@
-"""The job that the service queues itself: it compacts a corpus, erase, and builds its indexes."""
+"""The job that the service queues itself: it compacts a corpus, erases, and builds indexes."""
 
 import time
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.reading import load_snapshot
 from spherule.service.corpus.segments import Segment
 from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.model import indexes, membership, sizing
+from spherule.service.model import membership
 from spherule.service.model.features import MIN_INDEXED_ROWS, Features, needs_index
-from spherule.service.model.stored import write_block
+from spherule.service.model.stored import load_features, load_index, write_block, write_index
 from spherule.service.records import Corpus, FeatureSet, Job
 from spherule.service.storage import catalog, jobs
 from spherule.service.storage.store import Store, Transaction
@@ -28,16 +28,16 @@ RETRY_SECONDS = 600  # The wait after an upkeep that failed or was canceled.
 def schedule(store: Store) -> None:
     """Queue the upkeep that is due. Every worker calls this about once a second."""
     for corpus_id in catalog.due_for_upkeep(store):
-        store.transact(partial(_schedule, store, corpus_id))
+        store.transact(partial(_schedule, corpus_id))
 
 
-def _schedule(store: Store, corpus_id: str, transaction: Transaction) -> None:
+def _schedule(corpus_id: str, transaction: Transaction) -> None:
     corpus = transaction.find(Corpus, corpus_id)
-    due = _due_at(store, corpus) if corpus else None
+    due = _due_at(transaction.store, corpus) if corpus else None
     if corpus and due is not None and due <= time.time():
         due = time.time() + RETRY_SECONDS
         if all(job.kind != "upkeep" for job in jobs.unfinished(transaction, corpus_id)):
-            jobs.submit(store, transaction, corpus, kind="upkeep")
+            jobs.enqueue(transaction, Job.on(corpus, kind="upkeep"))
     catalog.set_upkeep_time(transaction, corpus_id, due)
 
 
@@ -64,11 +64,11 @@ def run(attempt: jobs.Attempt, job: Job) -> None:
     after = before
     # This snapshot cannot tell which of the rows made for a later revision are live.
     if all(record.n_stored <= snapshot.n_rows for record in before.features.values()):
-        after = rewrite(attempt, before, snapshot, revision)
+        after = rewrite(attempt, before, snapshot, revision, purge=False)
     is_complete = revision == job.revision and after is not before
 
     def commit(transaction: Transaction, job: Job) -> Job:
-        put_rewritten(store, transaction, before, after)
+        put_rewritten(transaction, before, after)
         if not is_complete:
             catalog.set_upkeep_time(transaction, job.corpus, time.time() + BUSY_SECONDS)
         return jobs.succeed(transaction, job)
@@ -80,16 +80,12 @@ def run(attempt: jobs.Attempt, job: Job) -> None:
 
 
 def rewrite(
-    attempt: jobs.Attempt,
-    corpus: Corpus,
-    snapshot: Snapshot,
-    revision: int,
-    purge: compaction.Purge | None = None,
+    attempt: jobs.Attempt, corpus: Corpus, snapshot: Snapshot, revision: int, *, purge: bool
 ) -> Corpus:
     """Compact and index a revision into new folders. Return an uncommitted record of them."""
     store, erasure_time = attempt.store, _erasure_time(attempt.store, corpus)
     attempt.report("compacting", 0)
-    erase = purge is not None or (erasure_time is not None and erasure_time <= time.time())
+    erase = purge or (erasure_time is not None and erasure_time <= time.time())
     stored = list(compaction.compact(store, corpus, snapshot, erase=erase, purge=purge))
     corpus = corpus.but(segments=stored + corpus.segments[len(snapshot.segments) :])
     compacted = load_snapshot(store, corpus, revision, snapshot)
@@ -100,7 +96,7 @@ def rewrite(
     return corpus.but(features=features)
 
 
-def put_rewritten(store: Store, transaction: Transaction, before: Corpus, after: Corpus) -> Corpus:
+def put_rewritten(transaction: Transaction, before: Corpus, after: Corpus) -> Corpus:
     """Put `after` in the place of `before`, and keep the writes that came meanwhile."""
     latest = changed = transaction.get(Corpus, before.id)
     kept = latest.features.keys() & before.features.keys()
@@ -110,33 +106,27 @@ def put_rewritten(store: Store, transaction: Transaction, before: Corpus, after:
             segments=after.segments + latest.segments[len(before.segments) :],
             features=latest.features | {key: after.features[key] for key in kept},
         )
-    return catalog.put_corpus(store, transaction, latest, changed, after.folders)
+    return catalog.put_corpus(transaction, latest, changed, after.folders)
 
 
 def _compact_and_index(
     attempt: jobs.Attempt, corpus: Corpus, record: FeatureSet, snapshot: Snapshot, *, erase: bool
 ) -> FeatureSet:
-    store, names = attempt.store, {}
-    folder = store.corpus_folder(corpus.id)
-    features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
+    store, names, report = attempt.store, {}, partial(attempt.report, "indexing")
+    features = load_features(store, corpus, record.but(indexes={}), snapshot, None)
     if record.is_of_texts:
         kept = list(_compact_text_rows(attempt, corpus, features, erase=erase))
         record = record.but(blocks=kept, n_stored=snapshot.n_rows)
-        features = Features.stored(folder, corpus, record.but(indexes={}), snapshot)
+        features = load_features(store, corpus, record.but(indexes={}), snapshot, None)
     large = [block for block in features.blocks if len(block) >= MIN_INDEXED_ROWS]
     curve = record.curve if large else None
     for block in large:
         if (name := record.indexes.get(block.name or "")) is None:
-            write = partial(
-                indexes.write,
-                block=block,
-                n_parts=sizing.n_index_parts(store.settings, block),
-                sample_queries=_sample_queries(store, corpus, features, block),
-                on_progress=partial(attempt.report, "indexing"),
-            )
-            name = catalog.write_folder(store, corpus.id, "index", write)
-            if block is max(large, key=len):
-                curve = indexes.curve(folder / name, block)
+            queries = _sample_queries(store, corpus, features, block)
+            name = write_index(store, corpus.id, block, queries, report)
+            if block is max(large, key=len):  # Its parts are equal, so the first stands for all.
+                index = next(load_index(store.corpus_folder(corpus.id) / name, block)).index
+                curve = index.curve if index else None
         names[block.name] = name
     return record.but(indexes=names, n_tended=snapshot.n_rows, curve=curve)
 

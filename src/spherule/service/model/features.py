@@ -1,9 +1,8 @@
 """A corpus's rows under one feature set: its vectors, or its texts' tf-idf rows or embeddings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +15,15 @@ from spherule.service.corpus import blocks, filters
 from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.segments import Shape
 from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.model import encoders, indexes
-from spherule.service.records import Corpus, FeatureSet
-from spherule.service.storage import feature_files
+from spherule.service.model import encoders
+from spherule.service.records import FeatureSet
 
 MIN_INDEXED_ROWS = 1000  # An exact search of fewer rows takes no longer than a request's overhead.
 MAX_CACHED_SELECTIONS = 16
 MAX_BATCH_ROWS = 1 << 16  # 100 MB of the default encoder's embeddings.
 MAX_QUICK_TEXT_BYTES = 64 << 10  # Vectorised in about a millisecond.
 
+OnProgress = Callable[[float], None]
 Selection = list[tuple[Block, Mask | None]]
 """The blocks that have wanted rows, each with a mask unless all of its rows are wanted."""
 
@@ -41,33 +40,6 @@ class Features:
     snapshot: Snapshot
     blocks: tuple[Block, ...]
     _selections: dict[str, Selection] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def stored(
-        cls,
-        folder: Path,
-        corpus: Corpus,
-        record: FeatureSet,
-        snapshot: Snapshot,
-        known: "Features | None" = None,
-    ) -> "Features":
-        """Open the rows and indexes on disk, reusing what `known` has already opened."""
-        vocabulary = (
-            known.vocabulary if known and known.record.vocabulary == record.vocabulary else None
-        )
-        if record.vocabulary and not vocabulary:
-            vocabulary = feature_files.read_vocabulary(folder / record.vocabulary)
-        if record.is_of_texts:
-            stored = [Block.load(folder / name) for name in record.blocks]
-        else:
-            stored = [
-                replace(segment.vectors, name=segment.name)
-                for segment in snapshot.segments
-                if segment.vectors is not None
-            ]
-        parts = (part for block in stored for part in _indexed(block, folder, record, known))
-        shape = Shape(corpus.kind, corpus.n_columns)
-        return cls(record, shape, vocabulary, snapshot, tuple(filter(len, parts)))
 
     @property
     def nbytes(self) -> int:
@@ -93,9 +65,7 @@ class Features:
         return bool(n_held < np.count_nonzero(live[:n_stored]))
 
     def completed(
-        self,
-        known: "Features | None" = None,
-        on_progress: Callable[[float], None] = lambda fraction: None,
+        self, known: "Features | None" = None, on_progress: OnProgress = lambda _: None
     ) -> "Features":
         """Add, in memory, the rows of the texts that are newer than the stored rows."""
         if not self.record.is_of_texts:
@@ -127,9 +97,7 @@ class Features:
             raise InvalidDocumentError("This model was fitted on texts. Send texts, not vectors.")
         return self.rows_for_texts(documents.texts)
 
-    def rows_for_texts(
-        self, texts: pa.Array, on_progress: Callable[[float], None] = lambda fraction: None
-    ) -> Matrix:
+    def rows_for_texts(self, texts: pa.Array, on_progress: OnProgress = lambda _: None) -> Matrix:
         if self.vocabulary:
             return self.vocabulary.transform(texts, whole=True)
         return encoders.encoder_of(self.record).encode(texts, on_progress)
@@ -151,7 +119,7 @@ class Features:
         self,
         first_row: int,
         known: "Features | None" = None,
-        on_progress: Callable[[float], None] = lambda fraction: None,
+        on_progress: OnProgress = lambda _: None,
     ) -> Iterator[Block]:
         """The rows of the live texts from `first_row` on. Those that `known` has are reused."""
         snapshot = self.snapshot
@@ -170,13 +138,3 @@ class Features:
             report(span, 0)
             texts = snapshot.texts_at(numbers)
             yield Block(numbers, self.rows_for_texts(texts, partial(report, span)))
-
-
-def _indexed(
-    block: Block, folder: Path, record: FeatureSet, known: Features | None
-) -> Iterable[Block]:
-    if (name := record.indexes.get(block.name or "")) is None:
-        return [block]
-    if known and known.record.indexes.get(block.name or "") == name:
-        return [old for old in known.blocks if old.name == block.name] or [block]
-    return indexes.load(folder / name, block)

@@ -178,7 +178,7 @@ def without_ids(warning: str) -> str:
 
 
 def _fit(run: _Run, fitter: Fitter) -> tuple[engine.Fit, Lineage, _Sample]:
-    documents = run.snapshot.live_documents(run.vectors)
+    documents = run.snapshot.documents_at(run.snapshot.live_from(0), run.vectors)
     if (matrix := documents.vectors) is None:
         with run.stage("features", 0):
             language = run.options.language

@@ -23,7 +23,7 @@ from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import sizing
 from spherule.service.settings import Settings
-from spherule.service.storage import disk, feature_files
+from spherule.service.storage import disk
 from spherule.text.vocabulary import Vocabulary, split_rows
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def open_workspace(
 def copy_block(block: Block, corpus_folder: Path, folder: Path, live: Mask) -> Block:
     """Link a block's files into `folder`. If they are gone, write the rows that are open."""
     if block.name:
-        with suppress(OSError), feature_files.linked(corpus_folder / block.name, folder):
+        with suppress(OSError), disk.linked(corpus_folder / block.name, folder):
             return Block.load(folder)
     blocks.save(folder, [block], live)
     return Block.load(folder)

@@ -35,19 +35,15 @@ def is_sharded(settings: Settings, corpus: Corpus, options: ModelOptions) -> boo
 
 
 def require_memory(
-    settings: Settings,
-    corpus: Corpus,
-    options: ModelOptions,
-    n_centroid_values: int,
-    *,
-    sharded: bool,
+    settings: Settings, corpus: Corpus, options: ModelOptions, n_values: int, *, sharded: bool
 ) -> None:
+    """Refuse a fit that would need too much. Its centroids have `n_values` numbers in all."""
     n_bytes = _whole_bytes(corpus, options)
     if sharded:
         n_bytes = min(n_bytes, budget(settings)) + BYTES_PER_SHARDED_ROW * corpus.n_rows
     else:
         n_bytes += BYTES_PER_ROW * corpus.n_documents
-    n_bytes += BYTES_PER_CENTROID_VALUE * n_centroid_values
+    n_bytes += BYTES_PER_CENTROID_VALUE * n_values
     require_within(n_bytes, settings.max_fit_bytes, "max_fit_bytes", "The fit's estimated memory")
 
 

@@ -1,18 +1,23 @@
 """Loading and saving models and their features. This is the only module here that takes a store."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from spherule.engine.arrays import Matrix
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW
+from spherule.engine.search import Index
 from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
 from spherule.service.corpus.reading import load_snapshot
+from spherule.service.corpus.segments import Shape
 from spherule.service.corpus.snapshot import Snapshot
-from spherule.service.model.features import Features
+from spherule.service.model import sizing
+from spherule.service.model.features import Features, OnProgress
 from spherule.service.model.fitting import Clustering
 from spherule.service.records import Corpus, FeatureSet, Job, Model
-from spherule.service.storage import catalog, disk, feature_files, model_files
+from spherule.service.storage import catalog, disk, model_files
 from spherule.service.storage.model_files import Fitted
 from spherule.service.storage.store import Store
 from spherule.text import Vocabulary
@@ -25,6 +30,31 @@ def pinned_snapshot(store: Store, job: Job) -> tuple[Corpus, Snapshot]:
     )
 
 
+def load_features(
+    store: Store, corpus: Corpus, record: FeatureSet, snapshot: Snapshot, known: Features | None
+) -> Features:
+    """Open a feature set's rows and indexes, reusing what `known` has already opened."""
+    folder, earlier = store.corpus_folder(corpus.id), known.record if known else FeatureSet()
+    vocabulary = known.vocabulary if known and earlier.vocabulary == record.vocabulary else None
+    if record.vocabulary and not vocabulary:
+        vocabulary = model_files.read_vocabulary(folder / record.vocabulary)
+    if record.is_of_texts:
+        stored = {name: Block.load(folder / name) for name in record.blocks}
+    else:
+        stored = {one.name: one.vectors for one in snapshot.segments if one.vectors is not None}
+    parts = []
+    for name, block in stored.items():
+        block = replace(block, name=name)  # A new segment's block is named after its staging.
+        if name not in record.indexes:
+            parts.append(block)
+        elif known and earlier.indexes.get(name) == record.indexes[name]:
+            parts += [old for old in known.blocks if old.name == name] or [block]
+        else:
+            parts += load_index(folder / record.indexes[name], block)
+    shape = Shape(corpus.kind, corpus.n_columns)
+    return Features(record, shape, vocabulary, snapshot, tuple(filter(len, parts)))
+
+
 def pinned_features(
     store: Store, corpus_id: str, snapshot: Snapshot, key: str, default: FeatureSet
 ) -> Features:
@@ -32,7 +62,7 @@ def pinned_features(
 
     def load(corpus: Corpus) -> Features:
         record = corpus.features.get(key, default).but(indexes={})
-        features = Features.stored(store.corpus_folder(corpus.id), corpus, record, snapshot)
+        features = load_features(store, corpus, record, snapshot, None)
         if record.is_of_texts and features.lacks_rows:
             return replace(features, record=record.but(blocks=[], n_stored=0), blocks=())
         return features
@@ -42,7 +72,7 @@ def pinned_features(
 
 def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> str:
     """Returns the name of a new folder of the corpus, which the caller must put in its record."""
-    write = partial(feature_files.write_vocabulary, vocabulary=vocabulary)
+    write = partial(model_files.write_vocabulary, vocabulary=vocabulary)
     return catalog.write_folder(store, corpus_id, "vocabulary", write)
 
 
@@ -50,6 +80,32 @@ def write_block(store: Store, corpus_id: str, parts: Iterable[Block], snapshot: 
     """Like `write_vocabulary`, for the live rows of some blocks."""
     write = partial(blocks.save, blocks=parts, live=snapshot.live)
     return catalog.write_folder(store, corpus_id, "rows", write)
+
+
+def write_index(
+    store: Store, corpus_id: str, block: Block, queries: Matrix | None, on_progress: OnProgress
+) -> str:
+    """Index a block, calibrated on any sample `queries`. A large one is cut into equal parts."""
+    parts = list(block.cut(sizing.n_index_parts(store.settings, block)))
+
+    def build(number: int) -> Index:
+        index = Index.build(
+            parts[number].rows,
+            sample_queries=queries,
+            on_progress=lambda progress: on_progress((number + progress.fraction) / len(parts)),
+        )
+        blocks.require_unchanged([block])
+        return index
+
+    write = partial(model_files.write_index, n_parts=len(parts), build=build)
+    return catalog.write_folder(store, corpus_id, "index", write)
+
+
+def load_index(folder: Path, block: Block) -> Iterator[Block]:
+    """The block's parts, each with its index."""
+    paths = model_files.index_parts(folder)
+    for path, part in zip(paths, block.cut(len(paths)), strict=True):
+        yield replace(part, index=Index.load(path, rows=part.rows))
 
 
 def write_fitted(store: Store, model: Model, clustering: Clustering, snapshot: Snapshot) -> None:
@@ -61,7 +117,7 @@ def write_fitted(store: Store, model: Model, clustering: Clustering, snapshot: S
 
 
 def load_fitted(store: Store, model: Model) -> Fitted:
-    with store.reading(model):
+    with store.reading(Model, model.id):
         packed = store.get_blob(catalog.centroids_key(model.id))
         store.get(Model, model.id)  # If it was deleted during the read, the blob is incomplete.
         return model_files.read(store.model_folder(model.id), packed)
@@ -72,7 +128,7 @@ def load_column_names(store: Store, model: Model) -> list[str] | None:
 
     def column_names(corpus: Corpus) -> list[str] | None:
         if name := corpus.features.get(model.features, FeatureSet()).vocabulary:
-            return feature_files.read_vocabulary(store.corpus_folder(corpus.id) / name).stems
+            return model_files.read_vocabulary(store.corpus_folder(corpus.id) / name).stems
         return load_snapshot(store, corpus, corpus.revision, None).terms
 
     return catalog.read_files(store, model.corpus, column_names)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from spherule.engine import insights
 from spherule.engine.arrays import Floats, Matrix, PerCluster, RowNumbers
 from spherule.errors import NotFoundError
-from spherule.service.corpus import blocks, terms
+from spherule.service.corpus import blocks
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import membership
 from spherule.service.model.features import Features
@@ -130,8 +130,8 @@ class LoadedModel:
         if snapshot.n_live == snapshot.n_rows:
             return vocabulary.terms if vocabulary else snapshot.terms
         if vocabulary:
-            return vocabulary.limited_to(terms.spellings_in_use(snapshot)).terms
-        return terms.names_in_use(snapshot)
+            return vocabulary.limited_to(snapshot.spellings_in_use()).terms
+        return snapshot.terms_in_use()
 
     @cached_property
     def cluster_labels(self) -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import pyarrow as pa
@@ -13,12 +12,13 @@ from spherule.engine import insights
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import DUPLICATE_THRESHOLD, Duplicates
 from spherule.engine.monitor import Listener
-from spherule.errors import DiskFullError, InvalidDocumentError, InvalidOptionError
+from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
 from spherule.options import ModelOptions
-from spherule.service.corpus import appending
+from spherule.service.corpus import appending, segments
 from spherule.service.corpus.blocks import NO_ROWS
+from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model import comparisons, encoders
 from spherule.service.model.features import Features
 from spherule.service.model.fitting import fit_snapshot
@@ -26,6 +26,7 @@ from spherule.service.records import Comparison, FeatureSet
 from spherule.service.serving import clusters, exports
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.settings import Settings
+from spherule.service.storage import disk
 
 ONE_PAGE = 0, 2**62  # A cursor and a limit that take in every item.
 
@@ -41,36 +42,30 @@ class LocalModel:
 
     @classmethod
     def fit(
-        cls,
-        batches: Sequence[Documents],
-        options: ModelOptions,
-        on_progress: Listener = lambda progress: None,
+        cls, batches: Sequence[Documents], options: ModelOptions, report: Listener = lambda _: None
     ) -> Self:
         if options.from_model:
             raise InvalidOptionError("from_model names a model of a service. Fit it there.")
         if not any(map(len, batches)):
             raise InvalidDocumentError("There are no documents. Give at least one.")
-        with TemporaryDirectory(prefix="spherule-") as folder:  # Mapped files outlive their names.
-            try:
-                corpus = appending.from_batches(Path(folder), batches, settings=None)
-            except DiskFullError:
-                raise DiskFullError("The temporary folder is full. Set TMPDIR.") from None
-        snapshot, options = corpus.snapshot, options.for_corpus(corpus.shape.kind)
-        features = Features(FeatureSet(), corpus.shape, None, snapshot, tuple(snapshot.vectors))
+        with disk.temporary() as folder:
+            upload = segments.stage(folder, batches, settings=None)
+            corpus = appending.append(Snapshot(), upload, next_id=0)
+        snapshot, options = corpus.snapshot, options.for_corpus(upload.shape.kind)
+        features = Features(FeatureSet(), upload.shape, None, snapshot, tuple(snapshot.vectors))
         if options.features == "embedding":
             features = replace(features, record=encoders.new_embeddings(Settings().encoder))
             features = features.completed(
-                on_progress=lambda share: on_progress(engine.Progress("embedding", share, 0, None))
+                on_progress=lambda share: report(engine.Progress("embedding", share, 0, None))
             )
-        clustering = fit_snapshot(snapshot, features.blocks, options, on_progress)
+        clustering = fit_snapshot(snapshot, features.blocks, options, report)
         if vocabulary := clustering.vocabulary:
             tfidf, blocks = FeatureSet(vocabulary="local"), tuple(clustering.vectors)
             features = replace(features, record=tfidf, vocabulary=vocabulary, blocks=blocks)
         record = clustering.to_record(options, corpus="local", revision=1, features="", parent=None)
         loaded = LoadedModel.of(record, clustering.to_fitted(snapshot), features)
-        return cls(
-            loaded, {"columns": asdict(snapshot.schema.columns), "warnings": corpus.warnings}
-        )
+        columns = asdict(snapshot.schema.columns)
+        return cls(loaded, {"columns": columns, "warnings": corpus.warnings})
 
     def info(self) -> dict[str, Any]:
         return self.loaded.record.public() | {"index": "ready", "curve": None}

@@ -14,13 +14,12 @@ from spherule.service.corpus.reading import SnapshotCache
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.model.encoders import encoder_of
 from spherule.service.model.features import Features, needs_index
-from spherule.service.model.stored import load_fitted
+from spherule.service.model.stored import load_features, load_fitted
 from spherule.service.records import Corpus, Model
 from spherule.service.serving import search
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule.service.storage import catalog
-from spherule.service.storage.connection import RedisFailureError
-from spherule.service.storage.epoch import Epoch, EpochReader
+from spherule.service.storage.connection import Epoch, EpochReader, RedisFailureError
 from spherule.service.storage.store import Reader, Store, Transaction
 
 MAX_UNREAD_WRITES = 4  # Writers stop preparing a model that nobody has read for this many writes.
@@ -51,7 +50,7 @@ class Models:
         self._store, self._snapshots = store, snapshots
         self._loaded = Cache[LoadedModel](store.settings.cache_bytes)
         self._prepared: dict[str, LoadedModel] = {}  # Ahead by writes that may not commit.
-        self._epochs = EpochReader(store)
+        self._epochs = EpochReader(store.settings.redis_address)
         self._model_ids: dict[str, str] = {}  # By id or alias, as of `_epoch`.
         self._epoch: Epoch = None
         self._caught_up_to: Epoch = None
@@ -61,7 +60,7 @@ class Models:
 
         While no corpus, model or alias changes, this costs at most one read from Redis.
         """
-        if (epoch := await self._epochs.read_cached()) != self._epoch:
+        if (epoch := await self._epochs.read()) != self._epoch:
             self._epoch, self._model_ids = epoch, {}
         model_ids = self._model_ids  # If the epoch changes during a load, the result is forgotten.
         loaded = self._loaded.peek(model_ids.get(name, ""))
@@ -78,7 +77,7 @@ class Models:
 
     def catch_up(self) -> None:
         """Bring every loaded model up to date, which unmaps the files that have been deleted."""
-        if (epoch := self._epochs.read()) == self._caught_up_to:
+        if (epoch := self._store.epoch()) == self._caught_up_to:
             return
         for model in self._loaded.values():
             try:
@@ -145,9 +144,8 @@ class Models:
         if nearest := max(current, key=lambda one: len(one.snapshot.names), default=None):
             is_latest = nearest.snapshot.names == names
             return nearest if is_latest else nearest.advanced_to(self._snapshots.snapshot(corpus))
-        folder, snapshot = self._store.corpus_folder(corpus.id), self._snapshots.snapshot(corpus)
-        earlier = known.features if known else None
-        features = Features.stored(folder, corpus, record, snapshot, earlier).completed(earlier)
+        snapshot, earlier = self._snapshots.snapshot(corpus), known.features if known else None
+        features = load_features(self._store, corpus, record, snapshot, earlier).completed(earlier)
         features = replace(features, blocks=blocks.extended((), features.blocks))
         if record.encoder:
             encoder_of(record)

@@ -16,10 +16,12 @@ from typing import NamedTuple
 import orjson
 
 from spherule.errors import InUseError, UnreadableFileError
+from spherule.service.records import Corpus, Job
 from spherule.service.storage import disk
 from spherule.service.storage.api_key import KEY_FILE
+from spherule.service.storage.connection import EPOCH
 from spherule.service.storage.installation import INSTALLATION
-from spherule.service.storage.store import EPOCH, METRIC_TOTALS, PREFIX, TRASH, Store, Transaction
+from spherule.service.storage.store import METRIC_TOTALS, PREFIX, TRASH, Store, Transaction
 
 MANIFEST, KEYS, FILES = "manifest.json", "redis.jsonl", "data/"
 # These belong to one installation rather than to its data, so a backup leaves them out.
@@ -142,7 +144,8 @@ def restore(store: Store, path: Path) -> None:
 
 
 def _require_empty(transaction: Transaction) -> None:
-    if not transaction.is_empty():
+    # No model or alias exists without a corpus.
+    if any(transaction.page(kind, limit=1)[0] for kind in (Corpus, Job)):
         raise InUseError("This installation holds data. Restore into a new one.")
 
 

@@ -44,11 +44,11 @@ def _find_through_alias(reader: Reader, name: str) -> Model | None:
 
 
 def put_corpus(
-    store: Store, transaction: Transaction, old: Corpus, new: Corpus, written: Iterable[str] = ()
+    transaction: Transaction, old: Corpus, new: Corpus, written: Iterable[str] = ()
 ) -> Corpus:
     """Store a corpus's `new` record. Discard the `old` and `written` folders that it omits."""
     for name in old.folders.union(written) - new.folders:
-        transaction.discard(store.corpus_folder(new.id) / name)
+        transaction.discard(transaction.store.corpus_folder(new.id) / name)
     set_upkeep_time(transaction, new.id, 0)
     return transaction.put(new)
 
@@ -92,11 +92,8 @@ def creating_corpus(store: Store, corpus_id: str) -> Iterator[None]:
 def locked_for_writing(store: Store, corpus_id: str) -> Iterator[Corpus]:
     """Yield the latest record. Without this lock, small writes could starve a large one."""
     with ExitStack() as stack:
-        try:
+        with store.reading(Corpus, corpus_id):
             stack.enter_context(disk.locked(store.corpus_folder(corpus_id)))
-        except FileNotFoundError:
-            store.get(Corpus, corpus_id)  # Raises NotFoundError if the corpus was deleted.
-            raise
         yield store.get(Corpus, corpus_id)
 
 
@@ -105,7 +102,7 @@ def locked_for_job(store: Store, corpus_id: str, *, exclusive: bool) -> Iterator
     """Every job holds this lock while it runs, so an `exclusive` job runs alone on its corpus."""
     lock = store.corpus_folder(corpus_id) / "jobs.lock"
     with ExitStack() as stack:
-        with store.reading(store.get(Corpus, corpus_id)):
+        with store.reading(Corpus, corpus_id):
             lock.touch()
             stack.enter_context(disk.locked(lock, shared=not exclusive))
         yield
@@ -123,11 +120,11 @@ def write_folder(store: Store, corpus_id: str, prefix: str, write: Callable[[Pat
 def set_alias(store: Store, name: str, model_name: str) -> Alias:
     if is_id(name):
         raise InvalidOptionError(f"The alias {name!r} looks like an id. Choose another name.")
-    return store.transact(
-        lambda transaction: transaction.put(
-            Alias(id=name, model=find_model(transaction, model_name).id)
-        )
-    )
+
+    def change(transaction: Transaction) -> Alias:
+        return transaction.put(Alias(id=name, model=find_model(transaction, model_name).id))
+
+    return store.transact(change)
 
 
 def delete_alias(store: Store, name: str) -> None:
@@ -146,7 +143,7 @@ def delete_corpus(store: Store, name: str, *, cascade: bool) -> tuple[Corpus, li
                 f"{corpus.id} is used by {', '.join(user.id for user in users[:5])}. Delete its "
                 "models and cancel its jobs, or pass cascade=true."
             )
-        _remove_models(store, transaction, models, cascade=True)
+        _remove_models(transaction, models, cascade=True)
         for job in unfinished:
             jobs.end(transaction, job, status="canceled")
         transaction.delete(corpus)
@@ -157,15 +154,15 @@ def delete_corpus(store: Store, name: str, *, cascade: bool) -> tuple[Corpus, li
         return corpus, store.transact(change)
 
 
-def delete_model(store: Store, name: str, *, cascade: bool = False) -> Model:
+def delete_model(store: Store, name: str, *, cascade: bool) -> Model:
     def change(transaction: Transaction) -> Model:
         model = find_model(transaction, name)
         corpus = transaction.get(Corpus, model.corpus)
         used = {other.features for other in models_of(transaction, corpus.id) if other != model}
         # Embeddings take long to make, so they stay for the next fit.
         kept = {key: one for key, one in corpus.features.items() if key in used or one.encoder}
-        _remove_models(store, transaction, [model], cascade=cascade)
-        put_corpus(store, transaction, corpus, corpus.but(features=kept))
+        _remove_models(transaction, [model], cascade=cascade)
+        put_corpus(transaction, corpus, corpus.but(features=kept))
         return model
 
     model = store.transact(change)
@@ -173,9 +170,7 @@ def delete_model(store: Store, name: str, *, cascade: bool = False) -> Model:
     return model
 
 
-def _remove_models(
-    store: Store, transaction: Transaction, models: list[Model], *, cascade: bool
-) -> None:
+def _remove_models(transaction: Transaction, models: list[Model], *, cascade: bool) -> None:
     model_ids = {model.id for model in models}
     aliases = [alias for alias in transaction.every(Alias) if alias.model in model_ids]
     if aliases and not cascade:
@@ -196,4 +191,4 @@ def _remove_models(
     for model in models:
         transaction.delete(model)
         transaction.writes.delete(centroids_key(model.id))
-        transaction.discard(store.model_folder(model.id))
+        transaction.discard(transaction.store.model_folder(model.id))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -73,6 +74,16 @@ def staging(data_dir: Path) -> Iterator[Path]:
         raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def temporary() -> Iterator[Path]:
+    """Like `staging`, without a data directory. Files that are mapped outlive the folder."""
+    with TemporaryDirectory(prefix="spherule-") as folder:
+        try:
+            yield Path(folder)
+        except DiskFullError:
+            raise DiskFullError("The temporary folder is full. Set TMPDIR.") from None
 
 
 def require_room(folder: Path, n_bytes: int = 0) -> None:
@@ -181,6 +192,17 @@ def adopt(file: Path | str, path: Path | str) -> None:
         os.link(file, path)
     except OSError:
         shutil.copyfile(file, path)
+
+
+@contextmanager
+def linked(source: Path, target: Path) -> Iterator[None]:
+    """Copy a folder, by hard links where possible. An `OSError` in the block removes the copy."""
+    try:
+        shutil.copytree(source, target, copy_function=adopt)
+        yield
+    except OSError:
+        shutil.rmtree(target, ignore_errors=True)
+        raise
 
 
 def load_array(path: Path) -> NDArray[Any]:

@@ -11,6 +11,7 @@ import secrets
 import time
 from collections.abc import Callable, Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,8 @@ from rq import Queue, Worker
 from rq.serializers import JSONSerializer
 
 from spherule.errors import QueueFullError, SpheruleError, WorkerLostError
-from spherule.service.records import Corpus, Failure, Job, Progress, now
-from spherule.service.storage.connection import (
-    InDoubtError,
-    RedisAwayError,
-    RedisFailureError,
-    translated_errors,
-)
+from spherule.service.records import Failure, Job, Progress, now
+from spherule.service.storage import connection
 from spherule.service.storage.store import Reader, Store, Transaction
 
 UNFINISHED = "spherule:unfinished"
@@ -45,7 +41,7 @@ def open_queue(store: Store) -> Queue:
 
 
 def count_workers(store: Store) -> int:
-    with translated_errors():
+    with connection.translated_errors():
         return len(Worker.all(queue=open_queue(store)))
 
 
@@ -62,11 +58,6 @@ def require_room(store: Store) -> None:
             f"As many jobs are waiting as max_queued_jobs allows, which is {limit:,}. Send "
             "this one again when some have run, or cancel some."
         )
-
-
-def submit(store: Store, transaction: Transaction, corpus: Corpus, **details: Any) -> Job:
-    """Queue a job on the corpus as it stands."""
-    return enqueue(store, transaction, Job.on(corpus, **details))
 
 
 def cancel(store: Store, job_id: str) -> Job:
@@ -100,6 +91,10 @@ def succeed(transaction: Transaction, job: Job) -> Job:
     return end(transaction, job, status="succeeded", progress=Progress(stage="done", fraction=1))
 
 
+def fail(transaction: Transaction, job: Job, error: SpheruleError) -> Job:
+    return end(transaction, job, status="failed", error=Failure.of(error))
+
+
 def expire(store: Store) -> None:
     """Forget the jobs that ended longer ago than `job_retention_seconds`."""
     cutoff = time.time() - store.settings.job_retention_seconds
@@ -124,7 +119,7 @@ def recover(store: Store, suspects: Set[str]) -> set[str]:
     job that a worker is taking, so a job counts as lost only when two calls in a row suspect it.
     """
     found = unfinished(store)
-    with translated_errors():
+    with connection.translated_errors():
         waiting = set(open_queue(store).job_ids) if found else set()
     unclaimed = set()
     for job in found:
@@ -139,9 +134,9 @@ def _lease(token: str) -> str:
     return f"spherule:lease:{token}"
 
 
-def enqueue(store: Store, transaction: Transaction, job: Job, *, at_front: bool = False) -> Job:
+def enqueue(transaction: Transaction, job: Job, *, at_front: bool = False) -> Job:
     token = secrets.token_hex(12)
-    open_queue(store).enqueue_call(
+    open_queue(transaction.store).enqueue_call(
         STORED_FUNCTION_NAME,
         args=(job.id, token),
         job_id=token,
@@ -174,7 +169,7 @@ class Attempt:
         )
 
     def renew_lease(self) -> None:
-        self._require_owned(self.store.get(Job, self.job_id))
+        self._job(self.store)  # Raises if the job is no longer ours.
         self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
 
     def report(
@@ -189,7 +184,9 @@ class Attempt:
         progress = Progress(
             stage=stage, fraction=fraction, iteration=iteration, cost=cost, history=self._costs
         )
-        with suppress(RedisFailureError):  # A restart of Redis must not cost hours of work.
+        with suppress(
+            connection.RedisFailureError
+        ):  # A restart of Redis must not cost hours of work.
             self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
@@ -197,9 +194,7 @@ class Attempt:
         self.report(*progress)
 
     def fail(self, error: SpheruleError) -> None:
-        self.step(
-            lambda transaction, job: end(transaction, job, status="failed", error=Failure.of(error))
-        )
+        self.step(partial(fail, error=error))
 
     def release(self, *, counts: bool = True) -> None:
         """Queue the job again, unless it has ended or used up the attempts that count."""
@@ -208,12 +203,12 @@ class Attempt:
             if not counts:
                 job = job.but(n_attempts=job.n_attempts - 1)
             if job.n_attempts < MAX_ATTEMPTS:
-                return enqueue(self.store, transaction, job, at_front=True)
+                return enqueue(transaction, job, at_front=True)
             error = WorkerLostError(
                 f"The process that ran this job died {MAX_ATTEMPTS} times. The usual cause is "
                 "too little memory: give the worker more, or lower n_clusters."
             )
-            return end(transaction, job, status="failed", error=Failure.of(error))
+            return fail(transaction, job, error)
 
         with suppress(SupersededError):
             self.step(change)
@@ -224,21 +219,18 @@ class Attempt:
             with self.store.removing_on_failure(*published):
                 try:
                     return self.step(change)
-                except InDoubtError:
+                except connection.InDoubtError:
                     published = ()  # If it did commit, the next try finds the job ended.
-                except RedisAwayError:
+                except connection.RedisAwayError:
                     pass
             time.sleep(REPORT_SECONDS)
 
     def step(self, change: Callable[[Transaction, Job], Job]) -> Job:
         """Run a transaction on the job's latest record, if this attempt still owns the job."""
-        return self.store.transact(
-            lambda transaction: change(
-                transaction, self._require_owned(transaction.get(Job, self.job_id))
-            )
-        )
+        return self.store.transact(lambda transaction: change(transaction, self._job(transaction)))
 
-    def _require_owned(self, job: Job) -> Job:
+    def _job(self, reader: Reader) -> Job:
+        job = reader.get(Job, self.job_id)
         if job.token != self.token or job.has_ended:
             raise SupersededError
         return job

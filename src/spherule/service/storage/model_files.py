@@ -1,6 +1,7 @@
-"""What a fit leaves behind, and its format: a folder, and a blob of centroids for Redis."""
+"""The stored formats of models, their vocabularies, their indexes and their near-duplicates."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 from spherule.engine.arrays import Labels, PerCluster, PerRow, RowNumbers
 from spherule.engine.centroids import Centroids
 from spherule.engine.insights import Baseline, Duplicates, Lineage, Pairs
+from spherule.engine.search import Index
 from spherule.service.storage import disk
+from spherule.text import Vocabulary
 from spherule.text.topics import Topic
 
 # The stored names of each tuple's fields, in the order of the fields.
@@ -78,6 +81,32 @@ def replace_topics(data_dir: Path, folder: Path, topics: list[Topic]) -> None:
         disk.write_manifest(staged, **content)
         disk.sync(staged / "manifest.json")
         disk.publish_tree(staged, folder)
+
+
+def write_vocabulary(folder: Path, vocabulary: Vocabulary) -> None:
+    (folder / "vocabulary").write_bytes(vocabulary.to_bytes())
+    disk.write_manifest(folder)
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    return Vocabulary.from_bytes((folder / "vocabulary").read_bytes())
+
+
+def write_index(folder: Path, n_parts: int, build: Callable[[int], Index]) -> None:
+    """Build and save each part in turn."""
+    for number in range(n_parts):
+        index = build(number)
+        disk.require_room(folder, index.nbytes)
+        index.save(folder / f"index{number or ''}", with_rows=False)
+        del index  # Only one part at a time fits in memory.
+    disk.write_manifest(folder, n_parts=n_parts)
+    disk.sync(*folder.rglob("*"))
+
+
+def index_parts(folder: Path) -> list[Path]:
+    """The folders for `Index.load`, in the order of their rows."""
+    n_parts = disk.read_manifest(folder).get("n_parts", 1)  # Format version 1 has no count.
+    return [folder / f"index{number or ''}" for number in range(n_parts)]
 
 
 def write_comparison(data_dir: Path, folder: Path, found: Duplicates | Pairs) -> None:

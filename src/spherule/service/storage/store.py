@@ -19,25 +19,16 @@ from redis.retry import Retry
 
 from spherule.errors import NotFoundError
 from spherule.service import metrics
-from spherule.service.records import Corpus, Job, Record
+from spherule.service.records import Job, Record
 from spherule.service.settings import Settings
-from spherule.service.storage import disk
-from spherule.service.storage.connection import (
-    REDIS_TIMEOUT_SECONDS,
-    Connection,
-    InDoubtError,
-    translated_errors,
-)
+from spherule.service.storage import connection, disk
+from spherule.service.storage.connection import InDoubtError, translated_errors
 from spherule.service.storage.installation import INSTALLATION, Installation
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 PREFIX = "spherule:"
-EPOCH = "spherule:epoch"  # A counter that grows whenever a corpus, model or alias changes.
-# A reader trusts the epoch for this long after reading it, and a write that advances it waits this
-# long before it returns. So no query misses an acknowledged write, and most need no Redis.
-EPOCH_SECONDS = 0.005
 TRASH = "spherule:trash"  # The folders that transactions have discarded, for `sweep` to remove.
 METRIC_TOTALS = "spherule:metrics"
 CHUNK_BYTES = 2 << 20  # Blobs are split, since Redis serves no one else while it handles a value.
@@ -72,7 +63,7 @@ class Reader:
         """The records that exist. To save parsing, JSON not `containing` a text is skipped."""
         keys = [_key(kind, id_) for id_ in ids]
         if keys and watch:
-            self._watch(*keys)
+            self.watched(*keys)
         return [
             kind.model_validate(disk.unversioned(content, id_))
             for id_, content in zip(ids, self.redis.mget(keys) if keys else [], strict=True)
@@ -102,32 +93,25 @@ class Reader:
     def installation_id(self) -> str:
         return (self.redis.get(self.watched(INSTALLATION)) or b"").decode()
 
-    def is_empty(self) -> bool:
-        """Whether there is no record. No model or alias exists without a corpus."""
-        return not any(self.page(kind, limit=1)[0] for kind in (Corpus, Job))
-
     def members(self, key: str) -> list[str]:
         return sorted(member.decode() for member in self.redis.smembers(self.watched(key)))
 
-    def watched(self, key: str) -> str:
-        """Return a key that is about to be read. A transaction starts over if the key changes."""
-        self._watch(key)
+    def watched(self, key: str, *others: str) -> str:
+        """Return a key that is about to be read. A transaction starts over if any key changes."""
         return key
-
-    def _watch(self, *keys: str) -> None:
-        pass
 
 
 class Transaction(Reader):
     """All reads come first. The writes then happen at once, if nothing read has changed."""
 
-    def __init__(self, redis: Pipeline, data_dir: Path) -> None:
+    def __init__(self, store: "Store", redis: Pipeline) -> None:
         super().__init__(redis)
-        self._data_dir = data_dir
+        self.store = store
         self.advances_epoch = False
 
-    def _watch(self, *keys: str) -> None:
-        self.redis.watch(*keys)
+    def watched(self, key: str, *others: str) -> str:
+        self.redis.watch(key, *others)
+        return key
 
     @property
     def writes(self) -> Pipeline:
@@ -151,12 +135,12 @@ class Transaction(Reader):
             self.advance_epoch()
 
     def advance_epoch(self) -> None:
-        self.writes.incr(EPOCH)
+        self.writes.incr(connection.EPOCH)
         self.advances_epoch = True
 
     def discard(self, folder: Path) -> None:
         """Leave a folder for `Store.sweep` to remove."""
-        self.writes.sadd(TRASH, str(folder.relative_to(self._data_dir)))
+        self.writes.sadd(TRASH, str(folder.relative_to(self.store.data_dir)))
 
     def put_blob(self, key: str, blob: memoryview) -> None:
         for start in range(0, len(blob), CHUNK_BYTES):
@@ -166,10 +150,10 @@ class Transaction(Reader):
 class Store(Reader):
     def __init__(self, settings: Settings) -> None:
         # Nothing is retried, since a command whose reply was lost would run twice.
-        redis = Connection.from_url(
+        redis = connection.Connection.from_url(
             settings.redis_address,
             retry=Retry(NoBackoff(), 0),
-            socket_timeout=REDIS_TIMEOUT_SECONDS,
+            socket_timeout=connection.REDIS_TIMEOUT_SECONDS,
         )
         super().__init__(redis)
         # RQ handles the errors of redis-py itself, so it needs them untranslated.
@@ -195,6 +179,9 @@ class Store(Reader):
             self.require_ready()  # A Redis that has lost its data must not look like a deletion.
             raise
 
+    def epoch(self) -> connection.Epoch:
+        return self.redis.get(connection.EPOCH)
+
     def get_blob(self, key: str) -> bytes:
         return b"".join(self.redis.lindex(key, n) or b"" for n in range(self.redis.llen(key)))
 
@@ -203,13 +190,13 @@ class Store(Reader):
         # redis-py's own loop would also run it again after a lost reply, and so commit twice.
         with translated_errors(), self.redis.pipeline() as pipeline:
             while True:
-                transaction = Transaction(pipeline, self.data_dir)
+                transaction = Transaction(self, pipeline)
                 self.installation.require_same(transaction.installation_id())
                 result = change(transaction)
                 if _try_commit(pipeline):
                     break
         if transaction.advances_epoch:
-            time.sleep(EPOCH_SECONDS)
+            time.sleep(connection.EPOCH_SECONDS)
         return result
 
     @contextmanager
@@ -225,12 +212,12 @@ class Store(Reader):
             raise
 
     @contextmanager
-    def reading(self, record: Record) -> Iterator[None]:
+    def reading(self, kind: type[Record], id_: str) -> Iterator[None]:
         """Raise `NotFoundError` for a file that is missing because its record was deleted."""
         try:
             yield
         except FileNotFoundError:
-            self.get(type(record), record.id)
+            self.get(kind, id_)
             raise
 
     def sweep(self, *, wait: bool = False) -> None:

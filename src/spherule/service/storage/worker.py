@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import rq
 from redis import RedisError
 from redis.client import Pipeline
+from rq.serializers import JSONSerializer
 
 from spherule.errors import OutOfMemoryError
 from spherule.service import logs, metrics, processes
@@ -31,6 +32,7 @@ RUNNER = "spherule.service.jobs.runner:run_job"  # By name, since it is in a hig
 HEARTBEAT_SECONDS = 1
 SWEEP_SECONDS = 30
 SILENCE_SECONDS = 15  # A worker that is silent for longer no longer counts as alive.
+KILLED = "The system killed the job for want of memory. Give the worker more, or lower n_clusters."
 
 
 def work_until_stopped(store: Store, do_chores: Callable[[Store], None]) -> None:
@@ -39,7 +41,15 @@ def work_until_stopped(store: Store, do_chores: Callable[[Store], None]) -> None
     RQ's worker quits on many Redis errors. Replacing it within the process keeps kernels loaded.
     """
     while True:
-        worker = LeasingWorker.on(store, do_chores)
+        worker = LeasingWorker(
+            [jobs.open_queue(store)],
+            connection=store.redis_for_rq,
+            job_class=QueueEntry,
+            serializer=JSONSerializer,
+            job_monitoring_interval=HEARTBEAT_SECONDS,
+            maintenance_interval=SWEEP_SECONDS,
+        )
+        worker.store, worker.do_chores = store, do_chores
         with suppress(RedisError):
             worker.work()
         if worker.was_asked_to_stop:
@@ -70,20 +80,6 @@ class LeasingWorker(Worker):
     _suspects: Set[str] = frozenset()
     _recovery_due = 0.0
 
-    @classmethod
-    def on(cls, store: Store, do_chores: Callable[[Store], None]) -> "LeasingWorker":
-        queue = jobs.open_queue(store)
-        worker = cls(
-            [queue],
-            connection=queue.connection,
-            job_class=QueueEntry,
-            serializer=queue.serializer,
-            job_monitoring_interval=HEARTBEAT_SECONDS,
-            maintenance_interval=SWEEP_SECONDS,
-        )
-        worker.store, worker.do_chores = store, do_chores
-        return worker
-
     @property
     def dequeue_timeout(self) -> int:
         return HEARTBEAT_SECONDS
@@ -106,7 +102,8 @@ class LeasingWorker(Worker):
         try:
             super().execute_job(job, queue)
             if self._was_killed and processes.count_memory_kills() > n_memory_kills:
-                _fail_for_memory(attempt)
+                with suppress(jobs.SupersededError):  # A retry would exhaust the memory again.
+                    attempt.fail(OutOfMemoryError(KILLED))
         finally:
             self._reap_horse()
             self.attempt = None
@@ -176,14 +173,3 @@ class LeasingWorker(Worker):
         if self.attempt and self.horse_pid:
             with suppress(ProcessLookupError):
                 os.kill(self.horse_pid, signal.SIGKILL)
-
-
-def _fail_for_memory(attempt: jobs.Attempt) -> None:
-    """Fail without a retry, which would only exhaust the machine's memory again."""
-    with suppress(jobs.SupersededError):
-        attempt.fail(
-            OutOfMemoryError(
-                "The system killed the job for want of memory. Give the worker more, or lower "
-                "n_clusters."
-            )
-        )

@@ -53,4 +53,4 @@ def _record(scope: Scope, start: Message, seconds: float) -> None:
         details = {"status": status, "seconds": round(seconds, 4)}
         if status < 300 and (location := dict(start["headers"]).get(b"location")):
             details["created"] = location.rpartition(b"/")[2].decode()
-        logs.log.log(level, "%s %s", method, route, extra=logs.fields(**details))
+        logs.log.log(level, "%s %s", method, route, extra={"fields": details})

@@ -8,7 +8,7 @@ from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, Balance
 from spherule.engine.options import Count
 from spherule.service.records import Described
 from spherule_app.schemas.requests import Include, Limit, PositionQuery, Strict
-from spherule_app.schemas.responses import Details
+from spherule_app.schemas.responses import Details, ModelReply
 
 Cosine = Annotated[float, Field(gt=0, le=1)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -100,10 +100,9 @@ class Share(Named):
     """Whether its share has clearly risen."""
 
 
-class Drift(Described):
+class Drift(ModelReply):
     """Each `expected_` figure was measured on documents that were held out at the fit."""
 
-    model: str
     drifted: bool
     signs: list[Literal["similarity", "outliers", "shares"]]
     n_documents: int
@@ -120,8 +119,7 @@ class Majority(Named):
     purity: float | None
 
 
-class Agreement(Described):
-    model: str
+class Agreement(ModelReply):
     field: str
     n_documents: int
     nmi: float
@@ -150,8 +148,7 @@ class Branch(Described):
     size: int
 
 
-class Hierarchy(Described):
-    model: str
+class Hierarchy(ModelReply):
     clusters: list[Leaf]
     merges: list[Merge]
     groups: list[Branch] | None
@@ -171,7 +168,6 @@ class Point(Details):
     y: float
 
 
-class Map(Described):
-    model: str
+class Map(ModelReply):
     clusters: list[Disc]
     documents: list[Point]

@@ -20,6 +20,10 @@ class ModelPage(Page[T], Generic[T]):
     """Ask this id for the next page, since an alias may move."""
 
 
+class ModelReply(Described):
+    model: str
+
+
 class Patched(Described):
     n_changed: int
 
@@ -33,14 +37,12 @@ class ModelState(Model):
     """The recall that the index measured. Null or empty where every search is exact."""
 
 
-class ModelColumns(Described):
-    model: str
+class ModelColumns(ModelReply):
     columns: Columns | None
     """Null until the corpus has been given a table."""
 
 
-class Coordinates(Described):
-    model: str
+class Coordinates(ModelReply):
     coordinates: list[list[float]]
 
 
@@ -103,8 +105,7 @@ class Member(Details):
     """Under `max_cluster_size`: whether the cap keeps it from its nearest cluster."""
 
 
-class Centroids(Described):
-    model: str
+class Centroids(ModelReply):
     clusters: list[int]
     """The id of each centroid."""
     centroids: list[list[float]] | list[SparseVector]
@@ -118,8 +119,7 @@ class Assignment(Near):
     nearest: list[Near] | None = None
 
 
-class Assignments(Described):
-    model: str
+class Assignments(ModelReply):
     assignments: list[Assignment]
 
 
@@ -128,8 +128,7 @@ class Hit(Details):
     cluster: int | None
 
 
-class SearchResults(Described):
-    model: str
+class SearchResults(ModelReply):
     results: list[list[Hit]]
 
 
@@ -138,8 +137,7 @@ class Candidates(Described):
     ids: list[str]
 
 
-class CandidatesResults(Described):
-    model: str
+class CandidatesResults(ModelReply):
     results: list[Candidates]
 
 

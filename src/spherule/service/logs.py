@@ -13,12 +13,8 @@ log = logging.getLogger("spherule")
 context: ContextVar[dict[str, str] | None] = ContextVar("context", default=None)
 
 
-def fields(**values: str | float | None) -> dict[str, Any]:
-    """What to pass as a logging call's `extra`."""
-    return {"fields": values}
-
-
 def _fields_of(record: logging.LogRecord) -> dict[str, Any]:
+    """The context, and what the logging call gave as `extra={"fields": ...}`."""
     return (context.get() or {}) | getattr(record, "fields", {})
 
 

@@ -180,10 +180,11 @@ class Corpora:
         with disk.staging(self.store.data_dir) as folder:
             segments.write_change(folder, entries, rows, retired)
             before = self._snapshots.snapshot(corpus)
-            yield plan(corpus, appending.with_staged(before, [folder], Provenance()), [folder])
+            after = appending.with_staged(before, [folder], Provenance())
+            yield plan_write(corpus, after, [folder])
 
 
-def plan(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
+def plan_write(corpus: Corpus, snapshot: Snapshot, folders: Sequence[Path]) -> Write:
     """The write that leads to `snapshot`, whose last segments are staged in `folders`."""
     if snapshot.schema.fields.keys() - corpus.fields.keys():
         require_few_fields(len(snapshot.schema.fields))
@@ -202,7 +203,10 @@ def _plan_upload(corpus: Corpus, before: Snapshot, upload: segments.Upload) -> W
     appended = appending.append(before, upload, corpus.next_id)
     if not corpus.revision:  # The record keeps the warnings of its first upload.
         corpus = corpus.but(warnings=appended.warnings)
-    write, n_columns = plan(corpus, appended.snapshot, [upload.folder]), upload.shape.n_columns
+    write, n_columns = (
+        plan_write(corpus, appended.snapshot, [upload.folder]),
+        upload.shape.n_columns,
+    )
     if corpus.kind == "sparse":  # Another writer may have widened the corpus during the staging.
         n_columns = max(corpus.n_columns or 0, n_columns or 0)
     after = write.after.but(next_id=appended.next_id, n_columns=n_columns)

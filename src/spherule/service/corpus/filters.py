@@ -40,7 +40,7 @@ def matching(snapshot: Snapshot, *filters: Filter) -> Mask:
                 f"The condition on {name!r} must be a value, or use {', '.join(OPERATORS)}."
             )
         for operator, operand in tests.items():
-            passed = _test(snapshot, name, operator, operand)
+            passed = _passing_entries(snapshot, name, operator, operand)
             mask = mask & np.append(passed, False)[snapshot.entries]
     return mask
 
@@ -53,7 +53,7 @@ def column_of(snapshot: Snapshot, name: str) -> pa.ChunkedArray:
     return snapshot.table[METADATA + name]
 
 
-def _test(snapshot: Snapshot, name: str, operator: str, operand: JsonValue) -> Mask:
+def _passing_entries(snapshot: Snapshot, name: str, operator: str, operand: JsonValue) -> Mask:
     column = snapshot.table[METADATA + name]
     order = snapshot.schema.timestamps.get(name)
     kind = TIMESTAMP if order else column.type

@@ -15,7 +15,7 @@ from spherule.formats.files import is_empty_shard
 from spherule.formats.readers.dense import holds_plain_rows
 from spherule.service.corpus import appending, segments
 from spherule.service.corpus.blocks import NO_ROWS
-from spherule.service.corpus.corpora import Corpora, plan
+from spherule.service.corpus.corpora import Corpora, plan_write
 from spherule.service.corpus.snapshot import Snapshot
 from spherule.service.records import Corpus, new_id
 from spherule.service.storage import catalog, disk
@@ -63,9 +63,10 @@ def register(
             upload.seal(pa.array(numbers).cast(segments.NO_IDS.type), n_rows, NO_ROWS)
             shape, n_rows = upload.shape, n_rows + len(numbers)
             warnings += upload.warnings
+
         snapshot = appending.with_staged(Snapshot(), folders, segments.Provenance())
         corpus = Corpus(id=new_id("corpus"), name=name, kind="dense", warnings=warnings)
         corpus = corpus.but(n_columns=upload.shape.n_columns, next_id=n_rows)
         with catalog.creating_corpus(store, corpus.id):
-            corpora.commit(write := plan(corpus, snapshot, folders), receipt)
+            corpora.commit(write := plan_write(corpus, snapshot, folders), receipt)
         return write.after

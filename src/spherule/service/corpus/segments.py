@@ -102,17 +102,16 @@ class Provenance:
 
     schema: Schema = field(default_factory=Schema)
     has_guessed_ids: bool = False
-    _first_rows: list[int] = field(default_factory=list)
-    _places: list[Locator] = field(default_factory=list)
+    _locators: list[Locator] = field(default_factory=list)
 
     def add(self, batch: Documents, first_row: int) -> None:
         self.schema = self.schema.with_input(batch.columns, batch.layout)
         self.has_guessed_ids |= batch.has_guessed_ids
-        self._first_rows.append(first_row)
-        self._places.append(Locator(first_row, batch.locator.lines))
+        self._locators.append(Locator(first_row, batch.locator.lines))
 
     def name(self, row: int) -> str:
-        found = self._places[bisect_right(self._first_rows, row) - 1] if self._places else Locator()
+        after = bisect_right(self._locators, row, key=lambda locator: locator.first_row)
+        found = self._locators[after - 1] if self._locators else Locator()
         return found.name(row - found.first_row)
 
     def refuse(self, row: int, fault: str) -> InputError:

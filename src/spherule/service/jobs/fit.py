@@ -40,9 +40,7 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     sharding = None
     if sizing.is_sharded(store.settings, corpus, options):
         sharding = open_workspace(snapshot, store.corpus_folder(corpus.id), store.settings)
-    clustering = fit_snapshot(
-        snapshot, vectors, options, attempt.listener, fitter=fitter, sharding=sharding
-    )
+    clustering = fit_snapshot(snapshot, vectors, options, attempt.listener, fitter, sharding)
     if clustering.vocabulary:
         # Fits of the same texts in the same language and format make the same rows, so share a key.
         key = f"tfidf{VOCABULARY_VERSION}-{job.revision}-{options.language}"
@@ -52,7 +50,7 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
             n_stored=snapshot.n_rows,
         )
     clustering = replace(clustering, timings=timings | clustering.timings)
-    _commit(attempt, job, snapshot, clustering, key, features)
+    _commit(attempt, job, clustering, key, features)
 
 
 def update(attempt: jobs.Attempt, job: Job) -> None:
@@ -70,22 +68,17 @@ def update(attempt: jobs.Attempt, job: Job) -> None:
     sharding = None
     if sizing.is_large(store.settings, corpus, options):
         sharding = open_workspace(snapshot, store.corpus_folder(corpus.id), store.settings)
+    fitter, vocabulary = partial(centroids.update, fitted, batch), features.vocabulary
     try:
         clustering = fit_snapshot(
-            snapshot,
-            features.blocks,
-            options,
-            attempt.listener,
-            fitter=partial(centroids.update, fitted, batch),
-            vocabulary=features.vocabulary,
-            sharding=sharding,
+            snapshot, features.blocks, options, attempt.listener, fitter, sharding, vocabulary
         )
     except TooFewRowsError:
         raise TooFewRowsError(
             "No document of this update has a known term or a direction, so none moves a centroid. "
             "They are in the corpus, and a refit takes them in."
         ) from None
-    _commit(attempt, job, snapshot, clustering, parent.features, FeatureSet())
+    _commit(attempt, job, clustering, parent.features, FeatureSet())
 
 
 def _embed(
@@ -114,12 +107,7 @@ def _embed(
 
 
 def _commit(
-    attempt: jobs.Attempt,
-    job: Job,
-    snapshot: Snapshot,
-    clustering: Clustering,
-    key: str,
-    features: FeatureSet,
+    attempt: jobs.Attempt, job: Job, clustering: Clustering, key: str, features: FeatureSet
 ) -> None:
     """Add the model and end the job. `features` is used unless the corpus has a set under `key`."""
     store, fit = attempt.store, clustering.fit
@@ -127,8 +115,8 @@ def _commit(
     model = clustering.to_record(
         asked, corpus=job.corpus, revision=job.revision, features=key, parent=job.parent
     )
-    blocks.require_unchanged(snapshot.vectors)
-    stored.write_fitted(store, model, clustering, snapshot)
+    blocks.require_unchanged(clustering.snapshot.vectors)
+    stored.write_fitted(store, model, clustering)
     packed = model_files.pack_centroids(fit.centroids)
     done = Progress(
         stage="done", fraction=1, iteration=fit.n_iter, cost=fit.cost, history=fit.history
@@ -139,10 +127,8 @@ def _commit(
         parent = transaction.get(Model, job.parent) if job.parent else None
         corpus = transaction.get(Corpus, job.corpus)
         record = corpus.features.get(key, features)
-        if job.sample_queries:  # The indexes are built again, calibrated on these queries.
-            record = record.but(
-                sample_queries=job.sample_queries, indexes={}, n_tended=0, curve=None
-            )
+        if queries := job.sample_queries:  # The indexes are built again, calibrated on these.
+            record = record.but(sample_queries=queries, indexes={}, n_tended=0, curve=None)
         changed = corpus.but(features=corpus.features | {key: record})
         catalog.put_corpus(transaction, corpus, changed, features.folders)
         transaction.put_blob(catalog.centroids_key(model.id), packed)

@@ -41,7 +41,7 @@ def compare(
         found = insights.similar_pairs(matrix, asked.threshold, heartbeat=heartbeat)
     else:
         matrix = blocks.take(snapshot.vectors, rows)
-        # Orphans are all alike, so only the whole corpus shows whether the threshold is too low.
+        # Orphans resemble each other anyway, so they cannot show that a threshold is too low.
         found = insights.duplicate_groups(
             matrix, asked.threshold, check_threshold=is_whole, heartbeat=heartbeat
         )

@@ -58,7 +58,7 @@ class Features:
 
     @property
     def lacks_rows(self) -> bool:
-        """Whether the rows were stored at a later revision, which had deleted some live here."""
+        """Whether a live row is missing, since it was deleted before the rows were stored."""
         live, n_stored = self.snapshot.live, self.record.n_stored
         held = (one.numbers[: np.searchsorted(one.numbers, len(live))] for one in self.blocks)
         n_held = sum(np.count_nonzero(live[numbers]) for numbers in held)

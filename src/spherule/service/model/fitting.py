@@ -44,6 +44,7 @@ N_TOPIC_TEXTS, N_TOPIC_TEXTS_PER_CLUSTER = 20_000, 50
 class Clustering:
     """The outcome of `fit_snapshot`. The arrays of its `fit` cover only the live rows."""
 
+    snapshot: Snapshot
     fit: engine.Fit
     lineage: Lineage
     options: ModelOptions
@@ -57,9 +58,9 @@ class Clustering:
     timings: dict[str, float]
     warnings: list[str]
 
-    def to_fitted(self, snapshot: Snapshot, scratch: Path | None = None) -> Fitted:
+    def to_fitted(self, scratch: Path | None = None) -> Fitted:
         """The model's arrays, indexed by the corpus's row numbers."""
-        labels, similarities = self.fit.labels, self.fit.similarities
+        snapshot, labels, similarities = self.snapshot, self.fit.labels, self.fit.similarities
         if snapshot.n_live < snapshot.n_rows:
             labels, similarities = spool(_with_deleted_rows(self.fit, snapshot.live), scratch)
         return Fitted(
@@ -139,10 +140,9 @@ def fit_snapshot(
     vectors: Sequence[Block],
     options: ModelOptions,
     on_progress: Listener,
-    *,
     fitter: Fitter = centroids.from_scratch,
-    vocabulary: Vocabulary | None = None,
     sharding: AbstractContextManager[Workspace] | None = None,
+    vocabulary: Vocabulary | None = None,
 ) -> Clustering:
     """Cluster the live documents by these vectors or, if there are none, by their texts' tf-idf.
 
@@ -159,6 +159,7 @@ def fit_snapshot(
     with run.stage("calibration", 1):
         baseline = _calibrate(fit, sample)
     return Clustering(
+        snapshot=snapshot,
         fit=fit,
         lineage=lineage,
         options=options.model_copy(update=dict(fit.options) | {"language": language}),

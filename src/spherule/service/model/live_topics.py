@@ -105,6 +105,7 @@ class _Search:
     ) -> None:
         self._snapshot, self._find, self._expressions = snapshot, find, expressions
         self._rows = np.where((rows >= 0) & ~snapshot.live[rows.clip(0)], UNKNOWN, rows)
+        self._max_rows = min(snapshot.texts_per_batch, MAX_BATCH_ROWS)
 
     def among_members(self, members: Membership, clusters: NDArray[np.int64]) -> None:
         """Try the expression's own cluster first, latest rows first as they are deleted last."""
@@ -115,8 +116,8 @@ class _Search:
             )
             if not len(rows):
                 return
-            for first in range(0, len(rows), size := self._batch_rows()):
-                self._read(rows[first : first + size], UNKNOWN)
+            for first in range(0, len(rows), self._max_rows):
+                self._read(rows[first : first + self._max_rows], UNKNOWN)
             start, stop = stop, GROWTH * stop
 
     def completed(self, n_known: int) -> RowNumbers:
@@ -128,7 +129,7 @@ class _Search:
     def _read_from(self, first: int, state: int) -> None:
         live, size = self._snapshot.live, FIRST_ROWS
         while first < len(live) and (self._rows == state).any():
-            size = min(size, self._batch_rows())
+            size = min(size, self._max_rows)
             self._read(first + np.flatnonzero(live[first : first + size]), state)
             first, size = first + size, GROWTH * size
 
@@ -136,9 +137,6 @@ class _Search:
         if len(rows) and len(wanted := np.flatnonzero(self._rows == state)):
             positions = self._find(rows, self._expressions[wanted].tolist())
             self._rows[wanted] = np.where(positions >= 0, rows[positions], state)
-
-    def _batch_rows(self) -> int:
-        return min(self._snapshot.texts_per_batch, MAX_BATCH_ROWS)
 
 
 def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str]) -> uses.Positions:

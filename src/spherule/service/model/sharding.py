@@ -34,7 +34,8 @@ MIN_SHARDS = 8  # So that every worker of a small Dask cluster gets some.
 DASK_TIMEOUT_SECONDS = 30
 
 Heartbeat = Callable[[], None]
-ShardReader = Callable[[], Matrix]
+Readers = Sequence[Callable[[], Matrix]]
+"""For each shard, a function that reads its rows."""
 
 
 class Piece(NamedTuple):
@@ -79,7 +80,7 @@ class Workspace:
             for n, block in enumerate(vectors)
         ]
 
-    def readers(self, vectors: Sequence[Block]) -> list[ShardReader]:
+    def readers(self, vectors: Sequence[Block]) -> Readers:
         """Shards are cut by row count, so that the model does not depend on how rows are stored."""
         disk.require_room(self.scratch, SPOOLED_BYTES_PER_ROW * self.snapshot.n_rows)
         n_columns = max(block.rows.shape[1] for block in vectors)
@@ -91,7 +92,7 @@ class Workspace:
         return [partial(_read, [self._piece(*at) for at in shard], n_columns) for shard in shards]
 
     def shards(
-        self, readers: Sequence[ShardReader], vocabulary: Vocabulary | None, heartbeat: Heartbeat
+        self, readers: Readers, vocabulary: Vocabulary | None, heartbeat: Heartbeat
     ) -> Shards:
         """The matrix to fit. Of tf-idf rows, it has only the columns of the vocabulary's terms."""
         if vocabulary:
@@ -106,11 +107,7 @@ class Workspace:
         return spool(batches, self.scratch)[0]
 
     def discount(
-        self,
-        fit: engine.Fit,
-        readers: Sequence[ShardReader],
-        vocabulary: Vocabulary,
-        heartbeat: Heartbeat,
+        self, fit: engine.Fit, readers: Readers, vocabulary: Vocabulary, heartbeat: Heartbeat
     ) -> PerRow:
         """The fit's similarities, lowered by each text's share of unknown words."""
 
@@ -173,6 +170,6 @@ def _read(pieces: Sequence[Piece], n_columns: int) -> Matrix:
     return blocks.widened(parts[0] if len(parts) == 1 else blocks.stacked(parts), n_columns)
 
 
-def _read_terms(read: ShardReader, n_terms: int) -> csr_array:
+def _read_terms(read: Callable[[], Matrix], n_terms: int) -> csr_array:
     """Takes a count and not the vocabulary, which would be sent to Dask with every shard."""
     return split_rows(read(), n_terms)[0]

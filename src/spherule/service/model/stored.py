@@ -44,7 +44,7 @@ def load_features(
         stored = {one.name: one.vectors for one in snapshot.segments if one.vectors is not None}
     parts = []
     for name, block in stored.items():
-        block = replace(block, name=name)  # A new segment's block is named after its staging.
+        block = replace(block, name=name)  # A fresh segment's block has its staging folder's name.
         if name not in record.indexes:
             parts.append(block)
         elif known and earlier.indexes.get(name) == record.indexes[name]:
@@ -77,7 +77,7 @@ def write_vocabulary(store: Store, corpus_id: str, vocabulary: Vocabulary) -> st
 
 
 def write_block(store: Store, corpus_id: str, parts: Iterable[Block], snapshot: Snapshot) -> str:
-    """Like `write_vocabulary`, for the live rows of some blocks."""
+    """Write the live rows of some blocks as one, and return its folder's name."""
     write = partial(blocks.save, blocks=parts, live=snapshot.live)
     return catalog.write_folder(store, corpus_id, "rows", write)
 
@@ -108,11 +108,11 @@ def load_index(folder: Path, block: Block) -> Iterator[Block]:
         yield replace(part, index=Index.load(path, rows=part.rows))
 
 
-def write_fitted(store: Store, model: Model, clustering: Clustering, snapshot: Snapshot) -> None:
+def write_fitted(store: Store, model: Model, clustering: Clustering) -> None:
     """Publish a model's folder. The transaction that adds the model stores its centroids."""
     with disk.staging(store.data_dir) as folder:
-        disk.require_room(folder, SPOOLED_BYTES_PER_ROW * snapshot.n_rows)
-        model_files.write(folder, clustering.to_fitted(snapshot, folder), model.corpus)
+        disk.require_room(folder, SPOOLED_BYTES_PER_ROW * clustering.snapshot.n_rows)
+        model_files.write(folder, clustering.to_fitted(folder), model.corpus)
         disk.publish(folder, store.model_folder(model.id))
 
 

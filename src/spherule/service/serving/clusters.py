@@ -11,7 +11,7 @@ from spherule.engine.arrays import RowNumbers
 from spherule.errors import InvalidOptionError
 from spherule.service.corpus import filters
 from spherule.service.corpus.blocks import NO_ROWS
-from spherule.service.serving.exports import Page
+from spherule.service.serving.exports import Page, with_similarities
 from spherule.service.serving.loaded_model import LoadedModel
 
 EXCERPT_LENGTH = 280
@@ -133,11 +133,7 @@ def agreement(model: LoadedModel, field: str) -> dict[str, Any]:
 
 
 def _describe_exemplars(model: LoadedModel, rows: RowNumbers) -> list[dict[str, Any]]:
-    pairs = zip(
-        model.snapshot.ids_at(rows), model.membership.similarities[rows].tolist(), strict=True
-    )
-    items = [{"id": id_, "similarity": similarity} for id_, similarity in pairs]
-    items = model.snapshot.with_details(items, rows, ["text"])
+    items = with_similarities(model, rows, model.membership.similarities[rows], ["text"])
     for item in items:
         if item["text"] and len(item["text"]) > EXCERPT_LENGTH:
             item["text"] = item["text"][: EXCERPT_LENGTH - 1] + "…"

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from spherule import formats
 from spherule.engine import insights
-from spherule.engine.arrays import RowNumbers
+from spherule.engine.arrays import PerRow, RowNumbers
 from spherule.engine.insights import Duplicates, Pairs
 from spherule.formats.documents.vectors import vector_column
 from spherule.formats.schema import Dialect
@@ -94,17 +94,20 @@ def duplicates_page(
     kept, counts = np.unique(found.kept[start:], return_counts=True)
     kept, rest, counts = kept[:limit], kept[limit:], counts[:limit]
     part = slice(start, start + counts.sum())
-    rows, similarities = found.dropped[part], found.similarities[part]
-    members = [
-        {"id": id_, "similarity": similarity}
-        for id_, similarity in zip(snapshot.ids_at(rows), similarities.tolist(), strict=True)
-    ]
-    copies = iter(snapshot.with_details(members, rows, include))
+    copies = iter(with_similarities(model, found.dropped[part], found.similarities[part], include))
     groups = [
         {"keep": id_, "duplicates": [next(copies) for _ in range(count)]}
         for id_, count in zip(snapshot.ids_at(kept), counts, strict=True)
     ]
     return snapshot.with_details(groups, kept, include), str(rest[0]) if len(rest) else None
+
+
+def with_similarities(
+    model: LoadedModel, rows: RowNumbers, similarities: PerRow, include: Sequence[str]
+) -> list[dict[str, Any]]:
+    pairs = zip(model.snapshot.ids_at(rows), similarities.tolist(), strict=True)
+    items = [{"id": id_, "similarity": similarity} for id_, similarity in pairs]
+    return model.snapshot.with_details(items, rows, include)
 
 
 def centroids_json(model: LoadedModel, limit: int) -> dict[str, Any]:

@@ -33,7 +33,7 @@ ONE_PAGE = 0, 2**62  # A cursor and a limit that take in every item.
 
 @dataclass(frozen=True)
 class LocalModel:
-    """It has the methods of `client.Model` that `spherule cluster` calls, and the same replies."""
+    """Stands in for `client.Model` in `spherule cluster`, and gives the same replies."""
 
     loaded: LoadedModel
     corpus: dict[str, Any]
@@ -42,7 +42,10 @@ class LocalModel:
 
     @classmethod
     def fit(
-        cls, batches: Sequence[Documents], options: ModelOptions, report: Listener = lambda _: None
+        cls,
+        batches: Sequence[Documents],
+        options: ModelOptions,
+        on_progress: Listener = lambda _: None,
     ) -> Self:
         if options.from_model:
             raise InvalidOptionError("from_model names a model of a service. Fit it there.")
@@ -56,14 +59,14 @@ class LocalModel:
         if options.features == "embedding":
             features = replace(features, record=encoders.new_embeddings(Settings().encoder))
             features = features.completed(
-                on_progress=lambda share: report(engine.Progress("embedding", share, 0, None))
+                on_progress=lambda share: on_progress(engine.Progress("embedding", share, 0, None))
             )
-        clustering = fit_snapshot(snapshot, features.blocks, options, report)
+        clustering = fit_snapshot(snapshot, features.blocks, options, on_progress)
         if vocabulary := clustering.vocabulary:
             tfidf, blocks = FeatureSet(vocabulary="local"), tuple(clustering.vectors)
             features = replace(features, record=tfidf, vocabulary=vocabulary, blocks=blocks)
         record = clustering.to_record(options, corpus="local", revision=1, features="", parent=None)
-        loaded = LoadedModel.of(record, clustering.to_fitted(snapshot), features)
+        loaded = LoadedModel.of(record, clustering.to_fitted(), features)
         columns = asdict(snapshot.schema.columns)
         return cls(loaded, {"columns": columns, "warnings": corpus.warnings})
 

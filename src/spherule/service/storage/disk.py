@@ -34,10 +34,6 @@ def versioned(content: dict[str, Any]) -> bytes:
     return orjson.dumps({"format_version": FORMAT_VERSION, **content})
 
 
-def version_of(stored: bytes) -> int | None:
-    return orjson.loads(stored).get("format_version")
-
-
 def unversioned(stored: bytes, name: str | Path) -> dict[str, Any]:
     content: dict[str, Any] = orjson.loads(stored)
     version = content.pop("format_version", None)

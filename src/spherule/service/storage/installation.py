@@ -30,8 +30,8 @@ class Installation:
         self._held.enter_context(disk.locked(self._corpora, shared=True))
         return disk.read_manifest(self.folder)["id"]
 
-    def require_same(self, in_redis: str) -> None:
-        if in_redis != self.id:
+    def require_same(self, in_redis: bytes | None) -> None:
+        if in_redis != self.id.encode():
             raise UnavailableError("Redis has lost its data. Start it from its append-only file.")
 
     def establish(self) -> None:

@@ -169,7 +169,7 @@ class Attempt:
         )
 
     def renew_lease(self) -> None:
-        self._job(self.store)  # Raises if the job is no longer ours.
+        self._owned(self.store)  # Raises if the job is no longer ours.
         self.store.redis.set(_lease(self.token), 1, ex=self.store.settings.lease_seconds)
 
     def report(
@@ -227,9 +227,11 @@ class Attempt:
 
     def step(self, change: Callable[[Transaction, Job], Job]) -> Job:
         """Run a transaction on the job's latest record, if this attempt still owns the job."""
-        return self.store.transact(lambda transaction: change(transaction, self._job(transaction)))
+        return self.store.transact(
+            lambda transaction: change(transaction, self._owned(transaction))
+        )
 
-    def _job(self, reader: Reader) -> Job:
+    def _owned(self, reader: Reader) -> Job:
         job = reader.get(Job, self.job_id)
         if job.token != self.token or job.has_ended:
             raise SupersededError

@@ -97,7 +97,7 @@ def write_index(folder: Path, n_parts: int, build: Callable[[int], Index]) -> No
     for number in range(n_parts):
         index = build(number)
         disk.require_room(folder, index.nbytes)
-        index.save(folder / f"index{number or ''}", with_rows=False)
+        index.save(_part_folder(folder, number), with_rows=False)
         del index  # Only one part at a time fits in memory.
     disk.write_manifest(folder, n_parts=n_parts)
     disk.sync(*folder.rglob("*"))
@@ -106,7 +106,7 @@ def write_index(folder: Path, n_parts: int, build: Callable[[int], Index]) -> No
 def index_parts(folder: Path) -> list[Path]:
     """The folders for `Index.load`, in the order of their rows."""
     n_parts = disk.read_manifest(folder).get("n_parts", 1)  # Format version 1 has no count.
-    return [folder / f"index{number or ''}" for number in range(n_parts)]
+    return [_part_folder(folder, number) for number in range(n_parts)]
 
 
 def write_comparison(data_dir: Path, folder: Path, found: Duplicates | Pairs) -> None:
@@ -126,6 +126,10 @@ def read_comparison(folder: Path, n_rows: int, *, pairs: bool) -> Duplicates | P
         return None
     known = later < n_rows
     return (Pairs if pairs else Duplicates)(earlier[known], later[known], similarities[known])
+
+
+def _part_folder(folder: Path, number: int) -> Path:
+    return folder / f"index{number or ''}"
 
 
 def _named(keys: tuple[str, ...], values: Baseline | Lineage | Topic) -> dict[str, Any]:

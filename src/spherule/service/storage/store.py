@@ -7,10 +7,11 @@ records that name them.
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import orjson
 from redis import Redis, RedisError, WatchError
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
@@ -87,11 +88,8 @@ class Reader:
         """The ids of the records that are stored in a given format version."""
         ids = [id_.decode() for id_ in self.redis.zrange(_index(kind), 0, -1)]
         stored = self.redis.mget([_key(kind, id_) for id_ in ids]) if ids else []
-        versions = (content and disk.version_of(content) for content in stored)
+        versions = (content and orjson.loads(content).get("format_version") for content in stored)
         return [id_ for id_, found in zip(ids, versions, strict=True) if found == version]
-
-    def installation_id(self) -> str:
-        return (self.redis.get(self.watched(INSTALLATION)) or b"").decode()
 
     def members(self, key: str) -> list[str]:
         return sorted(member.decode() for member in self.redis.smembers(self.watched(key)))
@@ -191,7 +189,7 @@ class Store(Reader):
         with translated_errors(), self.redis.pipeline() as pipeline:
             while True:
                 transaction = Transaction(self, pipeline)
-                self.installation.require_same(transaction.installation_id())
+                self.installation.require_same(pipeline.get(transaction.watched(INSTALLATION)))
                 result = change(transaction)
                 if _try_commit(pipeline):
                     break
@@ -223,7 +221,7 @@ class Store(Reader):
     def sweep(self, *, wait: bool = False) -> None:
         """Remove discarded folders and abandoned staging folders.
 
-        While a backup runs, discarded folders are left for later, unless told to `wait` for it.
+        A backup holds the lock. Discarded folders then stay for later, unless told to `wait`.
         """
         lock = disk.locked(self.installation.folder, shared=True, wait=wait)
         with suppress(BlockingIOError), lock:
@@ -233,12 +231,8 @@ class Store(Reader):
                     self.redis.srem(TRASH, folder)
         disk.sweep_staging(self.data_dir)
 
-    def keeping_files(self) -> AbstractContextManager[None]:
-        """Keep `sweep` from removing discarded folders."""
-        return disk.locked(self.installation.folder)
-
     def require_ready(self) -> None:
-        self.installation.require_same(self.installation_id())
+        self.installation.require_same(self.redis.get(INSTALLATION))
 
     def send_metrics(self) -> None:
         """Add this process's counts to the totals. If Redis fails, they wait for the next call."""

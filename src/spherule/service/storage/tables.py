@@ -1,6 +1,5 @@
 """Arrow tables whose batches may differ in their fields: storing them, and joining them."""
 
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -21,12 +20,11 @@ def append(path: Path, table: pa.Table) -> None:
 
 
 def read(path: Path) -> pa.Table:
-    def streams() -> Iterator[pa.Table]:
-        with pa.memory_map(str(path)) as file:
-            while file.tell() < file.size():
-                yield pa.ipc.open_stream(file).read_all()
-
-    return _concatenate_streams(list(streams()))
+    streams = []
+    with pa.memory_map(str(path)) as file:
+        while file.tell() < file.size():
+            streams.append(pa.ipc.open_stream(file).read_all())
+    return _concatenate_streams(streams)
 
 
 def _concatenate_streams(tables: list[pa.Table]) -> pa.Table:

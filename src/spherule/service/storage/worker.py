@@ -158,8 +158,8 @@ class LeasingWorker(Worker):
     def _record(self, attempt: jobs.Attempt, seconds: float) -> None:
         if job := self.store.find(Job, attempt.job_id):
             error = job.error.code if job.error else None
-            details = logs.fields(status=job.status, seconds=round(seconds, 3), error=error)
-            log.info("The attempt has ended.", extra=details)
+            details = {"status": job.status, "seconds": round(seconds, 3), "error": error}
+            log.info("The attempt has ended.", extra={"fields": details})
             metrics.JOB_SECONDS.observe(seconds, job.status)
             self.store.send_metrics()
 

@@ -73,7 +73,7 @@ def back_up(store: Store, path: Path) -> None:
 
 def _fill(archive: zipfile.ZipFile, store: Store, own_path: Path) -> None:
     archive.writestr(MANIFEST, disk.versioned({}))
-    with disk.locked(store.installation.folder):  # This keeps `sweep` from removing files.
+    with store.keeping_files():
         # Files land before the keys that name them, so the keys are read first.
         entries = _read_keys(store)
         trash = [Path(os.fsdecode(v)) for e in entries if e.key == TRASH for v in e.values]

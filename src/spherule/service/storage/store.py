@@ -7,7 +7,7 @@ records that name them.
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -221,7 +221,7 @@ class Store(Reader):
     def sweep(self, *, wait: bool = False) -> None:
         """Remove discarded folders and abandoned staging folders.
 
-        A backup holds the lock. Discarded folders then stay for later, unless told to `wait`.
+        While a backup runs, discarded folders are left for later, unless told to `wait` for it.
         """
         lock = disk.locked(self.installation.folder, shared=True, wait=wait)
         with suppress(BlockingIOError), lock:
@@ -230,6 +230,10 @@ class Store(Reader):
                 if not (self.data_dir / folder).exists():
                     self.redis.srem(TRASH, folder)
         disk.sweep_staging(self.data_dir)
+
+    def keeping_files(self) -> AbstractContextManager[None]:
+        """Keep `sweep` from removing discarded folders."""
+        return disk.locked(self.installation.folder)
 
     def require_ready(self) -> None:
         self.installation.require_same(self.redis.get(INSTALLATION))

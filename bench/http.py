@@ -83,8 +83,8 @@ def one_at_a_time(wire, path, key, queries):
 
 
 def latency(service, rows, queries):
-    from spherule import engine
     from spherule.engine.fit import driver
+    from spherule.engine.options import FitOptions
     from spherule.engine.search import Index
 
     model, wire, options = indexed_model(service, rows), Wire(service), {"n_clusters": N_CLUSTERS}
@@ -93,7 +93,7 @@ def latency(service, rows, queries):
     compare("one search", *one_at_a_time(wire, f"{model}/search", "queries", queries))
 
     def fit():
-        return driver.fit(rows, engine.FitOptions(**options))
+        return driver.fit(rows, FitOptions(**options))
 
     centroids, index, body = fit().centroids, Index.build(rows), npy(queries)
     for name, work in (("assign", centroids.assign), ("search", index.search)):

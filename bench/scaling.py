@@ -14,7 +14,7 @@ from bench.timing import alone, header, row, timed
 from sklearn.cluster import KMeans
 
 from spherule import SphericalKMeans
-from spherule.engine import warm_up
+from spherule.engine.fit.driver import warm_up
 
 SMALL = [
     (name, *size)

@@ -18,8 +18,8 @@ from dask import delayed
 from distributed import Client, LocalCluster, wait
 
 from spherule import SphericalKMeans
-from spherule.engine import FitOptions
 from spherule.engine.fit.driver import fit
+from spherule.engine.options import FitOptions
 
 K = 100
 MEMORY_CAP = 2 * 10**9

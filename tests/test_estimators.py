@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tests.engine.oracles import costs, documents, mixture
 
 from spherule import BregmanKMeans, SphericalKMeans
-from spherule.engine import FitOptions
+from spherule.engine.options import FitOptions
 from spherule.errors import InvalidOptionError, InvalidRowsError
 
 RANDOM_START = "a weight and a copy lead to different seeds, as in scikit-learn's own KMeans"

@@ -26,7 +26,7 @@ from spherule.service.limits import require_within
 from spherule.service.storage import disk
 from spherule_app import spooling
 from spherule_app.problems import Problem, invalid
-from spherule_app.replies import JSON, NPY, PARQUET
+from spherule_app.replies import JSON, NPY
 from spherule_app.schemas.requests import SourceRequest, UploadOptions
 
 S = TypeVar("S", bound=BaseModel)
@@ -34,14 +34,7 @@ T = TypeVar("T")
 U = TypeVar("U", bound=UploadOptions)
 
 FORM = "multipart/form-data"
-FILES = (
-    FORM,
-    "text/csv",
-    "application/x-ndjson",
-    "application/zip",
-    "application/vnd.apache.arrow.stream",
-    PARQUET,
-)
+FILES = (FORM, *formats.WRITERS, "application/zip", "application/vnd.apache.arrow.stream")
 SMALL_BODY_BYTES = 64 << 10  # Parsed in less time than a hop to a thread and back takes.
 SMALL_NPY_BYTES = 2 << 20
 MAX_SOURCE_BYTES = 1 << 20

@@ -218,7 +218,7 @@ class _KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
 class SphericalKMeans(_KMeans):
     """K-means by cosine, on dense or sparse rows. Rows need not have unit length.
 
-    The options are those of `spherule.engine.FitOptions`; `init` also takes an array of centroids,
+    The options are those of `engine.options.FitOptions`; `init` also takes an array of centroids,
     and `n_threads` defaults to every core. After `fit`:
 
     - `labels_`: each row's cluster, or -1 for a row of zeros. It equals `predict` on those rows,

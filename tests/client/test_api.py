@@ -3,7 +3,6 @@
 import json
 import re
 from pathlib import Path
-from typing import is_typeddict
 
 import httpx
 import numpy as np
@@ -11,9 +10,9 @@ import pandas as pd
 import pytest
 from bench.service import Service
 from tests.service.support import random_rows
+from typing_extensions import is_typeddict
 
-from spherule import Client, errors
-from spherule.client import replies
+from spherule import Client, errors, replies
 
 ROOT = Path(__file__).parents[2]
 OPENAPI = json.loads((ROOT / "openapi/openapi.json").read_text())
@@ -22,7 +21,8 @@ SCHEMA_NAMES = {"CorpusInfo": "Corpus", "JobInfo": "Job", "ModelInfo": "ModelSta
 
 def test_the_reply_types_have_the_fields_of_the_openapi_file():
     kinds = {name: kind for name, kind in vars(replies).items() if is_typeddict(kind)}
-    del kinds["Details"]
+    for base in ("TypedDict", "ModelReply", "Included", "Details", "Named"):
+        kinds.pop(base, None)
     for name, kind in kinds.items():
         schema = OPENAPI["components"]["schemas"][SCHEMA_NAMES.get(name, name)]
         assert kind.__annotations__.keys() == schema["properties"].keys(), name

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.engine import oracles
 from tests.engine.oracles import DIVERGENCES, KINDS, assert_nearest, dense, documents, mixture
 
-from spherule.engine import Centroids, FitOptions
+from spherule.engine.centroids import Centroids
 from spherule.engine.fit.driver import fit
+from spherule.engine.options import FitOptions
 from spherule.errors import InvalidRowsError
 
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from tests.engine.oracles import KINDS, dense, unit
 
 from spherule import Index, Shards, SphericalKMeans
-from spherule.engine import Centroids
+from spherule.engine.centroids import Centroids
 from spherule.insights import Insights
 
 EARTH_RADIUS = 6_371_000

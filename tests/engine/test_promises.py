@@ -11,12 +11,12 @@ from scipy import sparse
 from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, dense, documents, mixture
 
-from spherule.engine import Centroids, FitOptions
+from spherule.engine.centroids import Centroids
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.refinement import REFINEMENTS
 from spherule.engine.fit.seeding import SEEDERS
 from spherule.engine.geometry import GEOMETRIES
-from spherule.engine.options import Algorithm, Init, Metric
+from spherule.engine.options import Algorithm, FitOptions, Init, Metric
 from spherule.engine.simd.threads import Threads
 from spherule.errors import (
     InvalidOptionError,

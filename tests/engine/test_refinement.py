@@ -9,10 +9,12 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, dense, documents, mixture, unit
 from tests.engine.test_nearest import rows_from
 
-from spherule.engine import Centroids, FitOptions, update
+from spherule.engine.centroids import Centroids
 from spherule.engine.fit.coreset import coreset_size, draw_coreset
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.refinement import elkan
+from spherule.engine.fit.streaming import update
+from spherule.engine.options import FitOptions
 
 kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 

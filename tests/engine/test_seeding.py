@@ -7,9 +7,9 @@ from tests.engine.oracles import KINDS, mixture, unit
 from tests.engine.test_nearest import rows_from
 
 from spherule import choose_seeds
-from spherule.engine import FitOptions
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.seeding import SEEDERS
+from spherule.engine.options import FitOptions
 
 ROW_SEEDERS = [name for name, seeder in SEEDERS.items() if seeder.row_numbers]
 ANGLES = np.array([0, 0.1, 0.2, 0.8, 0.9, 2.5])

@@ -17,10 +17,10 @@ from tests.engine import oracles
 from tests.engine.oracles import KINDS, assert_nearest, mixture
 
 from spherule import BregmanKMeans, Shards, SphericalKMeans, choose_seeds
-from spherule.engine import FitOptions
 from spherule.engine.fit.driver import fit
 from spherule.engine.fit.sampling import draw_by_cost
 from spherule.engine.geometry import Totals
+from spherule.engine.options import FitOptions
 from spherule.engine.rows.parts import add_up
 from spherule.engine.rows.sharded.cluster import CompensatedSum
 from spherule.engine.simd.threads import Threads

@@ -97,7 +97,7 @@ def test_the_tile_compiles_for_its_processor(name, processor, instruction):
 
 def test_a_processor_without_a_tile_fits_with_numpy():
     program = """
-from spherule.engine import FitOptions
+from spherule.engine.options import FitOptions
 from spherule.engine.fit.driver import fit
 from spherule.engine.simd import codes
 from tests.engine.oracles import assert_nearest, mixture

@@ -7,7 +7,8 @@ from sklearn import metrics
 from tests.engine.oracles import KINDS, costs, dense, documents, mixture, unit
 
 from spherule import BregmanKMeans, SphericalKMeans
-from spherule.engine import Centroids, insights
+from spherule.engine import insights
+from spherule.engine.centroids import Centroids
 from spherule.engine.space import Space
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 from spherule.insights import Insights

@@ -61,7 +61,7 @@ def test_stored_data_gives_the_replies_that_it_gave(tmp_path, version):
 def test_a_start_gives_a_corpus_of_version_1_its_schema(tmp_path, monkeypatch):
     fixture, corpus = FOLDER / "version-1-export.zip", "/v1/corpora/export"
     # Without the migration that ends a restore, this leaves what version 1 left.
-    monkeypatch.setattr("spherule.service.admin.migration.migrate", lambda store: None)
+    monkeypatch.setattr("spherule.service.admin.startup.migrate", lambda store: None)
     service = Service(tmp_path)
     operating.restore(fixture, service.data_dir)
     with service:

@@ -18,9 +18,8 @@ from tests.service.support import (
     unit,
 )
 
-from spherule import engine
 from spherule.engine.fit import driver
-from spherule.engine.options import Metric
+from spherule.engine.options import FitOptions, Metric
 from spherule.text import Vocabulary
 
 RNG = np.random.default_rng(0)
@@ -59,7 +58,7 @@ def test_the_service_gives_the_librarys_model_or_its_refusal(service, weighted, 
         assert job["error"]["code"] == "invalid_rows"
         assert "above 0" in job["error"]["detail"]
         return
-    fit = driver.fit(rows, engine.FitOptions(n_clusters=4, **options), weights=WEIGHTS)
+    fit = driver.fit(rows, FitOptions(n_clusters=4, **options), weights=WEIGHTS)
     model = service.get(path := f"/v1/models/{job['model']}")
     assert model["cost"] == pytest.approx(fit.cost)
     assert job["progress"]["history"] == model["history"] == pytest.approx(fit.history)

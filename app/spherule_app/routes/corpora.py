@@ -4,7 +4,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from spherule.service.corpus.corpora import Added
+from spherule.replies import Added
 from spherule.service.corpus.importing import register
 from spherule.service.corpus.reading import no_document
 from spherule.service.records import Corpus
@@ -13,29 +13,21 @@ from spherule.service.storage.receipts import Receipt
 from spherule_app.bodies import FILES, named_source, read_json, read_upload, takes
 from spherule_app.idempotency import CHANGED_CORPUS, IDEMPOTENT, NEW_CORPUS, run_once
 from spherule_app.replies import NPY, Json, page
-from spherule_app.schemas.requests import (
-    CascadeQuery,
-    DeleteRequest,
-    Document,
-    DocumentsRequest,
-    ListQuery,
-    NewCorpusOptions,
-    PatchRequest,
-    SourceRequest,
-    UploadOptions,
-)
+from spherule_app.schemas import requests
 from spherule_app.schemas.responses import Deleted, Page, Patched, Purging
 from spherule_app.state import CorpusName, ServiceDep
 
 router = APIRouter(prefix="/v1/corpora", tags=["corpora"])
 
-UPLOAD = takes(DocumentsRequest, NPY, *FILES) | IDEMPOTENT
-UPLOAD_OR_SOURCE = takes(DocumentsRequest, NPY, *FILES, or_else=SourceRequest) | IDEMPOTENT
+UPLOAD = takes(requests.DocumentsRequest, NPY, *FILES) | IDEMPOTENT
+UPLOAD_OR_SOURCE = (
+    takes(requests.DocumentsRequest, NPY, *FILES, or_else=requests.SourceRequest) | IDEMPOTENT
+)
 
 
 @router.post("", status_code=201, response_model=Corpus, openapi_extra=UPLOAD_OR_SOURCE)
 async def create_corpus(
-    query: Annotated[NewCorpusOptions, Query()], request: Request, service: ServiceDep
+    query: Annotated[requests.NewCorpusOptions, Query()], request: Request, service: ServiceDep
 ) -> Response:
     """Store documents, sent as JSON or as a file, or register a `source` on the server.
 
@@ -55,7 +47,7 @@ async def create_corpus(
 
 
 @router.get("", response_model=Page[Corpus])
-def list_corpora(query: Annotated[ListQuery, Query()], service: ServiceDep) -> Json:
+def list_corpora(query: Annotated[requests.ListQuery, Query()], service: ServiceDep) -> Json:
     return page(*service.store.page(Corpus, query.cursor, query.limit))
 
 
@@ -66,7 +58,7 @@ def get_corpus(corpus: CorpusName, service: ServiceDep) -> Json:
 
 @router.delete("/{corpus}", status_code=204)
 def delete_corpus(
-    corpus: CorpusName, query: Annotated[CascadeQuery, Query()], service: ServiceDep
+    corpus: CorpusName, query: Annotated[requests.CascadeQuery, Query()], service: ServiceDep
 ) -> None:
     """Delete a corpus and its files. While a model or a job uses it, that takes `cascade`."""
     service.models.forget(service.corpora.delete(corpus, cascade=query.cascade))
@@ -75,7 +67,7 @@ def delete_corpus(
 @router.post("/{corpus}/documents", response_model=Added, openapi_extra=UPLOAD)
 async def add_documents(
     corpus: CorpusName,
-    query: Annotated[UploadOptions, Query()],
+    query: Annotated[requests.UploadOptions, Query()],
     request: Request,
     service: ServiceDep,
 ) -> Response:
@@ -90,15 +82,17 @@ async def add_documents(
     return await run_once(request, CHANGED_CORPUS, work)
 
 
-@router.patch("/{corpus}/documents", response_model=Patched, openapi_extra=takes(PatchRequest))
+@router.patch(
+    "/{corpus}/documents", response_model=Patched, openapi_extra=takes(requests.PatchRequest)
+)
 async def change_metadata(corpus: CorpusName, request: Request, service: ServiceDep) -> Json:
     """Merge fields into the metadata of stored documents. Their texts and vectors stay."""
-    body = await read_json(request, PatchRequest)
+    body = await read_json(request, requests.PatchRequest)
     changes = ((change.id, change.metadata) for change in body.documents)
     return Json({"n_changed": await run_in_threadpool(service.corpora.patch, corpus, changes)})
 
 
-@router.get("/{corpus}/documents/{document:path}", response_model=Document)
+@router.get("/{corpus}/documents/{document:path}", response_model=requests.Document)
 def get_document(corpus: CorpusName, document: str, service: ServiceDep) -> Json:
     return Json(service.snapshots.document(corpus, document))
 
@@ -114,13 +108,13 @@ def delete_document(corpus: CorpusName, document: str, service: ServiceDep) -> N
     "/{corpus}/delete",
     response_model=Deleted,
     responses={202: {"model": Purging}},
-    openapi_extra=takes(DeleteRequest) | IDEMPOTENT,
+    openapi_extra=takes(requests.DeleteRequest) | IDEMPOTENT,
 )
 async def delete_documents(corpus: CorpusName, request: Request, service: ServiceDep) -> Response:
     """Delete documents by id or by filter. An id that the corpus does not have is passed over."""
 
     async def work(request: Request, receipt: Receipt | None) -> Json:
-        body = await read_json(request, DeleteRequest)
+        body = await read_json(request, requests.DeleteRequest)
         which = body.filter or body.ids or []
         remove = partial(service.corpora.remove, corpus, which, receipt, purge=body.purge)
         n_deleted, job = await run_in_threadpool(remove)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from spherule import formats, replies
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import Duplicates
 from spherule.service.corpus.blocks import NO_ROWS
@@ -16,48 +17,51 @@ from spherule.service.serving import clusters, exports, model_cache
 from spherule.service.serving.loaded_model import LoadedModel
 from spherule_app.bodies import read_json, takes
 from spherule_app.idempotency import NEW_JOB
-from spherule_app.replies import PARQUET, Json, also_as, model_file, page, preferred
-from spherule_app.schemas import insights as schemas
-from spherule_app.schemas.requests import PositionQuery
-from spherule_app.schemas.responses import Cluster, Member, ModelPage, OneCluster
+from spherule_app.replies import Json, also_as, model_file, page, preferred
+from spherule_app.schemas import requests
+from spherule_app.schemas.responses import ModelPage
 from spherule_app.state import ModelDep, Service, ServiceDep
 
 router = APIRouter(prefix="/v1/models/{model}", tags=["insights"])
 
-TABLES = ("text/csv", "application/x-ndjson", PARQUET)
+TABLES = tuple(formats.WRITERS)
 QUEUED: dict[int | str, dict[str, Any]] = {
     202: {"model": Job, "description": "The duplicates are not known yet. Ask again when it ends."}
 }
 
 
-@router.get("/clusters", response_model=ModelPage[Cluster])
-def list_clusters(loaded: ModelDep, query: Annotated[PositionQuery, Query()]) -> Json:
+@router.get("/clusters", response_model=ModelPage[replies.Cluster])
+def list_clusters(loaded: ModelDep, query: Annotated[requests.PositionQuery, Query()]) -> Json:
     """What each cluster is about, and how large it is in the corpus as it stands."""
     return page(*clusters.page(loaded, query.cursor, query.limit), model=loaded.id)
 
 
-@router.get("/clusters/{cluster}", response_model=OneCluster)
+@router.get("/clusters/{cluster}", response_model=replies.OneCluster)
 def get_cluster(loaded: ModelDep, cluster: int) -> Json:
     [item], _ = clusters.page(loaded, loaded.position_of(cluster), 1)
     return Json({"model": loaded.id} | item)
 
 
 @router.patch(
-    "/clusters/{cluster}", response_model=OneCluster, openapi_extra=takes(schemas.RenameRequest)
+    "/clusters/{cluster}",
+    response_model=replies.OneCluster,
+    openapi_extra=takes(requests.RenameRequest),
 )
 async def rename_cluster(
     loaded: ModelDep, cluster: int, request: Request, service: ServiceDep
 ) -> Json:
     """Give a cluster a label of your own, which it keeps through updates and refits."""
-    body = await read_json(request, schemas.RenameRequest)
+    body = await read_json(request, requests.RenameRequest)
     await run_in_threadpool(model_cache.rename_cluster, service.store, loaded, cluster, body.label)
     return await run_in_threadpool(get_cluster, await service.models.get(loaded.id), cluster)
 
 
-@router.get("/assignments", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
+@router.get(
+    "/assignments", response_model=ModelPage[replies.Member], responses=also_as(TABLES) | QUEUED
+)
 def list_assignments(
     loaded: ModelDep,
-    query: Annotated[schemas.AssignmentsQuery, Query()],
+    query: Annotated[requests.AssignmentsQuery, Query()],
     request: Request,
     service: ServiceDep,
 ) -> Response:
@@ -66,10 +70,10 @@ def list_assignments(
     return _members(service, loaded, query, request, choose)
 
 
-@router.get("/sample", response_model=ModelPage[Member], responses=also_as(TABLES) | QUEUED)
+@router.get("/sample", response_model=ModelPage[replies.Member], responses=also_as(TABLES) | QUEUED)
 def draw_sample(
     loaded: ModelDep,
-    query: Annotated[schemas.SampleQuery, Query()],
+    query: Annotated[requests.SampleQuery, Query()],
     request: Request,
     service: ServiceDep,
 ) -> Response:
@@ -81,7 +85,7 @@ def draw_sample(
 def _members(
     service: Service,
     loaded: LoadedModel,
-    query: schemas.MembersQuery,
+    query: requests.MembersQuery,
     request: Request,
     choose: Callable[[RowNumbers], RowNumbers],
 ) -> Response:
@@ -101,9 +105,9 @@ def _members(
     return page(*listed, model=loaded.id)
 
 
-@router.get("/duplicates", response_model=ModelPage[schemas.Group | schemas.Pair], responses=QUEUED)
+@router.get("/duplicates", response_model=ModelPage[replies.Group | replies.Pair], responses=QUEUED)
 def list_duplicates(
-    loaded: ModelDep, query: Annotated[schemas.DuplicatesQuery, Query()], service: ServiceDep
+    loaded: ModelDep, query: Annotated[requests.DuplicatesQuery, Query()], service: ServiceDep
 ) -> Json:
     """Groups of near-duplicates around the earliest of each, or their pairs."""
     asked = Comparison(threshold=query.threshold, pairs=query.pairs)
@@ -114,25 +118,25 @@ def list_duplicates(
     return page(*listed, model=loaded.id)
 
 
-@router.get("/drift", response_model=schemas.Drift)
-def get_drift(loaded: ModelDep, query: Annotated[schemas.DriftQuery, Query()]) -> Json:
+@router.get("/drift", response_model=replies.Drift)
+def get_drift(loaded: ModelDep, query: Annotated[requests.DriftQuery, Query()]) -> Json:
     """Whether the documents that were added since the fit look like those before."""
     return Json(clusters.drift(loaded, query.last))
 
 
-@router.get("/agreement", response_model=schemas.Agreement)
-def get_agreement(loaded: ModelDep, query: Annotated[schemas.AgreementQuery, Query()]) -> Json:
+@router.get("/agreement", response_model=replies.Agreement)
+def get_agreement(loaded: ModelDep, query: Annotated[requests.AgreementQuery, Query()]) -> Json:
     """NMI and purity against a metadata field, over the documents that have it."""
     return Json(clusters.agreement(loaded, query.field))
 
 
-@router.get("/hierarchy", response_model=schemas.Hierarchy)
-def get_hierarchy(loaded: ModelDep, query: Annotated[schemas.HierarchyQuery, Query()]) -> Json:
+@router.get("/hierarchy", response_model=replies.Hierarchy)
+def get_hierarchy(loaded: ModelDep, query: Annotated[requests.HierarchyQuery, Query()]) -> Json:
     """Ward's merge tree of the clusters and, with `n_clusters`, its cut into that many groups."""
     return Json(clusters.hierarchy(loaded, query.n_clusters))
 
 
-@router.get("/map", response_model=schemas.Map)
-def get_map(loaded: ModelDep, query: Annotated[schemas.MapQuery, Query()]) -> Json:
+@router.get("/map", response_model=replies.Map)
+def get_map(loaded: ModelDep, query: Annotated[requests.MapQuery, Query()]) -> Json:
     """Positions in the square from -1 to 1, of the clusters and of a sample of documents."""
     return Json(clusters.cluster_map(loaded, query.n, query.include))

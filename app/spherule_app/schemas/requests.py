@@ -2,9 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    StringConstraints,
+    model_validator,
+)
 
 from spherule import formats
+from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, Balance
 from spherule.engine.options import Count
 from spherule.options import ModelOptions, OutlierRate
 from spherule.service.records import Described
@@ -26,6 +34,8 @@ Include = Annotated[list[Literal["text", "metadata", "columns"]], Commas]
 Id = Annotated[str, Field(coerce_numbers_to_str=True)]
 Filter = Annotated[dict[str, Any], BeforeValidator(_parse_text)]  # A query string holds it as JSON.
 Limit = Annotated[int, Field(ge=1, le=10_000)]
+Threshold = Annotated[float, Field(gt=0, le=1)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
 class Strict(Described):
@@ -211,3 +221,58 @@ class WaitQuery(Strict):
 class CascadeQuery(Strict):
     cascade: bool = False
     """Also remove what depends on it."""
+
+
+class RenameRequest(Strict):
+    label: Label | None
+    """Null brings back the label that was made from its terms."""
+
+
+class DocumentsQuery(PositionQuery):
+    include: Include = Field([])
+    revision: int | None = Field(None, ge=0)
+    """Accept duplicates as of this revision. While writes go on, give that of their job."""
+
+
+class DuplicatesQuery(DocumentsQuery):
+    threshold: Threshold = DUPLICATE_THRESHOLD
+    pairs: bool = False
+    """List every pair that reaches the threshold, instead of groups."""
+
+
+class MembersQuery(DocumentsQuery):
+    dedup: Threshold | None = None
+    """Leave out the duplicates at this similarity, and keep the earliest of each group."""
+
+
+class AssignmentsQuery(MembersQuery):
+    cluster: int | None = Field(None, ge=0)
+
+
+class SampleQuery(MembersQuery):
+    n: Count = 100
+    balance: Balance = "equal"
+    """Take as many from each cluster, or in proportion to its size."""
+    random_state: int = Field(0, ge=0, lt=2**63)
+    limit: Limit = 10_000
+
+
+class DriftQuery(Strict):
+    last: Count | None = None
+    """Judge only this many of the latest documents."""
+
+
+class AgreementQuery(Strict):
+    field: str
+    """The metadata field that holds each document's known class."""
+
+
+class HierarchyQuery(Strict):
+    n_clusters: Count | None = None
+    """Also cut the tree into this many groups."""
+
+
+class MapQuery(Strict):
+    n: int = Field(N_MAPPED_ROWS, ge=0, le=20_000)
+    """How many documents to place."""
+    include: Include = Field([])

@@ -71,7 +71,7 @@ def restore(
     redis_url: RedisUrl = None,
 ) -> None:
     """Fill an empty installation from a backup. The service may be running."""
-    from spherule.service.admin.migration import migrate
+    from spherule.service.admin.startup import migrate
     from spherule.service.storage import backups
 
     with _opened(_settings(data_dir=data_dir, redis_url=redis_url)) as store:

@@ -12,7 +12,7 @@ from spherule.errors import ForbiddenError, InvalidFilterError, InvalidOptionErr
 
 if TYPE_CHECKING:
     from spherule.client import Client
-    from spherule.client.replies import JobInfo, ModelInfo
+    from spherule.replies import JobInfo, ModelInfo
 
 ModelName = Annotated[str, typer.Argument(help="A model's id, or an alias.")]
 Texts = Annotated[list[str] | None, typer.Argument(help="One text each.", show_default=False)]

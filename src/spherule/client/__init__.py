@@ -7,7 +7,8 @@ from typing import Any, Self, Unpack
 
 import httpx
 
-from spherule.client import replies, uploads
+from spherule import replies
+from spherule.client import uploads
 from spherule.client.connection import Connection, path_of, raw, to_json
 from spherule.client.corpora import Corpus
 from spherule.client.jobs import Job

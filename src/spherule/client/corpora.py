@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from spherule.client import replies
+from spherule import replies
 from spherule.client.batches import Filter, Ids
 from spherule.client.connection import Connection, given, path_of
 from spherule.client.jobs import Job, submit_fit

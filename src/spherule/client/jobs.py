@@ -7,10 +7,10 @@ from typing import Any
 
 from spherule.client.batches import batches_of, items_of
 from spherule.client.connection import Connection, error_from, path_of
-from spherule.client.replies import JobInfo
 from spherule.errors import CanceledError
 from spherule.options import ModelOptions
 from spherule.progress import progress_bar
+from spherule.replies import JobInfo
 
 POLL_SECONDS = 0.25  # The service replies sooner if the job ends.
 

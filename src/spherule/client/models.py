@@ -12,8 +12,8 @@ import orjson
 import pyarrow as pa
 from pyarrow import parquet
 
-from spherule import formats
-from spherule.client import replies, uploads
+from spherule import formats, replies
+from spherule.client import uploads
 from spherule.client.answers import Answers, Array, Centroids, Items, centroids_from
 from spherule.client.batches import Exclude, Filter, batches_of, excluding, post_batch, renumbered
 from spherule.client.connection import Connection, Page, Param, pages, path_of

@@ -14,6 +14,7 @@ from spherule import formats
 from spherule.engine.arrays import RowNumbers
 from spherule.errors import UnavailableError
 from spherule.formats import Documents
+from spherule.replies import Added
 from spherule.service.corpus import appending, filters, segments
 from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.corpus.reading import SnapshotCache, no_document
@@ -41,14 +42,6 @@ class Write:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Added:
-    ids: list[str]
-    n_added: int
-    n_replaced: int
-    warnings: list[str]
-
-
 class Corpora:
     """`prepare` is given each new snapshot before its commit, to get ready for its readers."""
 
@@ -70,7 +63,7 @@ class Corpora:
             self.commit(write, receipt)
         ids = write.snapshot.segments[-1].ids.to_pylist()
         n_added = write.after.n_documents - write.before.n_documents
-        return Added(ids, n_added, write.n_replaced, write.warnings)
+        return Added(ids=ids, n_added=n_added, n_replaced=write.n_replaced, warnings=write.warnings)
 
     def patch(self, name: str, changes: Iterable[tuple[str, dict[str, Any]]]) -> int:
         """Merge fields into documents' metadata, where None removes one. Count the documents."""

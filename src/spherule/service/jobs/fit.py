@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from spherule import engine
+from spherule.engine.fit import checks
 from spherule.errors import TooFewRowsError
 from spherule.options import ModelOptions
 from spherule.service.corpus import blocks
@@ -23,7 +23,7 @@ def fit(attempt: jobs.Attempt, job: Job) -> None:
     """Fit the corpus from scratch or, if the job has a parent, from the parent's centroids."""
     store, options = attempt.store, job.options or ModelOptions.of()
     corpus, snapshot = stored.pinned_snapshot(store, job)
-    engine.check_fit(snapshot.n_live, 1, options.for_engine())  # A purge may have removed rows.
+    checks.check_fit(snapshot.n_live, 1, options.for_engine())  # A purge may have removed rows.
     parent = store.get(Model, job.parent) if job.parent else None
     key, features, vectors, timings = "vectors", FeatureSet(), snapshot.vectors, {}
     if options.features == "embedding":

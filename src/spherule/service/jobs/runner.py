@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spherule import engine, text
+from spherule import text
 from spherule.engine import search
+from spherule.engine.fit import driver
 from spherule.engine.simd.threads import available_threads
 from spherule.errors import InternalError, OutOfMemoryError, SpheruleError, UnavailableError
 from spherule.service.jobs import duplicates, fit, purge, upkeep
@@ -38,7 +39,7 @@ KINDS = {
 
 def prepare_to_fork() -> None:
     """Load what every job needs once, without starting a thread pool: none survives a fork."""
-    engine.warm_up()
+    driver.warm_up()
     search.warm_up()
     available_threads()
     texts = ["red apples", "green apples", "red wine"]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from spherule import engine, formats
+from spherule import formats
+from spherule.engine.fit import checks
 from spherule.engine.insights.hierarchy import require_few_clusters
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
@@ -139,7 +140,7 @@ def _check_fit(store: Store, corpus: Corpus, options: ModelOptions) -> None:
     require_within(n_clusters, settings.max_clusters, "max_clusters", "n_clusters")
     # How many columns texts or sparse vectors will use is not known yet.
     n_columns = (corpus.n_columns if corpus.kind == "dense" else None) or 1
-    engine.check_fit(corpus.n_documents, n_columns, options.for_engine())
+    checks.check_fit(corpus.n_documents, n_columns, options.for_engine())
     sharded = sizing.is_sharded(settings, corpus, options)
     sizing.require_memory(settings, corpus, options, n_clusters * n_columns, sharded=sharded)
 

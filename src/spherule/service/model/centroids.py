@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from spherule import engine
 from spherule.engine import insights
 from spherule.engine.arrays import Integers, Matrix, PerRow
-from spherule.engine.fit import driver
+from spherule.engine.centroids import Assignment
+from spherule.engine.fit import driver, streaming
+from spherule.engine.fit.driver import Fit
 from spherule.engine.insights import Lineage
 from spherule.engine.matrices import is_sparse
-from spherule.engine.monitor import Listener
-from spherule.engine.rows.sharded.shards import per_row, sample_of
+from spherule.engine.monitor import Listener, Progress
+from spherule.engine.rows.sharded.shards import Shards, per_row, sample_of
 from spherule.formats import Documents
 from spherule.options import ModelOptions
 from spherule.service.model import membership
@@ -25,23 +26,23 @@ ColumnNames = Sequence[str] | None
 
 
 class Inputs(NamedTuple):
-    rows: Matrix | engine.Shards
+    rows: Matrix | Shards
     weights: PerRow | None
     column_names: ColumnNames
     options: ModelOptions
     on_progress: Listener
 
 
-Fitter = Callable[[Inputs], tuple[engine.Fit, Lineage]]
+Fitter = Callable[[Inputs], tuple[Fit, Lineage]]
 
 
-def from_scratch(inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+def from_scratch(inputs: Inputs) -> tuple[Fit, Lineage]:
     rows, weights, _, options, on_progress = inputs
     fit = driver.fit(rows, options.for_engine(), weights=weights, on_progress=on_progress)
     return fit, Lineage.first(len(fit.centroids))
 
 
-def refit(parent: Fitted, parent_names: ColumnNames, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+def refit(parent: Fitted, parent_names: ColumnNames, inputs: Inputs) -> tuple[Fit, Lineage]:
     return insights.refit(
         inputs.rows,
         inputs.options.for_engine(),
@@ -53,19 +54,19 @@ def refit(parent: Fitted, parent_names: ColumnNames, inputs: Inputs) -> tuple[en
     )
 
 
-def update(parent: Fitted, batch: Documents, inputs: Inputs) -> tuple[engine.Fit, Lineage]:
+def update(parent: Fitted, batch: Documents, inputs: Inputs) -> tuple[Fit, Lineage]:
     """Move the centroids towards the batch's vectors, then label all the rows."""
     assert batch.vectors is not None
     started, warnings, options = time.perf_counter(), [], inputs.options
     known = membership.with_n_columns(batch.vectors, parent.centroids.space.n_columns)
     if known.size < batch.vectors.size:
         warnings.append("Columns that the model was not fitted on moved no centroid. Refit.")
-    moved = engine.update(parent.centroids, known, weights=batch.weights, decay=options.decay)
-    heartbeat = partial(inputs.on_progress, engine.Progress("labelling", 0, 0, None))
+    moved = streaming.update(parent.centroids, known, weights=batch.weights, decay=options.decay)
+    heartbeat = partial(inputs.on_progress, Progress("labelling", 0, 0, None))
     assigned = per_row(inputs.rows, partial(membership.assign, moved), heartbeat)
-    assignment = engine.Assignment(*assigned)
+    assignment = Assignment(*assigned)
     cost, mean_similarity = moved.summarise(assignment, inputs.weights)
-    fit = engine.Fit(
+    fit = Fit(
         moved,
         *assignment,
         cost=cost,

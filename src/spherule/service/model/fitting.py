@@ -15,11 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from spherule import engine
 from spherule.engine import insights
 from spherule.engine.arrays import Labels, Mask, Matrix, PerRow
+from spherule.engine.centroids import Assignment
+from spherule.engine.fit.driver import Fit
 from spherule.engine.insights import Lineage, UnknownWords
-from spherule.engine.monitor import Listener
+from spherule.engine.monitor import Listener, Progress
+from spherule.engine.rows.sharded.shards import Shards
 from spherule.engine.rows.sharded.spool import spool
 from spherule.errors import NoTermsError
 from spherule.formats import Documents
@@ -45,7 +47,7 @@ class Clustering:
     """The outcome of `fit_snapshot`. The arrays of its `fit` cover only the live rows."""
 
     snapshot: Snapshot
-    fit: engine.Fit
+    fit: Fit
     lineage: Lineage
     options: ModelOptions
     """The options with each `auto` resolved."""
@@ -121,7 +123,7 @@ class _Run:
     timings: dict[str, float] = field(default_factory=dict)
 
     def report(self, stage: str, fraction: float) -> None:
-        self.on_progress(engine.Progress(stage, fraction, 0, None))
+        self.on_progress(Progress(stage, fraction, 0, None))
 
     @contextmanager
     def stage(self, name: str, fraction: float) -> Iterator[None]:
@@ -130,7 +132,7 @@ class _Run:
         yield
         self.timings[name] = time.perf_counter() - started
 
-    def inputs(self, rows: Matrix | engine.Shards, weights: PerRow | None) -> Inputs:
+    def inputs(self, rows: Matrix | Shards, weights: PerRow | None) -> Inputs:
         names = self.vocabulary.stems if self.vocabulary else self.snapshot.terms
         return Inputs(rows, weights, names, self.options, self.on_progress)
 
@@ -178,7 +180,7 @@ def without_ids(warning: str) -> str:
     return re.sub(r"(?s)^(Documents left unassigned .*?\)): .*", r"\1.", warning)
 
 
-def _fit(run: _Run, fitter: Fitter) -> tuple[engine.Fit, Lineage, _Sample]:
+def _fit(run: _Run, fitter: Fitter) -> tuple[Fit, Lineage, _Sample]:
     documents = run.snapshot.documents_at(run.snapshot.live_from(0), run.vectors)
     if (matrix := documents.vectors) is None:
         with run.stage("features", 0):
@@ -195,7 +197,7 @@ def _fit(run: _Run, fitter: Fitter) -> tuple[engine.Fit, Lineage, _Sample]:
 
 def _fit_shards(
     run: _Run, fitter: Fitter, sharding: AbstractContextManager[Workspace]
-) -> tuple[engine.Fit, Lineage, _Sample]:
+) -> tuple[Fit, Lineage, _Sample]:
     snapshot = run.snapshot
     with sharding as workspace:
         if run.vectors:
@@ -222,9 +224,9 @@ def _fit_shards(
     return fit, lineage, _Sample(documents, rows, unknown, fit.labels[chosen])
 
 
-def _with_similarities(fit: engine.Fit, similarities: PerRow, weights: PerRow | None) -> engine.Fit:
+def _with_similarities(fit: Fit, similarities: PerRow, weights: PerRow | None) -> Fit:
     """Replace the similarities and their mean. The cost stays the one that the fit minimised."""
-    _, mean = fit.centroids.summarise(engine.Assignment(fit.labels, similarities), weights)
+    _, mean = fit.centroids.summarise(Assignment(fit.labels, similarities), weights)
     return replace(fit, similarities=similarities, mean_similarity=mean)
 
 
@@ -253,7 +255,7 @@ def _column_topics(documents: Documents, labels: Labels, n_clusters: int) -> lis
     return [Topic(", ".join(terms[:N_LABEL_PARTS]), terms, []) for terms in every]
 
 
-def _calibrate(fit: engine.Fit, sample: _Sample) -> insights.Baseline:
+def _calibrate(fit: Fit, sample: _Sample) -> insights.Baseline:
     """Measure how similar an ordinary new document is to its centroid, for outliers and drift."""
     documents, rows, unknown, labels = sample
     rows = membership.with_n_columns(rows, fit.centroids.space.n_columns)
@@ -278,7 +280,7 @@ def _warn_of_unassigned(run: _Run, labels: Labels) -> list[str]:
     return [f"Documents left unassigned for having {cause} ({len(unassigned)}): {names}."]
 
 
-def _with_deleted_rows(fit: engine.Fit, live: Mask) -> Iterator[tuple[Labels, PerRow]]:
+def _with_deleted_rows(fit: Fit, live: Mask) -> Iterator[tuple[Labels, PerRow]]:
     """The fit's labels and similarities in batches, with -1 and 0 for each row that is not live."""
     n_before = 0
     for is_live in np.split(live, range(BATCH_ROWS, len(live), BATCH_ROWS)):

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import norm
 
-from spherule import engine
 from spherule.engine import insights
 from spherule.engine.arrays import Floats, Labels, Matrix, PerCluster, PerRow, RowNumbers
+from spherule.engine.centroids import Centroids
 from spherule.errors import InvalidRowsError
 from spherule.service.corpus.blocks import widened
 from spherule.text import Vocabulary
@@ -38,7 +38,7 @@ def with_n_columns(rows: Matrix, n_columns: int) -> Matrix:
 
 
 def rank(
-    centroids: engine.Centroids,
+    centroids: Centroids,
     rows: Matrix,
     n_nearest: int,
     vocabulary: Vocabulary | None = None,
@@ -61,7 +61,7 @@ def rank(
 
 
 def assign(
-    centroids: engine.Centroids, rows: Matrix, vocabulary: Vocabulary | None = None
+    centroids: Centroids, rows: Matrix, vocabulary: Vocabulary | None = None
 ) -> tuple[Labels, PerRow]:
     """Assign stored rows. A row outside the metric's domain is found by bisection, and gets -1."""
     try:

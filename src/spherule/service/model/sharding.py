@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from spherule import engine
 from spherule.engine.arrays import Mask, Matrix, PerRow, RowNumbers
+from spherule.engine.fit.driver import Fit
 from spherule.engine.insights import UnknownWords
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
@@ -107,7 +107,7 @@ class Workspace:
         return spool(batches, self.scratch)[0]
 
     def discount(
-        self, fit: engine.Fit, readers: Readers, vocabulary: Vocabulary, heartbeat: Heartbeat
+        self, fit: Fit, readers: Readers, vocabulary: Vocabulary, heartbeat: Heartbeat
     ) -> PerRow:
         """The fit's similarities, lowered by each text's share of unknown words."""
 

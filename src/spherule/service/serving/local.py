@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from spherule import engine, formats
+from spherule import formats
 from spherule.engine import insights
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import DUPLICATE_THRESHOLD, Duplicates
-from spherule.engine.monitor import Listener
+from spherule.engine.monitor import Listener, Progress
 from spherule.errors import InvalidDocumentError, InvalidOptionError
 from spherule.formats import Documents
 from spherule.formats.exports import media_type_of, save
@@ -59,7 +59,7 @@ class LocalModel:
         if options.features == "embedding":
             features = replace(features, record=encoders.new_embeddings(Settings().encoder))
             features = features.completed(
-                on_progress=lambda share: on_progress(engine.Progress("embedding", share, 0, None))
+                on_progress=lambda share: on_progress(Progress("embedding", share, 0, None))
             )
         clustering = fit_snapshot(snapshot, features.blocks, options, on_progress)
         if vocabulary := clustering.vocabulary:

@@ -21,7 +21,7 @@ from spherule.engine.arrays import Matrix
 from spherule.errors import DiskFullError, UnknownVersionError
 from spherule.service.records import new_id
 
-FORMAT_VERSION = 2  # Version 1 has the same folders. admin/migration.py updates its records.
+FORMAT_VERSION = 2  # Version 1 has the same folders. admin/startup.py updates its records.
 STAGING_SECONDS = 10  # Far longer than it takes to lock a folder after making it.
 # Kept free for Redis. It exits when it cannot append to its file, and then nothing can be deleted.
 RESERVED_BYTES = 16 << 20

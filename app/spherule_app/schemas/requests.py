@@ -14,9 +14,9 @@ from pydantic import (
 from spherule import formats
 from spherule.engine.insights import DUPLICATE_THRESHOLD, N_MAPPED_ROWS, Balance
 from spherule.engine.options import Count
+from spherule.engine.search.index import Score
 from spherule.options import ModelOptions, OutlierRate
 from spherule.service.records import Described
-from spherule.service.serving.search import Score
 
 
 def _split_commas(values: object) -> object:

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,8 @@ from spherule.engine.simd.codes import LAYOUT, MAX_COLUMNS
 from spherule.engine.simd.threads import Threads
 from spherule.errors import InvalidOptionError, InvalidRowsError, LimitExceededError
 
-SCORES = ("inner_product", "cosine")
+Score = Literal["inner_product", "cosine"]
+SCORES = get_args(Score)
 MAX_ROWS = 2**31 - 1
 
 

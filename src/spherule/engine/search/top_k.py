@@ -18,7 +18,8 @@ from spherule.engine.simd.lanes import LANES, convert, load, load_tail, prefetch
 from spherule.errors import InvalidRowsError
 
 Heaps = Annotated[NDArray[np.int64], "n_queries top_k"]
-Hits = tuple[NDArray[np.float32], NDArray[np.int64]]  # Scores and row numbers, best first.
+# Scores and row numbers, best first. A query with fewer hits than the others ends in rows of -1.
+Hits = Annotated[tuple[NDArray[np.float32], NDArray[np.int64]], "n_queries top_k"]
 Key = TypeVar("Key", np.int64, np.float32)  # Shortlists keep heaps of bare scores.
 
 EMPTY = -(2**63)

@@ -196,10 +196,8 @@ def _plan_upload(corpus: Corpus, before: Snapshot, upload: segments.Upload) -> W
     appended = appending.append(before, upload, corpus.next_id)
     if not corpus.revision:  # The record keeps the warnings of its first upload.
         corpus = corpus.but(warnings=appended.warnings)
-    write, n_columns = (
-        plan_write(corpus, appended.snapshot, [upload.folder]),
-        upload.shape.n_columns,
-    )
+    write = plan_write(corpus, appended.snapshot, [upload.folder])
+    n_columns = upload.shape.n_columns
     if corpus.kind == "sparse":  # Another writer may have widened the corpus during the staging.
         n_columns = max(corpus.n_columns or 0, n_columns or 0)
     after = write.after.but(next_id=appended.next_id, n_columns=n_columns)

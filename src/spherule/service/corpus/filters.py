@@ -158,12 +158,12 @@ class Period(NamedTuple):
 
     @classmethod
     def of(cls, text: str, name: str) -> "Period":
-        if times.order_of(text) == "ambiguous":
+        if (order := times.order_of(text)) == "ambiguous":
             raise InvalidFilterError(
                 f"{text!a} is ambiguous, since the day or the month may come first. Write it as "
                 "YYYY-MM-DD."
             )
-        written = times.to_iso(text, times.order_of(text) or "any")
+        written = times.to_iso(text, order or "any")
         if YEAR_OR_MONTH.fullmatch(text) or (written and "T" not in written):
             start = np.datetime64(written or text)
             return cls(start, start + 1, has_zone=False)

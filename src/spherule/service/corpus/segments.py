@@ -110,12 +110,16 @@ class Provenance:
         self._locators.append(Locator(first_row, batch.locator.lines))
 
     def name(self, row: int) -> str:
-        after = bisect_right(self._locators, row, key=lambda locator: locator.first_row)
-        found = self._locators[after - 1] if self._locators else Locator()
-        return found.name(row - found.first_row)
+        locator = self._locator_of(row)
+        return locator.name(row - locator.first_row)
 
     def refuse(self, row: int, fault: str) -> InputError:
-        return InvalidDocumentError(f"The document in {self.name(row)} {fault}")
+        locator = self._locator_of(row)
+        return locator.error(row - locator.first_row, fault)
+
+    def _locator_of(self, row: int) -> Locator:
+        after = bisect_right(self._locators, row, key=lambda locator: locator.first_row)
+        return self._locators[after - 1] if self._locators else Locator()
 
 
 @dataclass(frozen=True)

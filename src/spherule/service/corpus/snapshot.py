@@ -4,7 +4,7 @@ Rows are numbered across its segments in order. A deleted or replaced document k
 only stops being `live`, so a row number means the same at every later revision.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from spherule.engine.arrays import Mask, RowNumbers
+from spherule.engine.simd.threads import Heartbeat
 from spherule.formats import Documents, Schema, times
 from spherule.service.corpus import blocks, input_columns
 from spherule.service.corpus.blocks import NO_ROWS, Block
@@ -23,7 +24,7 @@ from spherule.service.corpus.input_columns import COLUMNS
 from spherule.service.corpus.lookup import IdLookup
 from spherule.service.corpus.segments import CONTENT, METADATA, NO_DOCUMENTS, NO_IDS, Segment
 from spherule.service.storage.tables import concatenate
-from spherule.text.words import count_words
+from spherule.text.words import as_arrow, count_words
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 1 << 19
 SAMPLE_ROWS = 500_000
@@ -199,8 +200,9 @@ class Snapshot:
         details = self.details_at(rows, include)
         return [item | detail for item, detail in zip(items, details, strict=True)]
 
-    def texts_at(self, rows: RowNumbers) -> pa.Array:
-        return self.table_at(rows, ["text"])["text"].fill_null("").combine_chunks()
+    def texts_at(self, rows: RowNumbers) -> pa.LargeStringArray:
+        """A document without a text has an empty one."""
+        return as_arrow(self.table_at(rows, ["text"])["text"]).fill_null("")
 
     @property
     def texts_per_batch(self) -> int:
@@ -218,7 +220,7 @@ class Snapshot:
             used.update(np.unique(block.rows.indices[is_live]).tolist())
         return [term if column in used else "" for column, term in enumerate(self.terms)]
 
-    def spellings_in_use(self, heartbeat: Callable[[], None] = lambda: None) -> list[str]:
+    def spellings_in_use(self, heartbeat: Heartbeat = lambda: None) -> list[str]:
         """Every word of the live texts."""
         spellings: dict[str, None] = {}
         for rows, _ in self.live_batches(self.texts_per_batch):

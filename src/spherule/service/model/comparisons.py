@@ -1,13 +1,12 @@
 """Comparing a snapshot's documents with each other, to find near-duplicates."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from spherule import copies
 from spherule.engine import insights
 from spherule.engine.arrays import RowNumbers
 from spherule.engine.insights import Duplicates, Pairs
+from spherule.engine.simd.threads import Heartbeat
 from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import NO_ROWS
 from spherule.service.corpus.snapshot import Snapshot
@@ -18,7 +17,7 @@ def compare(
     snapshot: Snapshot,
     asked: Comparison,
     rows: RowNumbers | None = None,
-    heartbeat: Callable[[], None] = lambda: None,
+    heartbeat: Heartbeat = lambda: None,
 ) -> Duplicates | Pairs:
     """Find the groups or pairs among some ascending live rows, by default all of them.
 

@@ -181,12 +181,13 @@ def without_ids(warning: str) -> str:
 
 
 def _fit(run: _Run, fitter: Fitter) -> tuple[Fit, Lineage, _Sample]:
-    documents = run.snapshot.documents_at(run.snapshot.live_from(0), run.vectors)
+    live = run.snapshot.live_from(0)
+    documents = run.snapshot.documents_at(live, run.vectors)
     if (matrix := documents.vectors) is None:
         with run.stage("features", 0):
             language = run.options.language
             run.vocabulary, matrix = Vocabulary.fit(documents.texts, language, whole=True)
-        run.vectors = [Block(run.snapshot.live_from(0), matrix)]
+        run.vectors = [Block(live, matrix)]
     rows, unknown = membership.split_unknown(matrix, run.vocabulary)
     fit, lineage = fitter(run.inputs(rows, documents.weights))
     if unknown:

@@ -11,7 +11,6 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from spherule.engine.arrays import RowNumbers
@@ -21,7 +20,6 @@ from spherule.service.model.membership import Membership
 from spherule.text import uses
 from spherule.text.languages import Language
 from spherule.text.topics import Topic
-from spherule.text.words import as_arrow
 
 ABSENT, UNKNOWN = -1, -2  # Instead of a witness: there is none, or none has been sought yet.
 FIRST_MEMBERS, FIRST_ROWS, GROWTH = 16, 256, 4  # Most searches end early, so batches start small.
@@ -141,7 +139,7 @@ class _Search:
 
 def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str]) -> uses.Positions:
     """A `Find` that looks in texts and, for a bag of words, at the names of non-zero columns."""
-    positions = uses.first_uses(_texts_at(snapshot, rows), expressions)
+    positions = uses.first_uses(snapshot.texts_at(rows), expressions)
     if not (names := snapshot.terms):
         return positions
     counts = blocks.take(snapshot.vectors, rows)
@@ -156,9 +154,4 @@ def _find_uses(snapshot: Snapshot, rows: RowNumbers, expressions: Sequence[str])
 def _find_stems(
     snapshot: Snapshot, language: Language, rows: RowNumbers, terms: Sequence[str]
 ) -> uses.Positions:
-    return uses.first_stems(_texts_at(snapshot, rows), terms, language)
-
-
-def _texts_at(snapshot: Snapshot, rows: RowNumbers) -> pa.LargeStringArray:
-    """Unlike `Snapshot.texts_at`, this also works for a corpus without texts."""
-    return as_arrow(snapshot.table_at(rows, ["text"])["text"])
+    return uses.first_stems(snapshot.texts_at(rows), terms, language)

@@ -17,6 +17,7 @@ from spherule.engine.fit.driver import Fit
 from spherule.engine.insights import UnknownWords
 from spherule.engine.rows.sharded.shards import BYTES_PER_ROW, Shards
 from spherule.engine.rows.sharded.spool import SPOOLED_BYTES_PER_ROW, spool
+from spherule.engine.simd.threads import Heartbeat
 from spherule.errors import UnavailableError
 from spherule.service.corpus import blocks
 from spherule.service.corpus.blocks import Block
@@ -33,7 +34,6 @@ SHARDS_PER_BUDGET = 16
 MIN_SHARDS = 8  # So that every worker of a small Dask cluster gets some.
 DASK_TIMEOUT_SECONDS = 30
 
-Heartbeat = Callable[[], None]
 Readers = Sequence[Callable[[], Matrix]]
 """For each shard, a function that reads its rows."""
 

@@ -8,14 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, issparse
 
 from spherule.engine.arrays import Mask, Matrix, RowNumbers
 from spherule.engine.search import search_exactly
+from spherule.engine.search.index import SCORES, Score
+from spherule.engine.search.top_k import Hits
 from spherule.service.corpus import blocks, filters
 from spherule.service.corpus.blocks import NO_ROWS, Block
 from spherule.service.corpus.filters import Filter
@@ -31,9 +32,6 @@ MAX_QUICK_TOP_K, MAX_QUICK_ROWS = 100, 2_000_000
 BYTES_PER_VALUE = 16  # This much included text or metadata counts as one of `max_reply_values`.
 HITS_PER_CHECK = 512
 
-Score = Literal["inner_product", "cosine"]
-Hits = Annotated[tuple[NDArray[np.float32], NDArray[np.int64]], "n_queries top_k"]
-"""Scores and rows, best first. A query that has fewer hits than the others ends in rows of -1."""
 Exclusions = Sequence[RowNumbers] | None
 """For each query, the rows to leave out of its hits."""
 
@@ -127,7 +125,7 @@ def warm_up(features: Features) -> None:
     """Load the kernels and the indexes, so that no quick search has to."""
     for block, mask in features.select():
         query = np.ones((1, 1 if issparse(block.rows) else block.rows.shape[1]), np.float32)
-        for score in get_args(Score):
+        for score in SCORES:
             _search_block(block, mask, query, TopK(1, score), None)
 
 

@@ -184,9 +184,8 @@ class Attempt:
         progress = Progress(
             stage=stage, fraction=fraction, iteration=iteration, cost=cost, history=self._costs
         )
-        with suppress(
-            connection.RedisFailureError
-        ):  # A restart of Redis must not cost hours of work.
+        # A restart of Redis must not cost hours of work.
+        with suppress(connection.RedisFailureError):
             self.step(lambda transaction, job: transaction.put(job.but(progress=progress)))
         self._report_due = time.monotonic() + REPORT_SECONDS
 
